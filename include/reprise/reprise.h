@@ -1,0 +1,63 @@
+/* Reprise's C interface. Models run through ONNX Runtime's own API; these calls only inspect. */
+#ifndef REPRISE_REPRISE_H
+#define REPRISE_REPRISE_H
+
+/* NOLINTBEGIN(modernize-*, readability-identifier-naming): this header is C. */
+#include <stddef.h>
+#include <stdint.h>
+
+#if defined(_WIN32) && defined(REPRISE_BUILDING)
+#define REPRISE_API __declspec(dllexport)
+#elif defined(_WIN32)
+#define REPRISE_API __declspec(dllimport)
+#else
+#define REPRISE_API __attribute__((visibility("default")))
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The process's counters. Fields are only ever appended. */
+typedef struct RepriseStats {
+  uint64_t shader_compilations; /* pipelines built */
+  uint64_t captures;            /* recordings made: first runs, new sizes, other buffers */
+  uint64_t replays;             /* recordings submitted again unchanged */
+  uint64_t dispatches;
+  uint64_t submits;
+  uint64_t buffers_created;
+  uint64_t device_bytes; /* held now; the other fields are totals so far */
+  uint64_t waits;        /* times that a thread waited for the device */
+} RepriseStats;
+
+/* A captured graph that is alive. */
+typedef struct RepriseGraph {
+  uint64_t session;
+  int64_t id; /* its gpu_graph_id, or -1 where no id was given */
+  uint64_t bytes;
+  uint64_t dispatches;
+} RepriseGraph;
+
+/* Fills the first `size` bytes of `stats`. Pass sizeof(RepriseStats). */
+REPRISE_API void RepriseGetStats(RepriseStats* stats, size_t size);
+
+/* Writes up to `capacity` graphs and returns how many there are. */
+REPRISE_API size_t RepriseGetGraphs(RepriseGraph* graphs, size_t capacity);
+
+/* The next two write zero-terminated JSON, cut to `capacity` bytes, and return the bytes that the
+ * whole text needs, its terminator included. */
+
+/* {"devices": [{"id", "backend", "api", "name", "driver", "kind", "f16", "timestamps",
+ * "max_binding_bytes", "max_buffer_bytes", "workgroup_bytes"}], "problem": text or null}.
+ * `kind` is "discrete", "integrated", "software" or "other". The default device comes first. */
+REPRISE_API size_t RepriseDescribeDevices(char* text, size_t capacity);
+
+/* [{"domain", "name", "since"}]: the operators that can run on the device. */
+REPRISE_API size_t RepriseDescribeOperators(char* text, size_t capacity);
+
+#ifdef __cplusplus
+}
+#endif
+/* NOLINTEND(modernize-*, readability-identifier-naming) */
+
+#endif
