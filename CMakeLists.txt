@@ -1,0 +1,56 @@
+cmake_minimum_required(VERSION 3.25)
+
+# pyproject.toml holds the one version number.
+file(STRINGS pyproject.toml version_line REGEX "^version = ")
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS pyproject.toml)
+project(reprise VERSION ${version} LANGUAGES CXX)
+
+option(REPRISE_TESTS "Build the C++ tests" OFF)
+set(REPRISE_SANITIZE "" CACHE STRING "Sanitizers: address,undefined or thread")
+set(REPRISE_ORT_INCLUDE_DIR "" CACHE PATH "Folder of onnxruntime_c_api.h; fetched if empty")
+
+include(cmake/Compiler.cmake)
+include(cmake/Packages.cmake)
+
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
+file(GLOB_RECURSE provider_sources CONFIGURE_DEPENDS src/provider/*.cpp)
+file(GLOB_RECURSE webgpu_sources CONFIGURE_DEPENDS src/device/webgpu/*.cpp)
+list(REMOVE_ITEM core_sources ${provider_sources} ${webgpu_sources})
+
+# An API's headers are given only to the folder that may use them, hence a target for each.
+reprise_target(reprise_webgpu OBJECT ${webgpu_sources})
+target_link_libraries(reprise_webgpu PRIVATE reprise_webgpu_headers)
+
+reprise_target(reprise_core STATIC ${core_sources} $<TARGET_OBJECTS:reprise_webgpu>)
+target_link_libraries(reprise_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+
+reprise_target(onnxruntime_ep_reprise SHARED ${provider_sources})
+target_link_libraries(onnxruntime_ep_reprise PRIVATE reprise_core reprise_ort_headers)
+target_compile_definitions(onnxruntime_ep_reprise
+  PRIVATE REPRISE_BUILDING REPRISE_VERSION="${PROJECT_VERSION}")
+# The empty expression stops multi-configuration generators from adding a subfolder.
+set_target_properties(onnxruntime_ep_reprise PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib$<0:>"
+  RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib$<0:>")
+reprise_export_entry_points(onnxruntime_ep_reprise)
+
+# The library loads wgpu-native from its own folder.
+set(wgpu_copy
+  "${PROJECT_BINARY_DIR}/lib/${CMAKE_SHARED_LIBRARY_PREFIX}wgpu_native${CMAKE_SHARED_LIBRARY_SUFFIX}")
+if(WIN32)
+  set(wgpu_copy "${PROJECT_BINARY_DIR}/lib/wgpu_native.dll")
+  set_target_properties(onnxruntime_ep_reprise PROPERTIES PREFIX "")
+endif()
+configure_file("${wgpu_library}" "${wgpu_copy}" COPYONLY)
+
+install(TARGETS onnxruntime_ep_reprise LIBRARY DESTINATION lib RUNTIME DESTINATION lib)
+install(PROGRAMS "${wgpu_copy}" DESTINATION lib)
+install(DIRECTORY include/ DESTINATION include)
+install(FILES "${wgpu_licence}" DESTINATION licenses RENAME wgpu.txt)
+install(FILES "${ort_include_dir}/LICENSE" DESTINATION licenses RENAME onnxruntime.txt OPTIONAL)
+install(FILES cmake/NOTICE.txt DESTINATION licenses)
+
+if(REPRISE_TESTS)
+  include(cmake/Tests.cmake)
+endif()

@@ -1,0 +1,11 @@
+# The C++ tests. Those that go through ORT read REPRISE_LIBRARY and REPRISE_ORT_LIBRARY, which
+# `./dev test` sets.
+
+reprise_package(gtest gtest_prefix)
+find_package(GTest CONFIG REQUIRED PATHS "${gtest_prefix}" NO_DEFAULT_PATH)
+
+file(GLOB test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
+reprise_target(reprise_tests EXECUTABLE ${test_sources})
+target_link_libraries(reprise_tests PRIVATE reprise_core reprise_ort_headers GTest::gtest_main)
+target_precompile_headers(reprise_tests PRIVATE <gtest/gtest.h>)
+add_dependencies(reprise_tests onnxruntime_ep_reprise)
