@@ -1,0 +1,167 @@
+"""Finds the native library and wraps its C interface, include/reprise/reprise.h."""
+
+import ctypes
+import functools
+import json
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypedDict, cast
+
+FILE_NAME = {
+    "win32": "onnxruntime_ep_reprise.dll",
+    "darwin": "libonnxruntime_ep_reprise.dylib",
+}.get(sys.platform, "libonnxruntime_ep_reprise.so")
+
+
+class Graph(TypedDict):
+    """A captured graph that is alive. `id` is its gpu_graph_id, or None where none was given."""
+
+    session: int
+    id: int | None
+    bytes: int
+    dispatches: int
+
+
+class Stats(TypedDict):
+    """Totals for the process so far, except `device_bytes` and `graphs`, which are held now."""
+
+    shader_compilations: int
+    captures: int
+    replays: int
+    dispatches: int
+    submits: int
+    buffers_created: int
+    device_bytes: int
+    waits: int
+    graphs: list[Graph]
+
+
+class Device(TypedDict):
+    """An adapter. `id` is the value of the provider option deviceId that selects it."""
+
+    id: int
+    backend: str
+    api: str
+    name: str
+    driver: str
+    kind: str
+    f16: bool
+    timestamps: bool
+    max_binding_bytes: int
+    max_buffer_bytes: int
+    workgroup_bytes: int
+
+
+class DeviceReport(TypedDict):
+    devices: list[Device]
+    problem: str | None
+
+
+class Operator(TypedDict):
+    """An ONNX operator that can run on the device, from the opset `since` on."""
+
+    domain: str
+    name: str
+    since: int
+
+
+_COUNTERS = (
+    "shader_compilations",
+    "captures",
+    "replays",
+    "dispatches",
+    "submits",
+    "buffers_created",
+    "device_bytes",
+    "waits",
+)
+
+
+class _CStats(ctypes.Structure):
+    _fields_ = tuple((name, ctypes.c_uint64) for name in _COUNTERS)
+
+
+class _CGraph(ctypes.Structure):
+    _fields_ = (
+        ("session", ctypes.c_uint64),
+        ("id", ctypes.c_int64),
+        ("bytes", ctypes.c_uint64),
+        ("dispatches", ctypes.c_uint64),
+    )
+
+
+def get_library_path() -> str:
+    """The native library: the one that REPRISE_LIBRARY names, else the package's own."""
+    override = os.environ.get("REPRISE_LIBRARY")
+    path = Path(override or Path(__file__).parent / "lib" / FILE_NAME).absolute()
+    if not path.is_file():
+        raise FileNotFoundError(
+            f"REPRISE_LIBRARY names {path}, which is not a file"
+            if override
+            else f"{path} is missing: install the package with pip, or set REPRISE_LIBRARY"
+        )
+    return str(path)
+
+
+@functools.cache
+def load() -> ctypes.CDLL:
+    """The same image that ORT loads. This handle keeps it loaded if ORT lets go of it."""
+    library = ctypes.CDLL(get_library_path())
+    for function, result in (
+        (library.RepriseGetStats, None),
+        (library.RepriseGetGraphs, ctypes.c_size_t),
+        (library.RepriseDescribeDevices, ctypes.c_size_t),
+        (library.RepriseDescribeOperators, ctypes.c_size_t),
+    ):
+        function.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
+        function.restype = result
+    return library
+
+
+def _read_array(function: Callable[[Any, int], int], element: Any) -> Any:
+    # A loop, because another thread may make the answer longer between two calls.
+    capacity = 0
+    while True:
+        array = (element * capacity)()
+        needed = function(array, capacity)
+        if needed <= capacity:
+            return array[:needed]
+        capacity = needed
+
+
+def _read_json(function: Callable[[Any, int], int]) -> Any:
+    # A driver's name need not be UTF-8.
+    return json.loads(_read_array(function, ctypes.c_char).rstrip(b"\0").decode(errors="replace"))
+
+
+def stats() -> Stats:
+    """The process's counters."""
+    counters = _CStats()
+    load().RepriseGetStats(ctypes.byref(counters), ctypes.sizeof(counters))
+    graphs = [
+        Graph(
+            session=graph.session,
+            id=None if graph.id == -1 else graph.id,
+            bytes=graph.bytes,
+            dispatches=graph.dispatches,
+        )
+        for graph in _read_array(load().RepriseGetGraphs, _CGraph)
+    ]
+    return cast(Stats, {name: getattr(counters, name) for name in _COUNTERS} | {"graphs": graphs})
+
+
+def device_report() -> DeviceReport:
+    """The adapters, and the reason if there is none."""
+    return cast(DeviceReport, _read_json(load().RepriseDescribeDevices))
+
+
+def devices() -> list[Device]:
+    """The adapters that Reprise can use, the default first. `reprise devices` says why if none."""
+    return device_report()["devices"]
+
+
+def operators() -> list[Operator]:
+    """The operators that can run on the device."""
+    return cast(list[Operator], _read_json(load().RepriseDescribeOperators))
