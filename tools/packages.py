@@ -1,6 +1,7 @@
-"""Finds or fetches the native packages that the build needs.
+"""Finds or fetches the native packages that the build and the tests need.
 
-CMake runs `python -m tools.packages NAME`, which prints the folder that holds NAME.
+CMake runs `python -m tools.packages NAME`, which prints the folder that holds NAME. ./dev runs
+`python -m tools.packages install PREFIX SPEC...`.
 """
 
 import argparse
@@ -9,13 +10,14 @@ import importlib.metadata
 import shutil
 import sys
 import tempfile
-import tomllib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import platformdirs
 import rattler
 from rattler.package_streaming import download_and_extract
+
+from .venv import build_requirements
 
 CHANNEL = "conda-forge"
 
@@ -87,10 +89,9 @@ def gtest() -> Path:
 
 def wgpu() -> Path:
     """The folder that holds webgpu.h, wgpu.h and wgpu-native."""
-    project = tomllib.loads((Path(__file__).parent.parent / "pyproject.toml").read_text())
     distribution = importlib.metadata.distribution("wgpu")
     # The C interface changes between versions, in ways that a compiler does not always notice.
-    if f"wgpu=={distribution.version}" not in project["build-system"]["requires"]:
+    if f"wgpu=={distribution.version}" not in build_requirements():
         raise RuntimeError(f"wgpu {distribution.version} is not the version in pyproject.toml")
     return Path(str(distribution.locate_file("wgpu/resources")))
 
@@ -98,8 +99,17 @@ def wgpu() -> Path:
 def main() -> None:
     finders: dict[str, Callable[[], Path]] = {"ort": ort_headers, "gtest": gtest, "wgpu": wgpu}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("name", choices=finders)
-    print(finders[parser.parse_args().name]().as_posix())
+    names = parser.add_subparsers(dest="name", required=True)
+    for name in finders:
+        names.add_parser(name)
+    install = names.add_parser("install")
+    install.add_argument("prefix", type=Path)
+    install.add_argument("specs", nargs="+")
+    arguments = parser.parse_args()
+    if arguments.name == "install":
+        install_environment(arguments.specs, arguments.prefix)
+    else:
+        print(finders[arguments.name]().as_posix())
 
 
 if __name__ == "__main__":

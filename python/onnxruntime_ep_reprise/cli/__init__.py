@@ -1,0 +1,72 @@
+"""The `reprise` command.
+
+A command is a module under commands/ with a docstring (its help), EXAMPLE, add_arguments(parser)
+and run(arguments), which returns a Report. It needs one row in COMMANDS.
+"""
+
+import argparse
+import json
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from .commands import bench, devices, explain, run
+from .report import Report, UsageError
+
+COMMANDS = {"devices": devices, "run": run, "bench": bench, "explain": explain}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message} (see `{self.prog} --help`)")
+
+
+def _build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="reprise",
+        description="Run, time and inspect ONNX models on the GPU.",
+        epilog="example:\n  reprise run model.onnx --compare",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    subparsers = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, module in COMMANDS.items():
+        command = subparsers.add_parser(
+            name,
+            help=module.__doc__,
+            description=module.__doc__,
+            epilog=f"example:\n  {module.EXAMPLE}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        module.add_arguments(command)
+        command.add_argument("--json", action="store_true", help="print one JSON object")
+    return parser
+
+
+def _print(report: Report, as_json: bool) -> None:
+    if as_json:
+        text = json.dumps(report.data, indent=2, allow_nan=False)
+    else:
+        # A model's names may hold characters that this terminal's encoding lacks.
+        encoding = sys.stdout.encoding or "utf-8"
+        text = "\n".join(report.lines).encode(encoding, "backslashreplace").decode(encoding)
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:
+        # The reader (`head`, say) has had enough. Python would complain again on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Returns 0, 1 after a failed check, or 2 after bad usage or input."""
+    try:
+        arguments = _build_parser().parse_args(argv)
+        report: Report = COMMANDS[arguments.command].run(arguments)
+    except (UsageError, OSError, MemoryError) as error:
+        print("reprise:", *(str(error) or "out of memory").split(), file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    _print(report, arguments.json)
+    return 0 if report.passed else 1

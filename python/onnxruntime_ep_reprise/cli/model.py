@@ -1,0 +1,175 @@
+"""Opens a model through ONNX Runtime, and turns ORT's failures into one line."""
+
+import argparse
+import contextlib
+import re
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .. import Device, _library, get_ep_name, register
+from . import arguments as types
+from .inputs import Declared
+from .report import Report, UsageError, printable
+from .tensor_files import Tensor
+
+_CPU = "CPUExecutionProvider"
+_LOG_WARNINGS, _LOG_FATAL = 2, 4
+
+# ORT's status code, and the place in its own source, which tell a user nothing.
+_ORT_NOISE = re.compile(
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(?:cc|cpp|h):\d+ [^(\n]*\([^\n]*?\)(?: const)? "
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, help="an .onnx file")
+    group = parser.add_argument_group("provider")
+    group.add_argument(
+        "--device", type=types.whole_number, metavar="ID", help="an id from `reprise devices`"
+    )
+    group.add_argument(
+        "-o",
+        "--option",
+        action="append",
+        default=[],
+        type=types.named_text,
+        metavar="NAME=VALUE",
+        help="a provider option; may be repeated",
+    )
+    group.add_argument(
+        "--device-only", action="store_true", help="fail if any node would run on the CPU"
+    )
+    group.add_argument("--verbose", action="store_true", help="show ONNX Runtime's warnings")
+
+
+@contextlib.contextmanager
+def _ort_errors(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # ORT's exceptions share no narrower base.
+        raise UsageError(f"{doing}: {printable(' '.join(_clean(error).split()))}") from error
+
+
+def _clean(error: Exception) -> str:
+    if "fallback to CPU EP has been explicitly disabled" in str(error):
+        return "some nodes cannot run on the device; `reprise explain` says which and why"
+    return _ORT_NOISE.sub("", str(error))
+
+
+class Session:
+    """A model loaded with one provider. ORT's retry on the CPU after a failure is off."""
+
+    def __init__(
+        self,
+        arguments: argparse.Namespace,
+        provider: str,
+        options: Mapping[str, str],
+        config: Mapping[str, str],
+    ) -> None:
+        import onnxruntime as ort
+
+        self.path: Path = arguments.model
+        self._where = "" if provider == get_ep_name() else " on the CPU provider"
+        if not self.path.is_file():
+            raise UsageError(f"{self.path} is not a file")
+        # ORT logs each error that it also raises.
+        level = _LOG_WARNINGS if arguments.verbose else _LOG_FATAL
+        ort.set_default_logger_severity(level)
+        settings = ort.SessionOptions()
+        settings.log_severity_level = level
+        for key, value in config.items():
+            settings.add_session_config_entry(key, value)
+        with _ort_errors(f"cannot load {self.path}{self._where}"):
+            if provider == get_ep_name():
+                register()
+            start = time.perf_counter()
+            self._session = ort.InferenceSession(
+                self.path, settings, providers=[(provider, dict(options))], enable_fallback=False
+            )
+            self.load_ms = (time.perf_counter() - start) * 1e3
+        if provider not in self._session.get_providers():
+            raise UsageError(f"ONNX Runtime did not use {provider} for {self.path}")
+        self.inputs = [Declared(i.name, i.type, i.shape) for i in self._session.get_inputs()]
+        self._output_names = [output.name for output in self._session.get_outputs()]
+
+    def timed_run(self, inputs: Mapping[str, Tensor]) -> tuple[dict[str, Tensor], float]:
+        """The outputs, and the milliseconds from host inputs to host outputs."""
+        with _ort_errors(f"cannot run {self.path}{self._where}"):
+            start = time.perf_counter()
+            values = self._session.run(self._output_names, inputs)
+            elapsed = (time.perf_counter() - start) * 1e3
+        outputs: dict[str, Tensor] = {}
+        for name, value in zip(self._output_names, values, strict=True):
+            outputs |= _flatten(name, value)
+        return outputs, elapsed
+
+
+def _flatten(name: str, value: Any) -> dict[str, Tensor]:
+    """A sequence or a map becomes one tensor for each member."""
+    if value is None:
+        return {}
+    if not isinstance(value, list | dict):
+        return {name: np.asarray(value)}
+    members = value.items() if isinstance(value, dict) else enumerate(value)
+    return {k: v for key, member in members for k, v in _flatten(f"{name}.{key}", member).items()}
+
+
+class DeviceSession(Session):
+    """A model loaded with Reprise, as the command's arguments ask."""
+
+    def __init__(self, arguments: argparse.Namespace, **own_options: str) -> None:
+        options = dict(arguments.option)
+        if arguments.device is not None:
+            own_options["deviceId"] = str(arguments.device)
+        if clash := sorted(options.keys() & own_options.keys()):
+            raise UsageError(f"the option {clash[0]} is already set by this command line")
+        self._options = options | own_options
+        self._devices = _library.device_report()
+        if not self._devices["devices"]:
+            raise UsageError(self._devices["problem"] or "no adapter was found")
+        config = {
+            "session.record_ep_graph_assignment_info": "1",
+            "session.disable_cpu_ep_fallback": str(int(arguments.device_only)),
+        }
+        super().__init__(arguments, get_ep_name(), self._options, config)
+
+    def cpu_nodes(self) -> list[tuple[str, str]]:
+        """The name and operator of each node that ORT gave to another provider."""
+        return [
+            (node.name, node.op_type)
+            for part in self._session.get_provider_graph_assignment_info()
+            if part.ep_name != get_ep_name()
+            for node in part.get_nodes()
+        ]
+
+    def _device(self) -> Device | None:
+        """None where the provider chose by a preference, and did not say which."""
+        devices = self._devices["devices"]
+        if "deviceId" in self._options:
+            return next((d for d in devices if str(d["id"]) == self._options["deviceId"]), None)
+        preferred = self._options.keys() & {"powerPreference", "backend"}
+        return None if preferred and len(devices) > 1 else devices[0]
+
+    def describe(self) -> Report:
+        device = self._device()
+        on_cpu = Counter(op for _, op in self.cpu_nodes())
+        adapter = "chosen by the options"
+        if device:
+            adapter = f"{device['name']} ({device['api']}, {device['kind']})"
+        nodes = "all on the device"
+        if on_cpu:
+            listed = ", ".join(f"{count} {printable(op)}" for op, count in on_cpu.most_common())
+            nodes = f"{on_cpu.total()} on the CPU ({listed})"
+        return Report(
+            {"model": str(self.path), "device": device, "cpu_nodes": dict(on_cpu)},
+            [f"model    {self.path}", f"adapter  {adapter}", f"nodes    {nodes}"],
+        )
+
+
+def open_reference(arguments: argparse.Namespace) -> Session:
+    return Session(arguments, _CPU, {}, {})

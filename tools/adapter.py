@@ -1,0 +1,40 @@
+"""Makes sure that there is an adapter to run on: a GPU, or else a software Vulkan driver."""
+
+import json
+import subprocess
+import sys
+
+from . import venv
+from .build import Build
+from .process import ROOT, Environment, Failure, prepend, run
+
+SOFTWARE_DRIVER = ROOT / ".cache" / "lavapipe"
+PACKAGES = ("mesa-lavapipe ==26.2.3", "libvulkan-loader ==1.4.357.0")
+
+
+def _adapter_kinds(env: Environment) -> set[str]:
+    """Asks the library itself, in a new process, since drivers read their variables once."""
+    command = [str(venv.PYTHON), "-m", "onnxruntime_ep_reprise", "devices", "--json"]
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
+    if not done.stdout:
+        raise Failure(f"cannot list the adapters (exit {done.returncode}): {done.stderr.strip()}")
+    return {device["kind"] for device in json.loads(done.stdout)["devices"]}
+
+
+def environment(build: Build) -> dict[str, str]:
+    """The variables with which `build` runs models."""
+    env = venv.environment() | {"REPRISE_LIBRARY": str(build.library)}
+    kinds = _adapter_kinds(env)
+    chosen_by_user = env.get("VK_DRIVER_FILES") or env.get("VK_ICD_FILENAMES")
+    if kinds - {"software"} or (kinds and chosen_by_user) or sys.platform != "linux":
+        return env
+
+    # The system may have a software driver too, but only this version is known to pass the tests.
+    run(venv.PYTHON, "-m", "tools.packages", "install", SOFTWARE_DRIVER, *PACKAGES)
+    # It needs a newer C++ library than the system's, which ORT would otherwise load first.
+    env = prepend(env, "LD_LIBRARY_PATH", SOFTWARE_DRIVER / "lib")
+    if not kinds and _adapter_kinds(env) - {"software"}:
+        return env  # There is a GPU, and only the Vulkan loader was missing.
+    (manifest,) = (SOFTWARE_DRIVER / "share/vulkan/icd.d").glob("lvp_icd*.json")
+    print("No GPU was found: using lavapipe, a software Vulkan driver", file=sys.stderr)
+    return env | {"VK_DRIVER_FILES": str(manifest)}

@@ -1,0 +1,134 @@
+"""The commands of ./dev. Each sets up what it needs, under .venv, .cache and build."""
+
+import argparse
+import io
+import subprocess
+import sys
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
+
+from . import adapter, lint, testing, venv
+from .build import DEV, RELEASE, Build
+from .process import ROOT, Failure
+
+
+def _launch(build: Build, groups: Sequence[str], command: Sequence[str | Path]) -> int:
+    venv.require("run", *groups)
+    build.compile()
+    env = testing.with_ort_library(adapter.environment(build))
+    try:
+        return subprocess.run(command, env=env).returncode
+    except OSError as error:
+        raise Failure(f"cannot start {command[0]}: {error.strerror}") from error
+
+
+def _demo(words: Sequence[str]) -> int:
+    """rank sentences with MiniLM on the device, and compare with the CPU"""
+    return _launch(RELEASE, [], [venv.PYTHON, ROOT / "examples" / "demo.py", *words])
+
+
+def _bench(words: Sequence[str]) -> int:
+    """run the benchmark in bench/"""
+    return _launch(RELEASE, ["test", "bench"], [venv.PYTHON, "-m", "bench", *words])
+
+
+def _reprise(words: Sequence[str]) -> int:
+    """run the `reprise` command from this checkout"""
+    return _launch(RELEASE, [], [venv.PYTHON, "-m", "onnxruntime_ep_reprise", *words])
+
+
+def _exec(words: Sequence[str]) -> int:
+    """run any command against the development build: ./dev exec pytest -k gemm"""
+    if not words:
+        raise Failure("exec needs a command")
+    return _launch(DEV, [], words)
+
+
+def _parser(name: str) -> argparse.ArgumentParser:
+    return argparse.ArgumentParser(prog=f"./dev {name}", description=COMMANDS[name].__doc__)
+
+
+def _add_names(parser: argparse.ArgumentParser, kind: str, known: Collection[str]) -> None:
+    # Not `choices`, which Python 3.11 also applies to an empty list.
+    def checked(name: str) -> str:
+        if name not in known:
+            raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(known)}")
+        return name
+
+    parser.add_argument(
+        "names", nargs="*", type=checked, metavar=kind, help=f"only these: {', '.join(known)}"
+    )
+
+
+def _test(words: Sequence[str]) -> int:
+    """build, lint, and run the C++ and Python tests; --full adds the slow ones"""
+    parser = _parser("test")
+    parser.epilog = "After one stage, `-- ARGUMENTS` go to its runner: ./dev test python -- -k gemm"
+    parser.add_argument(
+        "--full",
+        action="store_true",
+        help="add the tests marked `full`, the sanitizers, the oldest ORT and a clean install",
+    )
+    _add_names(parser, "STAGE", testing.STAGES)
+    split = words.index("--") if "--" in words else len(words)
+    arguments, rest = parser.parse_args(words[:split]), words[split + 1 :]
+    if rest and len(arguments.names) != 1:
+        parser.error("arguments after -- need exactly one stage")
+    testing.run_stages(arguments.names, testing.Settings(arguments.full, rest))
+    return 0
+
+
+def _build(words: Sequence[str]) -> int:
+    """build the library and the C++ tests in build/dev"""
+    parser = _parser("build")
+    parser.add_argument("--release", action="store_true", help="optimised, in build/release")
+    (RELEASE if parser.parse_args(words).release else DEV).compile()
+    return 0
+
+
+def _lint(words: Sequence[str]) -> int:
+    """check formatting, layering, types and clang-tidy's rules"""
+    parser = _parser("lint")
+    _add_names(parser, "CHECK", lint.CHECKS)
+    lint.check(*parser.parse_args(words).names)
+    return 0
+
+
+def _format(words: Sequence[str]) -> int:
+    """format the C++ and Python sources in place"""
+    _parser("format").parse_args(words)
+    lint.format_all()
+    return 0
+
+
+COMMANDS: dict[str, Callable[[Sequence[str]], int]] = {
+    "demo": _demo,
+    "test": _test,
+    "build": _build,
+    "lint": _lint,
+    "format": _format,
+    "bench": _bench,
+    "reprise": _reprise,
+    "exec": _exec,
+}
+
+
+def main() -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)  # In a log, keeps order with the programs run.
+    listed = "\n".join(f"  {name:<8} {command.__doc__}" for name, command in COMMANDS.items())
+    parser = argparse.ArgumentParser(
+        prog="./dev",
+        usage="./dev COMMAND [ARGUMENTS]",
+        description=f"{__doc__}\n\ncommands:\n{listed}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("command", choices=COMMANDS, metavar="COMMAND", help=argparse.SUPPRESS)
+    name = parser.parse_args(sys.argv[1:2] or ["--help"]).command
+    try:
+        return COMMANDS[name](sys.argv[2:])
+    except Failure as failure:
+        print(f"./dev {name}: {failure}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130

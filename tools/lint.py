@@ -1,0 +1,63 @@
+"""The formatters and linters."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from . import layers, tidy, venv
+from .process import ROOT, Failure, run
+
+
+def _cpp_files() -> list[Path]:
+    return layers.sources(ROOT / "src", ROOT / "include", ROOT / "tests", ROOT / "examples")
+
+
+def _clang_format() -> None:
+    files = _cpp_files()
+    run(venv.program("clang-format"), "--dry-run", "--Werror", *files)
+    print(f"clang-format: {len(files)} files")
+
+
+def _layers() -> None:
+    found = layers.violations(ROOT / "src")
+    print(*found, f"layers: {len(layers.sources(ROOT / 'src'))} files", sep="\n")
+    if found:
+        raise Failure(f"{len(found)} includes break the layering")
+
+
+def _ruff() -> None:
+    run(venv.program("ruff"), "check")
+    run(venv.program("ruff"), "format", "--check")
+
+
+def _mypy() -> None:
+    venv.require("build", "run", "test")  # For the types of what the sources import.
+    run(venv.program("mypy"))
+
+
+CHECKS: dict[str, Callable[[], None]] = {
+    "clang-format": _clang_format,
+    "layers": _layers,
+    "ruff": _ruff,
+    "mypy": _mypy,
+    "clang-tidy": tidy.check,
+}
+
+
+def check(*names: str) -> None:
+    """Runs the named checks, or all, and goes on after a failure so that one pass shows all."""
+    venv.require("lint")
+    failures = []
+    for name in names or CHECKS:
+        try:
+            CHECKS[name]()
+        except Failure as failure:
+            failures.append(str(failure))
+    if failures:
+        raise Failure("; ".join(failures))
+
+
+def format_all() -> None:
+    venv.require("lint")
+    run(venv.program("clang-format"), "-i", *_cpp_files())
+    run(venv.program("ruff"), "check", "--fix-only", "--select", "I")
+    run(venv.program("ruff"), "format")

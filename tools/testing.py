@@ -1,0 +1,144 @@
+"""The stages of `./dev test`."""
+
+import json
+import os
+import platform
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import adapter, lint, venv
+from .build import ASAN, DEV, TSAN, Build
+from .process import ROOT, Environment, Failure, cores, prepend, run
+
+OLDEST_ORT = "1.27.0"
+
+_SUPPRESSIONS = ROOT / "tools" / "sanitizers"
+_SANITIZER_SETTINGS = {
+    "UBSAN_OPTIONS": "print_stacktrace=1",
+    "LSAN_OPTIONS": f"suppressions='{_SUPPRESSIONS / 'leak.txt'}':print_suppressions=0",
+    "TSAN_OPTIONS": f"suppressions='{_SUPPRESSIONS / 'thread.txt'}'",
+    # A suppression can only name a library that is still loaded.
+    "VK_LOADER_DISABLE_DYNAMIC_LIBRARY_UNLOADING": "1",
+}
+
+# Each worker may hold several large models.
+_MOST_WORKERS = 4
+
+
+@dataclass(frozen=True)
+class Settings:
+    full: bool = False
+    runner_arguments: Sequence[str] = ()
+
+
+def with_ort_library(env: Environment) -> dict[str, str]:
+    """Names the C library inside the onnxruntime wheel that Python would import under `env`."""
+    code = "import importlib.util as u; print(u.find_spec('onnxruntime').origin)"
+    folder = Path(run(venv.PYTHON, "-c", code, env=env, capture=True).strip()).parent / "capi"
+    for pattern in ("libonnxruntime.so.*", "libonnxruntime.*dylib", "onnxruntime.dll"):
+        for library in folder.glob(pattern):
+            return {**env, "REPRISE_ORT_LIBRARY": str(library)}
+    raise Failure(f"{folder} does not hold ORT's C library")
+
+
+def _prepare(build: Build) -> dict[str, str]:
+    venv.require("run")
+    DEV.compile()
+    if build != DEV:
+        build.compile()
+    # Python cannot load a sanitized library, so the plain one looks for the adapter.
+    return adapter.environment(DEV) | {"REPRISE_LIBRARY": str(build.library)}
+
+
+def _google_test(build: Build, env: Environment, arguments: Sequence[str]) -> None:
+    launcher = []
+    if build.sanitize:
+        env = _SANITIZER_SETTINGS | dict(env)
+        # GCC 12's sanitizers fail at start-up under the address randomisation of newer kernels.
+        if shutil.which("setarch"):
+            launcher = ["setarch", platform.machine(), "--addr-no-randomize"]
+    run(*launcher, build.test_program, "--gtest_brief=1", *arguments, env=with_ort_library(env))
+
+
+def _pytest(env: Environment, marks: str, arguments: Sequence[str]) -> None:
+    venv.require("test")
+    # By file, so that a file's fixtures are built once.
+    workers = ("--numprocesses", str(min(cores(), _MOST_WORKERS)), "--dist", "loadfile")
+    run(venv.PYTHON, "-m", "pytest", *workers, "-m", marks, *arguments, env=with_ort_library(env))
+
+
+def _cpp(build: Build) -> Callable[[Settings], None]:
+    return lambda settings: _google_test(build, _prepare(build), settings.runner_arguments)
+
+
+def _python(settings: Settings) -> None:
+    _pytest(_prepare(DEV), "" if settings.full else "not full", settings.runner_arguments)
+
+
+def _oldest_ort(settings: Settings) -> None:
+    env = _prepare(DEV)
+    side = ROOT / ".cache" / f"onnxruntime-{OLDEST_ORT}"
+    if not side.is_dir():
+        venv.pip_install("--no-deps", "--target", side, f"onnxruntime=={OLDEST_ORT}")
+    env = prepend(env, "PYTHONPATH", side)
+    code = "import onnxruntime; print(onnxruntime.__version__)"
+    version = run(venv.PYTHON, "-c", code, env=env, capture=True).strip()
+    if version != OLDEST_ORT:
+        raise Failure(f"Python imports onnxruntime {version}, not the {OLDEST_ORT} in {side}")
+    _google_test(DEV, env, ())
+    _pytest(env, "oldest_ort", settings.runner_arguments)
+
+
+def _install(settings: Settings) -> None:
+    """Installs the last commit as a user would, and runs a model far from the checkout."""
+    env = _prepare(DEV)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, clean = Path(scratch), Path(scratch, "venv")
+        run(venv.PYTHON, ROOT / "examples" / "demo_model.py", folder / "model.onnx")
+        venv.create(clean)
+        venv.pip_install(f"git+{ROOT.as_uri()}", venv=clean)
+        env = {k: v for k, v in env.items() if k not in ("PYTHONPATH", "REPRISE_LIBRARY")}
+        env["PATH"] = os.environ["PATH"]
+        command = ("run", "model.onnx", "--device-only", "--compare", "--json")
+        output = run(venv.program("reprise", clean), *command, env=env, cwd=folder, capture=True)
+    report = json.loads(output)
+    print(f"The installed package ran on {report['device']['name']}: {report['comparison']}")
+
+
+QUICK_STAGES: dict[str, Callable[[Settings], None]] = {
+    "build": lambda _: DEV.compile(),
+    "lint": lambda _: lint.check(),
+    "cpp": _cpp(DEV),
+    "python": _python,
+}
+STAGES = QUICK_STAGES | {
+    "asan": _cpp(ASAN),
+    "tsan": _cpp(TSAN),
+    "oldest-ort": _oldest_ort,
+    "install": _install,
+}
+
+
+def run_stages(names: Sequence[str], settings: Settings) -> None:
+    """Goes on after a failure, unless it is the build's."""
+    summary, failed = [], []
+    for name in names or (STAGES if settings.full else QUICK_STAGES):
+        print(f"\n== {name}")
+        start, outcome = time.monotonic(), "passed"
+        try:
+            STAGES[name](settings)
+        except Failure as failure:
+            print(failure, file=sys.stderr)
+            failed.append(name)
+            outcome = f"FAILED: {failure}"
+        summary.append(f"{name:<10} {time.monotonic() - start:5.0f} s  {outcome}")
+        if "build" in failed:
+            break
+    print("\n== summary", *summary, sep="\n")
+    if failed:
+        raise Failure(f"failed: {', '.join(failed)}")

@@ -1,0 +1,60 @@
+"""The Python environment inside the checkout. Only the standard library is available here."""
+
+import hashlib
+import os
+import sys
+import tomllib
+from pathlib import Path
+
+from .process import ROOT, Failure, prepend, run
+
+VENV = ROOT / ".venv"
+REQUIREMENTS = ROOT / "requirements"
+
+
+def program(name: str, venv: Path = VENV) -> Path:
+    return venv / "Scripts" / f"{name}.exe" if sys.platform == "win32" else venv / "bin" / name
+
+
+PYTHON = program("python")
+
+
+def environment() -> dict[str, str]:
+    """The variables with which the checkout's own tools and Python sources are used."""
+    env = prepend(os.environ, "PATH", PYTHON.parent)
+    return prepend(env, "PYTHONPATH", ROOT / "python", ROOT) | {"ORT_DISABLE_TELEMETRY": "1"}
+
+
+def create(venv: Path) -> None:
+    # pip arrives last, so an environment without it was interrupted.
+    if not program("pip", venv).exists():
+        try:
+            run(sys.executable, "-m", "venv", venv)
+        except Failure as failure:
+            raise Failure(f"{failure}; Debian and Ubuntu need python3-venv") from failure
+
+
+def pip_install(*arguments: str | Path, venv: Path = VENV) -> None:
+    options = ("--quiet", "--no-compile", "--disable-pip-version-check")
+    run(program("python", venv), "-m", "pip", "install", *options, *arguments)
+
+
+def build_requirements() -> list[str]:
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    return list(project["build-system"]["requires"])
+
+
+def require(*groups: str) -> None:
+    """Installs requirements/GROUP.txt for each group, unless that was done since it changed."""
+    create(VENV)
+    constraints = REQUIREMENTS / "constraints.txt"
+    for group in groups:
+        path = REQUIREMENTS / f"{group}.txt"
+        extra = build_requirements() if group == "build" else []
+        content = "\n".join([path.read_text(), constraints.read_text(), *extra])
+        digest = hashlib.sha256(content.encode()).hexdigest()
+        stamp = VENV / f"installed-{group}"
+        if not stamp.is_file() or stamp.read_text() != digest:
+            print(f"Installing {path.relative_to(ROOT)} into {VENV.name}", file=sys.stderr)
+            pip_install("--requirement", path, "--constraint", constraints, *extra)
+            stamp.write_text(digest)
