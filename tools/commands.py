@@ -38,7 +38,7 @@ def _reprise(words: Sequence[str]) -> int:
 
 
 def _exec(words: Sequence[str]) -> int:
-    """run any command against the development build: ./dev exec pytest -k gemm"""
+    """run any command against the development build: ./dev exec python script.py"""
     if not words:
         raise Failure("exec needs a command")
     return _launch(DEV, [], words)

@@ -107,7 +107,7 @@ def main() -> None:
     install.add_argument("specs", nargs="+")
     arguments = parser.parse_args()
     if arguments.name == "install":
-        install_environment(arguments.specs, arguments.prefix)
+        install_environment(arguments.specs, arguments.prefix.absolute())
     else:
         print(finders[arguments.name]().as_posix())
 
