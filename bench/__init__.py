@@ -1,0 +1,1 @@
+"""Reprise's benchmark. Run it with `python -m bench`."""

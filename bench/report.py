@@ -1,0 +1,58 @@
+"""Prints results as Markdown tables."""
+
+from bench.measure import Record
+
+
+def table(rows: list[list[str]]) -> list[str]:
+    """Align rows, the first of which is the header."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    rows = [rows[0], ["-" * width for width in widths], *rows[1:]]
+    return ["| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in rows]
+
+
+def number(value: float | None, form: str) -> str:
+    """Format a value that may be missing."""
+    return "-" if value is None else format(value, form)
+
+
+def workload_row(name: str, row: Record, contenders: list[str]) -> list[str]:
+    """Return the cells of one workload."""
+    ours = row.get("reprise", {})
+    plan = ["-", "-"]
+    if "dispatches" in ours:
+        splits = f" + {ours['splits']}" if ours["splits"] else ""
+        plan = [
+            f"{ours['dispatches'] - ours['splits']}{splits}",
+            f"{ours['slot_bytes'] / 2**20:.2f} / {ours['peak_live_bytes'] / 2**20:.2f}",
+        ]
+    return [
+        name,
+        *(f"{row[who]['ms']:.3f}" if "ms" in row[who] else "failed" for who in contenders),
+        number(row["peer_best_ms"], ".3f"),
+        number(row["ratio"], ".2f"),
+        number(ours.get("error"), ".1e"),
+        *plan,
+    ]
+
+
+def render(results: Record) -> str:
+    """Return the whole report."""
+    lines = [f"{who}: {', '.join(facts.values())}" for who, facts in results["contenders"].items()]
+    axes = "dynamic" if results["dynamic"] else "static"
+    size = "smoke size, " if results["smoke"] else ""
+    lines += ["", f"Median ms, host to host ({size}{results['precision']}, {axes} axes)", ""]
+    ran = [who for who, facts in results["contenders"].items() if "problem" not in facts]
+    header = ["workload", *ran, "peer's best", "ratio", "error", "dispatches", "slots / live MiB"]
+    rows = results["workloads"]
+    lines += table([header, *(workload_row(name, row, ran) for name, row in rows.items())])
+    if results["verdicts"]:
+        words = {True: "met", False: "MISSED", None: "not judged here"}
+        verdicts = [[v["target"], v["measured"], words[v["met"]]] for v in results["verdicts"]]
+        lines += ["", *table([["target", "measured", "verdict"], *verdicts])]
+    cells = {f"{name}, {who}": row[who] for name, row in rows.items() for who in ran}
+    lines.append("")
+    for where, cell in (cells | results["replay"]).items():
+        if "problem" in cell:
+            lines.append(f"{where}: {cell['problem']}")
+    lines.append(f"Took {results['seconds']:.0f} s, {results['export_seconds']:.0f} s to export.")
+    return "\n".join(lines)

@@ -1,0 +1,94 @@
+"""Judges a run's results against the project's targets."""
+
+import re
+from dataclasses import dataclass
+from statistics import geometric_mean
+
+from bench.measure import Record
+from bench.workloads import WORKLOADS, gemm_width
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """One target. `met` is None where this run cannot judge it."""
+
+    target: str
+    measured: str
+    met: bool | None
+
+
+def is_reference_card(results: Record) -> bool:
+    """Tell whether the recorded times and the speed targets apply to this run."""
+    device = results["contenders"].get("reprise", {}).get("device", "")
+    return bool(re.search(r"\bH[12]00\b", device)) and not results["smoke"]
+
+
+def add_ratios(results: Record) -> None:
+    """Give each workload the peer's best time and Reprise's speed-up over it."""
+    for name, row in results["workloads"].items():
+        times = [row[peer]["ms"] for peer in ("peer", "peer-captured") if "ms" in row.get(peer, {})]
+        if is_reference_card(results):
+            recorded = WORKLOADS[name]
+            f32 = results["precision"] == "f32"
+            times.append(recorded.peer_f32_ms if f32 else recorded.peer_f16_ms)
+        ours = row.get("reprise", {}).get("ms")
+        row["peer_best_ms"] = min(times, default=None)
+        row["ratio"] = min(times) / ours if times and ours else None
+    ratios = [row["ratio"] for row in results["workloads"].values()]
+    results["geometric_mean"] = geometric_mean(ratios) if all(ratios) else None
+
+
+def soundness(results: Record) -> list[Verdict]:
+    """Return the verdicts that hold on any device."""
+    cells = {name: row.get("reprise", {}) for name, row in results["workloads"].items()}
+    failed = [name for name, cell in cells.items() if "ms" not in cell]
+    failed += [name for name, probe in results["replay"].items() if "problem" in probe]
+    measured = "failed: " + ", ".join(failed) if failed else f"{len(cells)} workloads"
+    verdicts = [Verdict("outputs match the CPU provider", measured, not failed)]
+    if "flops" in cells.get("gemm", {}):
+        products = cells["gemm"]["flops"] / (2 * gemm_width(results["smoke"]) ** 3)
+        verdicts.append(Verdict("gemm computes 8 products", f"{products:.2f}", products >= 8))
+    overheads = {
+        name: cell["slot_bytes"] / max(cell["peak_live_bytes"], 1)
+        for name, cell in cells.items()
+        if "slot_bytes" in cell
+    }
+    if overheads:
+        worst = max(overheads, key=overheads.__getitem__)
+        met = None if results["smoke"] else overheads[worst] <= 1.5
+        measured = f"{overheads[worst]:.2f} ({worst})"
+        verdicts.append(Verdict("slots at most 1.5 x peak live bytes", measured, met))
+    return verdicts
+
+
+def speed(results: Record) -> list[Verdict]:
+    """Return the verdicts on time, which are judged only in f32 on the reference cards."""
+    judged = is_reference_card(results) and results["precision"] == "f32"
+    rows = results["workloads"]
+    verdicts = []
+
+    def add(target: str, measured: str, met: bool | None) -> None:
+        verdicts.append(Verdict(target, measured, met if judged else None))
+
+    for name, limit in (("gemm", 33.0), ("mlp", 0.12)):
+        if ms := rows.get(name, {}).get("reprise", {}).get("ms"):
+            add(f"{name} at most {limit:g} ms", f"{ms:.3f} ms", ms <= limit)
+    if mean := results["geometric_mean"]:
+        worst = min(rows, key=lambda name: rows[name]["ratio"])
+        ratio = rows[worst]["ratio"]
+        add("no workload slower than the peer", f"{ratio:.2f} x ({worst})", ratio >= 1)
+        met = mean >= 2 if len(rows) == len(WORKLOADS) else None
+        add("geometric mean of all nine at least 2 x", f"{mean:.2f} x (of {len(rows)})", met)
+    for name, probe in results["replay"].items():
+        if "same_ms" in probe:
+            cost = probe["alternating_ms"] / probe["same_ms"] - 1
+            add(f"{name} costs under 10%", f"{cost:+.1%} on {probe['same_ms']:.3f} ms", cost < 0.1)
+        if "extra_ms" in probe:
+            measured = f"{probe['extra_ms']:+.3f} ms (worst {probe['worst_extra_ms']:+.3f})"
+            add(f"{name} costs under 0.5 ms", measured, probe["extra_ms"] < 0.5)
+    return verdicts
+
+
+def judge(results: Record) -> list[Verdict]:
+    """Return every verdict on Reprise that the results allow."""
+    return soundness(results) + speed(results) if "reprise" in results["contenders"] else []
