@@ -1,0 +1,24 @@
+"""The table of operator cases that test_operators.py runs. To test an operator, add a row.
+
+A row is a `Graph`. An axis named "n" is tried at one static size and, in one session, at large,
+small, empty and odd sizes; an axis named "k" likewise, but never empty.
+"""
+
+from dataclasses import dataclass
+
+from graphs import Graph, type_name
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    graph: Graph
+    numpy: bool | None
+
+
+def case(text, label="", numpy=None, **arguments):
+    """Make a row. `numpy` overrides the choice of reference; see `harness.Reference`."""
+    graph = Graph(text, **arguments)
+    operators = "+".join(list(dict.fromkeys(node.op_type for node in graph.nodes))[:3])
+    types = [type_name(tensor.dtype) for tensor in graph.inputs.values()]
+    return Case("-".join(filter(None, [operators, label, *types[:1]])), graph, numpy)

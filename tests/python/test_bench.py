@@ -1,0 +1,86 @@
+"""The benchmark at its smoke size, and the arithmetic of its verdicts. No time is asserted."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from bench import measure, verdicts
+from bench.contenders import Settings
+from bench.worker import Worker
+from bench.workloads import WORKLOADS, Case
+
+
+def bench(*arguments):
+    command = [sys.executable, "-m", "bench", "--smoke", "--seconds", "0.01", *arguments]
+    return subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+
+
+def test_smoke_run():
+    result = bench("--json", "--contenders", "reprise", "--workloads", "mlp", "gemm", "minilm")
+    assert result.returncode == 0, result.stderr
+    results = json.loads(result.stdout)
+    assert list(results["workloads"]) == ["mlp", "gemm", "minilm"]
+    for row in results["workloads"].values():
+        assert row["reprise"]["error"] < 1e-4
+        assert row["reprise"]["runs"] >= 3
+        assert row["reprise"]["dispatches"] >= 2
+    assert len(results["replay"]) == 3
+    met = {verdict["target"]: verdict["met"] for verdict in results["verdicts"]}
+    assert met["gemm computes 8 products"] is True
+    assert met["mlp at most 0.12 ms"] is None
+
+
+@pytest.mark.full
+def test_smoke_run_of_everything_in_f16_with_dynamic_axes():
+    result = bench("--contenders", "reprise", "--precision", "f16", "--dynamic")
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert all(f"| {name} " in result.stdout for name in WORKLOADS)
+
+
+def test_a_failing_contender_is_reported():
+    result = bench("--contenders", "reprise", "--workloads", "mlp", "--option", "limits=huge")
+    assert result.returncode == 1
+    assert "MISSED" in result.stdout
+    assert "huge" in result.stdout
+
+
+def test_a_crash_loses_one_answer():
+    worker = Worker("reprise", Settings({}, None), timeout=120)
+    worker.process.kill()
+    assert "the process ended" in worker.receive()["problem"]
+    assert "no case is loaded" in worker.call("time", 0)["problem"]
+    worker.stop()
+
+
+@pytest.mark.parametrize("output", [[1, 1.001], [1, np.nan], [0, 0], [[1, 1]]], ids=str)
+def test_wrong_outputs_fail_the_check(output, tmp_path):
+    with pytest.raises(ValueError, match="output"):
+        measure.check(np.array(output), np.ones(2), Case(WORKLOADS["mlp"], tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("device", "live_peer_ms", "ratio", "met"),
+    [
+        ("NVIDIA H200", 400.0, 168.9 / 40, False),
+        ("NVIDIA H100 80GB HBM3", 100.0, 2.5, False),
+        ("Some Other Card", 400.0, 10.0, None),
+    ],
+)
+def test_ratios_use_the_faster_of_the_live_and_the_recorded_peer(device, live_peer_ms, ratio, met):
+    row = {"reprise": {"ms": 40.0}, "peer": {"ms": 900.0}, "peer-captured": {"ms": live_peer_ms}}
+    results = {
+        "contenders": {"reprise": {"device": device}},
+        "workloads": {"gemm": row},
+        "replay": {},
+        "precision": "f32",
+        "smoke": False,
+    }
+    verdicts.add_ratios(results)
+    assert results["geometric_mean"] == pytest.approx(ratio)
+    judged = {verdict.target: verdict.met for verdict in verdicts.judge(results)}
+    assert judged["gemm at most 33 ms"] is met
+    assert judged["geometric mean of all nine at least 2 x"] is None
