@@ -21,6 +21,9 @@ CONTENDERS = ("reprise", "peer", "peer-captured", "cuda")
 PEER = "WebGpuExecutionProvider"
 REPRISE = "RepriseExecutionProvider"
 
+# onnxruntime-webgpu 1.27 crashes when a tensor is freed after the session that allocated it.
+ALLOCATOR_OWNERS: list[object] = []
+
 
 class UnavailableError(Exception):
     """The contender cannot run on this machine."""
@@ -124,8 +127,8 @@ def plain_runner(session: Any) -> Runner:
     return run
 
 
-def peer_tensor(array: Array, options: Mapping[str, str]) -> tuple[Any, Any]:
-    """Return a tensor on the peer's device, and the binding that keeps its allocator alive.
+def peer_tensor(array: Array, options: Mapping[str, str]) -> Any:
+    """Return a tensor on the peer's device.
 
     onnxruntime-webgpu 1.27 cannot allocate one from Python, but it can leave an output there.
     """
@@ -140,7 +143,8 @@ def peer_tensor(array: Array, options: Mapping[str, str]) -> tuple[Any, Any]:
     binding.bind_cpu_input("x", array)
     binding.bind_output("y", "webgpu")
     session.run_with_iobinding(binding)
-    return binding.get_outputs()[0], binding
+    ALLOCATOR_OWNERS.append((session, binding))
+    return binding.get_outputs()[0]
 
 
 def peer_captured_runner(model: Path, x: Array, y: Array, options: Mapping[str, str]) -> Runner:
@@ -149,13 +153,13 @@ def peer_captured_runner(model: Path, x: Array, y: Array, options: Mapping[str, 
 
     session = open_session(model, PEER, {**options, "enableGraphCapture": "1"})
     # The output starts as zeros, so a replay that writes nothing fails the check.
-    tensors = {"x": peer_tensor(0 * x, options), "y": peer_tensor(0 * y, options)}
+    fixed_x, fixed_y = peer_tensor(0 * x, options), peer_tensor(0 * y, options)
     binding = session.io_binding()
-    binding.bind_ortvalue_input("x", tensors["x"][0])
-    binding.bind_ortvalue_output("y", tensors["y"][0])
+    binding.bind_ortvalue_input("x", fixed_x)
+    binding.bind_ortvalue_output("y", fixed_y)
 
     def run(x: Array) -> Array:
-        ort.copy_tensors([ort.OrtValue.ortvalue_from_numpy(x)], [tensors["x"][0]])
+        ort.copy_tensors([ort.OrtValue.ortvalue_from_numpy(x)], [fixed_x])
         session.run_with_iobinding(binding)
         y: Array = binding.copy_outputs_to_cpu()[0]
         return y
