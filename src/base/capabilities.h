@@ -1,0 +1,37 @@
+// What a device can do, as far as the compiler needs to know.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace reprise {
+
+enum class AdapterKind : uint8_t { discrete, integrated, other, software };
+
+/// The defaults are WebGPU's default limits, with no optional feature.
+struct Limits {
+  int64_t binding_bytes = 128 << 20;
+  int64_t buffer_bytes = 256 << 20;
+  int64_t offset_alignment = 256;
+  int storage_bindings = 8;
+  int workgroup_bytes = 16 << 10;
+  int workgroup_threads = 256;
+  int groups_per_axis = 65535;
+  bool f16 = false;
+  bool timestamps = false;
+};
+
+struct Capabilities {
+  std::string name;
+  AdapterKind kind = AdapterKind::other;
+  Limits limits;
+};
+
+/// Buffers are sized in multiples of this, so that the vector that holds a tensor's last element
+/// can be read whole.
+constexpr int64_t kBufferGranule = 16;
+
+/// Kernels index elements with 32 bits.
+constexpr int64_t kMaxElements = INT32_MAX;
+
+}  // namespace reprise

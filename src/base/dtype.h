@@ -1,0 +1,54 @@
+// Element types, and single elements on the host.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace reprise {
+
+enum class DType : uint8_t {
+  f32,
+  f16,
+  bf16,
+  i64,
+  u64,
+  i32,
+  u32,
+  i16,
+  u16,
+  i8,
+  u8,
+  i4,
+  u4,
+  boolean
+};
+
+std::string to_string(DType type);
+int bits(DType type);
+bool is_float(DType type);
+bool is_signed_integer(DType type);
+inline bool is_integer(DType type) { return !is_float(type) && type != DType::boolean; }
+inline int64_t byte_size(DType type, int64_t count) { return (count * bits(type) + 7) / 8; }
+
+/// The type with this number in ONNX's TensorProto.DataType, if the device has it.
+std::optional<DType> dtype_from_onnx(int64_t code);
+
+/// One element. Floats use `real`; integers and bools use `integer` (u64 by its bits).
+struct Scalar {
+  double real = 0;
+  int64_t integer = 0;
+};
+
+/// `value` as `type` holds it: integers wrap and floats round.
+Scalar make_real(DType type, double value);
+Scalar make_integer(DType type, int64_t value);
+/// The extremes of a type: infinities for floats.
+Scalar lowest(DType type);
+Scalar highest(DType type);
+
+Scalar read_scalar(DType type, const std::byte* data, int64_t index);
+void write_scalar(DType type, std::byte* data, int64_t index, Scalar value);
+
+}  // namespace reprise

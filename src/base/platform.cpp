@@ -1,0 +1,86 @@
+#include "base/platform.h"
+
+#include <cerrno>
+#include <filesystem>
+#include <fstream>
+#include <system_error>
+
+#include "base/error.h"
+
+#ifdef _WIN32
+#include <windows.h>
+#else
+#include <dlfcn.h>
+#include <unistd.h>
+#endif
+
+namespace reprise {
+namespace {
+
+const char kInThisLibrary = 0;
+
+}  // namespace
+
+#ifdef _WIN32
+
+SharedLibrary SharedLibrary::beside_this_one(std::string_view stem) {
+  HMODULE self = nullptr;
+  // Pinned, because callbacks into this library outlive its registration.
+  GetModuleHandleExW(GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_PIN,
+                     reinterpret_cast<LPCWSTR>(&kInThisLibrary), &self);
+  std::wstring own(32768, L'\0');
+  own.resize(GetModuleFileNameW(self, own.data(), static_cast<DWORD>(own.size())));
+  const auto path = std::filesystem::path(own).replace_filename(cat(stem, ".dll"));
+  HMODULE handle = LoadLibraryW(path.c_str());
+  if (handle == nullptr) {
+    fail(Fault::device, "cannot load ", stem, ".dll (Windows error ", GetLastError(),
+         "); it belongs beside Reprise's library");
+  }
+  return SharedLibrary(handle);
+}
+
+void* SharedLibrary::symbol(const char* name) const {
+  void* address = reinterpret_cast<void*>(GetProcAddress(static_cast<HMODULE>(handle_), name));
+  if (address == nullptr) fail(Fault::device, "a library of the wrong version lacks ", name);
+  return address;
+}
+
+int64_t process_id() { return GetCurrentProcessId(); }
+
+#else
+
+SharedLibrary SharedLibrary::beside_this_one(std::string_view stem) {
+#ifdef __APPLE__
+  const std::string file = cat("lib", stem, ".dylib");
+#else
+  const std::string file = cat("lib", stem, ".so");
+#endif
+  Dl_info self{};
+  ensure(dladdr(&kInThisLibrary, &self) != 0, "cannot find this library's own path");
+  const auto path = std::filesystem::path(self.dli_fname).replace_filename(file);
+  void* handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (handle == nullptr) {
+    fail(Fault::device, "cannot load ", file,
+         ", which belongs beside Reprise's library: ", dlerror());
+  }
+  return SharedLibrary(handle);
+}
+
+void* SharedLibrary::symbol(const char* name) const {
+  void* address = dlsym(handle_, name);
+  if (address == nullptr) fail(Fault::device, "a library of the wrong version lacks ", name);
+  return address;
+}
+
+int64_t process_id() { return getpid(); }
+
+#endif
+
+void append_to_file(const std::string& path, std::string_view text) {
+  std::ofstream file(std::filesystem::path(std::u8string(path.begin(), path.end())),
+                     std::ios::app | std::ios::binary);
+  file << text << std::flush;
+  require(file.good(), "cannot write to '", path, "': ", std::generic_category().message(errno));
+}
+
+}  // namespace reprise

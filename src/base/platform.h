@@ -1,0 +1,29 @@
+// The only code that differs between operating systems.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace reprise {
+
+/// A shared library that stays loaded for the life of the process: drivers leave threads behind.
+class SharedLibrary {
+ public:
+  /// Loads lib`stem`.so, or its equivalent, from the folder that holds Reprise itself.
+  static SharedLibrary beside_this_one(std::string_view stem);
+
+  /// Fails if the library has no such symbol.
+  void* symbol(const char* name) const;
+
+ private:
+  explicit SharedLibrary(void* handle) : handle_(handle) {}
+  void* handle_;
+};
+
+int64_t process_id();
+
+/// Appends to the file with this UTF-8 name, and fails with the reason if it cannot.
+void append_to_file(const std::string& path, std::string_view text);
+
+}  // namespace reprise

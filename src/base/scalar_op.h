@@ -1,0 +1,57 @@
+// The scalar operations that every element-wise operator is composed of.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "base/dtype.h"
+
+namespace reprise {
+
+/// Integer results wrap. Integer division by zero gives zero. min and max pass NaN on.
+enum class ScalarOp : uint8_t {
+  cast,
+  negate,
+  abs,
+  exp,
+  log,
+  sqrt,
+  sin,
+  cos,
+  tanh,
+  erf,
+  gelu,
+  floor,
+  ceil,
+  round,  ///< halves go to the even neighbour
+  is_nan,
+  invert,  ///< logical for bools, bitwise for integers; so are the three bit_ operations
+  add,
+  subtract,
+  multiply,
+  divide,     ///< integers round towards zero
+  remainder,  ///< has the sign of the dividend
+  pow,
+  min,
+  max,
+  bit_and,
+  bit_or,
+  bit_xor,
+  shift_left,
+  shift_right,
+  equal,
+  less,
+  less_equal,
+  select,  ///< condition, if true, if false
+};
+
+std::string to_string(ScalarOp op);
+bool yields_bool(ScalarOp op);
+/// Roughly how many instructions the operation takes.
+int cost(ScalarOp op);
+
+/// The operation on the host. `from` is the type of the last argument, and `to` the result's.
+Scalar evaluate(ScalarOp op, DType from, DType to, std::span<const Scalar> arguments);
+
+}  // namespace reprise

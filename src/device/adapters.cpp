@@ -1,0 +1,121 @@
+#include "device/adapters.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <deque>
+#include <map>
+#include <mutex>
+#include <unordered_map>
+
+#include "base/counters.h"
+#include "base/error.h"
+#include "device/webgpu/backend.h"
+
+namespace reprise {
+namespace {
+
+constexpr size_t kRecentPipelines = 128;
+
+struct Opened {
+  std::shared_ptr<Device> device;
+  std::unordered_map<std::string, std::weak_ptr<Pipeline>> pipelines;
+  std::deque<PipelinePtr> recent;
+  size_t sweep_at = 2 * kRecentPipelines;
+};
+
+struct Registry {
+  std::mutex mutex;
+  std::map<size_t, Opened> opened;
+
+  Opened* find(const std::shared_ptr<Device>& device) {
+    const auto found = std::ranges::find_if(
+        opened, [&](const auto& entry) { return entry.second.device == device; });
+    return found == opened.end() ? nullptr : &found->second;
+  }
+};
+
+/// Never destroyed: sessions and tensors may outlive this library's static objects.
+Registry& registry() {
+  static Registry& instance = *new Registry;
+  return instance;
+}
+
+}  // namespace
+
+Buffer::Buffer(int64_t size) : size_(size) {
+  ++counters().buffers_created;
+  counters().device_bytes += size;
+}
+
+Buffer::~Buffer() { counters().device_bytes -= size_; }
+
+const Adapters& adapters() {
+  static const Adapters& found = *[] {
+    auto* all = new Adapters;
+    try {
+      all->list = webgpu::list_adapters();
+    } catch (const Error& error) {
+      all->problem = error.what();
+    }
+    std::ranges::stable_sort(all->list, {},
+                             [](const Adapter& adapter) { return adapter.capabilities.kind; });
+    return all;
+  }();
+  return found;
+}
+
+std::shared_ptr<Device> open_device(size_t adapter) {
+  const Adapters& all = adapters();
+  if (all.list.empty()) fail(Fault::device, all.problem);
+  require(adapter < all.list.size(), "deviceId ", adapter,
+          " names no adapter: the allowed values are 0 to ", all.list.size() - 1);
+  const std::lock_guard lock(registry().mutex);
+  Opened& opened = registry().opened[adapter];
+  if (!opened.device || opened.device->is_lost()) {
+    opened = {all.list[adapter].open()};
+    // Registered after the driver's own handlers, so it runs before them.
+    std::atexit(finish_all_devices);
+  }
+  opened.device->check();
+  return opened.device;
+}
+
+void finish_all_devices() noexcept {
+  try {
+    std::vector<std::shared_ptr<Device>> devices;
+    {
+      const std::lock_guard lock(registry().mutex);
+      for (const auto& [adapter, opened] : registry().opened) devices.push_back(opened.device);
+    }
+    for (const auto& device : devices) {
+      if (device && !device->is_lost()) device->finish();
+    }
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): nobody is left to tell
+  }
+}
+
+PipelinePtr cached_pipeline(const std::shared_ptr<Device>& device, const shader::Source& source,
+                            bool checked) {
+  const std::string key = cat(checked, source.text);
+  {
+    const std::lock_guard lock(registry().mutex);
+    if (Opened* opened = registry().find(device)) {
+      if (PipelinePtr known = opened->pipelines[key].lock()) return known;
+    }
+  }
+  PipelinePtr made = device->create_pipeline(source, checked);
+  ++counters().shader_compilations;
+  const std::lock_guard lock(registry().mutex);
+  if (Opened* opened = registry().find(device)) {
+    opened->pipelines[key] = made;
+    opened->recent.push_back(made);
+    if (opened->recent.size() > kRecentPipelines) opened->recent.pop_front();
+    if (opened->pipelines.size() > opened->sweep_at) {
+      std::erase_if(opened->pipelines, [](const auto& entry) { return entry.second.expired(); });
+      opened->sweep_at = opened->pipelines.size() + kRecentPipelines;
+    }
+  }
+  return made;
+}
+
+}  // namespace reprise

@@ -1,0 +1,38 @@
+// Finding and opening devices. One device for each adapter is shared by the whole process.
+#pragma once
+
+#include <functional>
+
+#include "device/device.h"
+
+namespace reprise {
+
+struct Adapter {
+  std::string backend;
+  std::string api;  ///< what the backend runs on
+  std::string driver;
+  uint32_t vendor_id = 0;
+  uint32_t device_id = 0;
+  Capabilities capabilities;
+  std::function<std::shared_ptr<Device>()> open;
+};
+
+struct Adapters {
+  std::vector<Adapter> list;  ///< fastest kind first; a position here is a `deviceId`
+  std::string problem;        ///< why the list is empty
+};
+
+const Adapters& adapters();
+
+/// The adapter's device: a new one if the last was lost.
+std::shared_ptr<Device> open_device(size_t adapter);
+
+/// Waits for the work of every device. A driver's threads must be idle when its library is torn
+/// down.
+void finish_all_devices() noexcept;
+
+/// Shares pipelines with equal source, and keeps recent ones for the next session.
+PipelinePtr cached_pipeline(const std::shared_ptr<Device>& device, const shader::Source& source,
+                            bool checked);
+
+}  // namespace reprise

@@ -1,0 +1,111 @@
+// What the runtime needs of a GPU API. Every call is safe from any thread, failures are Errors,
+// and work runs in the order in which it was given.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/capabilities.h"
+#include "shader/program.h"
+
+namespace reprise {
+
+/// A base for objects that have an identity, and so are not copied.
+class Resource {
+ public:
+  Resource() = default;
+  Resource(const Resource&) = delete;
+  Resource& operator=(const Resource&) = delete;
+  virtual ~Resource() = default;
+};
+
+/// It may be dropped while submitted work still uses it.
+class Buffer : public Resource {
+ public:
+  enum class Usage : uint8_t { storage, parameters, readback };
+
+  explicit Buffer(int64_t size);
+  ~Buffer() override;
+  int64_t size() const { return size_; }
+
+  // For readback buffers, from one thread at a time.
+  /// Waits for the submitted work that writes this buffer, holding no lock. The bytes stay valid
+  /// until `unmap`, which must come before the next submit that uses the buffer.
+  virtual std::span<const std::byte> map() = 0;
+  virtual void unmap() = 0;
+
+ private:
+  int64_t size_;
+};
+using BufferPtr = std::shared_ptr<Buffer>;
+
+struct BufferRange {
+  BufferPtr buffer;
+  int64_t offset = 0;
+  int64_t size = 0;
+  bool operator==(const BufferRange&) const = default;
+};
+
+class Pipeline : public Resource {};
+using PipelinePtr = std::shared_ptr<Pipeline>;
+
+/// A pipeline with its buffers. It keeps both alive.
+class Bindings : public Resource {};
+
+struct DispatchCommand {
+  std::shared_ptr<Bindings> bindings;
+  int64_t groups;
+};
+
+/// Between different buffers. Offsets and sizes are multiples of 4.
+struct CopyCommand {
+  BufferRange from;
+  BufferPtr to;
+  int64_t offset;
+};
+
+struct ClearCommand {
+  BufferRange range;
+};
+
+using Command = std::variant<DispatchCommand, CopyCommand, ClearCommand>;
+
+/// Commands that can be submitted any number of times, from one thread at a time.
+class Recording : public Resource {
+ public:
+  virtual void submit() = 0;
+  /// Does the host's work for the next submit, while the device is busy with the last.
+  virtual void prepare() = 0;
+};
+
+class Device : public Resource {
+ public:
+  virtual const Capabilities& capabilities() const = 0;
+  virtual shader::Printer printer() const = 0;
+
+  /// `size` is a multiple of `kBufferGranule`.
+  virtual BufferPtr create_buffer(int64_t size, Buffer::Usage usage, const std::string& label) = 0;
+  /// Kernels keep their own indices in range. With `checked`, the driver checks them as well.
+  virtual PipelinePtr create_pipeline(const shader::Source& source, bool checked) = 0;
+  /// `ranges` are the parameters, if the source has any, then its bindings.
+  virtual std::shared_ptr<Bindings> bind(const PipelinePtr& pipeline,
+                                         std::vector<BufferRange> ranges) = 0;
+  virtual std::unique_ptr<Recording> record(std::vector<Command> commands) = 0;
+
+  /// Takes a copy of `data`. The offset is a multiple of 4, and a partial last word is filled with
+  /// zeros.
+  virtual void write(Buffer& buffer, int64_t offset, std::span<const std::byte> data) = 0;
+  /// Waits for all the work given so far.
+  virtual void finish() = 0;
+
+  /// Fails if the device can no longer be used.
+  virtual void check() const = 0;
+  virtual bool is_lost() const = 0;
+  /// From now on, behaves as a device that the driver has lost.
+  virtual void lose(const std::string& reason) = 0;
+};
+
+}  // namespace reprise

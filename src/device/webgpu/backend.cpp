@@ -1,0 +1,111 @@
+// Loading wgpu-native, and listing its adapters.
+#include "device/webgpu/backend.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/platform.h"
+#include "device/webgpu/context.h"
+
+namespace reprise::webgpu {
+namespace {
+
+AdapterKind kind_of(WGPUAdapterType type) {
+  switch (type) {
+    case WGPUAdapterType_DiscreteGPU:
+      return AdapterKind::discrete;
+    case WGPUAdapterType_IntegratedGPU:
+      return AdapterKind::integrated;
+    case WGPUAdapterType_CPU:
+      return AdapterKind::software;
+    default:
+      return AdapterKind::other;
+  }
+}
+
+Limits limits_of(WGPUAdapter adapter) {
+  WGPULimits given{};
+  api().AdapterGetLimits(adapter, &given);
+  const auto at_most = [](uint64_t value, int64_t most) {
+    return static_cast<int64_t>(std::min<uint64_t>(value, most));
+  };
+  Limits limits;
+  limits.buffer_bytes = at_most(given.maxBufferSize, int64_t{1} << 40);
+  // Segments start at multiples of this, and drivers compute byte offsets in 32 signed bits.
+  limits.binding_bytes = at_most(given.maxStorageBufferBindingSize, INT32_MAX) / 256 * 256;
+  limits.offset_alignment =
+      std::max<int64_t>({given.minStorageBufferOffsetAlignment,
+                         given.minUniformBufferOffsetAlignment, kBufferGranule});
+  limits.storage_bindings = static_cast<int>(at_most(given.maxStorageBuffersPerShaderStage, 24));
+  limits.workgroup_bytes = static_cast<int>(given.maxComputeWorkgroupStorageSize);
+  limits.workgroup_threads = static_cast<int>(
+      std::min(given.maxComputeInvocationsPerWorkgroup, given.maxComputeWorkgroupSizeX));
+  limits.groups_per_axis = static_cast<int>(at_most(given.maxComputeWorkgroupsPerDimension, 65535));
+  limits.f16 = api().AdapterHasFeature(adapter, WGPUFeatureName_ShaderF16) != 0;
+  limits.timestamps = api().AdapterHasFeature(adapter, WGPUFeatureName_TimestampQuery) != 0;
+  return limits;
+}
+
+Adapter describe(WGPUAdapter handle) {
+  WGPUAdapterInfo info{};
+  api().AdapterGetInfo(handle, &info);
+  const bool metal = info.backendType == WGPUBackendType_Metal;
+  Adapter adapter{
+      .backend = "webgpu",
+      .api = metal                                       ? "Metal"
+             : info.backendType == WGPUBackendType_D3D12 ? "D3D12"
+                                                         : "Vulkan",
+      .driver = cat(text_of(info.vendor), ' ', text_of(info.description)),
+      .vendor_id = info.vendorID,
+      .device_id = info.deviceID,
+      .capabilities = {text_of(info.device), kind_of(info.adapterType), limits_of(handle)}};
+  api().AdapterInfoFreeMembers(info);
+  adapter.open = [handle, capabilities = adapter.capabilities] {
+    return open(handle, capabilities);
+  };
+  return adapter;
+}
+
+}  // namespace
+
+const Api& api() {
+  static const Api functions = [] {
+    const SharedLibrary library = SharedLibrary::beside_this_one("wgpu_native");
+    Api loaded{};
+#define REPRISE_LOAD(name) \
+  loaded.name = reinterpret_cast<decltype(loaded.name)>(library.symbol("wgpu" #name));
+    REPRISE_WEBGPU_FUNCTIONS(REPRISE_LOAD)
+#undef REPRISE_LOAD
+    return loaded;
+  }();
+  return functions;
+}
+
+std::vector<Adapter> list_adapters() {
+  WGPUInstanceExtras extras{};
+  extras.chain.sType = static_cast<WGPUSType>(WGPUSType_InstanceExtras);
+  extras.backends =
+      WGPUInstanceBackend_Vulkan | WGPUInstanceBackend_Metal | WGPUInstanceBackend_DX12;
+  extras.flags = WGPUInstanceFlag_DiscardHalLabels;
+  const WGPUInstanceDescriptor descriptor{.nextInChain = &extras.chain};
+  // The instance and its adapters last as long as the process.
+  static WGPUInstance instance = api().CreateInstance(&descriptor);
+  std::vector<WGPUAdapter> handles(
+      instance == nullptr ? 0 : api().InstanceEnumerateAdapters(instance, nullptr, nullptr));
+  if (handles.empty()) {
+    fail(Fault::device,
+         "no GPU adapter was found: no Vulkan, Metal or D3D12 driver answered. Install the GPU's "
+         "driver and, on "
+         "Linux, the Vulkan loader (libvulkan1). Without a GPU, Mesa's lavapipe "
+         "(mesa-vulkan-drivers) runs on the CPU");
+  }
+  api().InstanceEnumerateAdapters(instance, nullptr, handles.data());
+  std::vector<Adapter> list(handles.size());
+  std::ranges::transform(handles, list.begin(), describe);
+  // Where two APIs offer one card, each stays a choice; Vulkan comes first.
+  std::ranges::stable_sort(list, {},
+                           [](const Adapter& adapter) { return adapter.api != "Vulkan"; });
+  return list;
+}
+
+}  // namespace reprise::webgpu

@@ -1,0 +1,122 @@
+#include "device/webgpu/context.h"
+
+#include <chrono>
+#include <thread>
+#include <utility>
+
+#include "base/counters.h"
+#include "base/error.h"
+#include "base/platform.h"
+
+namespace reprise::webgpu {
+namespace {
+
+/// Error scopes belong to the device, so threads would see each other's. But wgpu-native reports an
+/// uncaptured error at once, on the thread that caused it.
+thread_local std::string first_error;
+
+void on_error(const WGPUDevice*, WGPUErrorType type, WGPUStringView message, void*, void*) {
+  if (first_error.empty())
+    first_error = cat(type == WGPUErrorType_OutOfMemory ? "out of memory: " : "", text_of(message));
+}
+
+void on_lost(const WGPUDevice*, WGPUDeviceLostReason, WGPUStringView message, void* context,
+             void*) {
+  static_cast<Context*>(context)->lose(text_of(message));
+}
+
+}  // namespace
+
+void Signal::raise(void* token, bool succeeded) {
+  const std::unique_ptr<std::shared_ptr<Signal>> signal(
+      static_cast<std::shared_ptr<Signal>*>(token));
+  (*signal)->succeeded = succeeded;
+  (*signal)->done = true;
+}
+
+Context::Context(WGPUAdapter adapter, Capabilities capabilities)
+    : capabilities_(std::move(capabilities)), process_(process_id()) {
+  WGPULimits limits{};
+  api().AdapterGetLimits(adapter, &limits);
+  limits.maxImmediateSize = 0;
+  std::vector<WGPUFeatureName> features;
+  if (capabilities_.limits.f16) features.push_back(WGPUFeatureName_ShaderF16);
+  WGPUDeviceDescriptor descriptor{};
+  descriptor.requiredFeatureCount = features.size();
+  descriptor.requiredFeatures = features.data();
+  descriptor.requiredLimits = &limits;
+  descriptor.deviceLostCallbackInfo = {nullptr, WGPUCallbackMode_AllowSpontaneous, on_lost, this};
+  descriptor.uncapturedErrorCallbackInfo = {nullptr, on_error};
+
+  // wgpu-native answers before the call returns.
+  std::pair<WGPUDevice, std::string> answer;
+  const auto on_device = [](WGPURequestDeviceStatus, WGPUDevice device, WGPUStringView message,
+                            void* out, void*) {
+    *static_cast<decltype(answer)*>(out) = {device, text_of(message)};
+  };
+  api().AdapterRequestDevice(adapter, &descriptor,
+                             {nullptr, WGPUCallbackMode_AllowSpontaneous, on_device, &answer});
+  if (answer.first == nullptr)
+    fail(Fault::device, "cannot open the adapter ", capabilities_.name, ": ", answer.second);
+  device_.reset(answer.first);
+  queue_.reset(api().DeviceGetQueue(device()));
+}
+
+Context::~Context() {
+  // Releasing a device waits for it, and that aborts if the driver has lost it.
+  if (!lost_ && process_ == process_id()) return;
+  std::ignore = queue_.release();
+  std::ignore = device_.release();
+}
+
+void Context::lose(const std::string& reason) {
+  const std::lock_guard lock(reason_mutex_);
+  if (!lost_) reason_ = reason;
+  lost_ = true;
+}
+
+void Context::check() const {
+  if (process_ != process_id()) {
+    fail(
+        Fault::device,
+        "this process was forked after the GPU was opened, and cannot use it. Start it with spawn");
+  }
+  if (!lost_) return;
+  const std::lock_guard lock(reason_mutex_);
+  fail(Fault::device, "the device was lost (", reason_,
+       "). Its sessions and tensors are gone; a new session opens it again");
+}
+
+void Context::check(std::string_view action) const {
+  const std::string error = std::exchange(first_error, {});
+  check();
+  if (!error.empty()) fail(Fault::device, "the device failed to ", action, ": ", error);
+}
+
+void Context::submit(WGPUCommandBuffer commands) {
+  check("prepare a submit");
+  api().QueueSubmit(queue(), commands == nullptr ? 0 : 1, &commands);
+}
+
+void Context::wait(const Signal& signal) const {
+  using namespace std::chrono_literals;
+  ++counters().waits;
+  // A sleep wakes up to 100 microseconds late, so a short wait spins. A software adapter needs the
+  // core.
+  const auto spin = capabilities_.kind == AdapterKind::software ? 50us : 10000us;
+  const auto start = std::chrono::steady_clock::now();
+  for (api().DevicePoll(device(), 0, nullptr); !signal.done;
+       api().DevicePoll(device(), 0, nullptr)) {
+    if (lost_) check();
+    const auto waited = std::chrono::steady_clock::now() - start;
+    if (waited < spin) {
+      std::this_thread::yield();
+    } else {
+      std::this_thread::sleep_for(std::min<std::chrono::nanoseconds>(waited / 256, 1ms));
+    }
+  }
+  check("finish its work");
+  if (!signal.succeeded) fail(Fault::device, "the device failed to finish its work");
+}
+
+}  // namespace reprise::webgpu

@@ -1,0 +1,60 @@
+// One WebGPU device and its queue, with the error handling that keeps wgpu-native from aborting.
+#pragma once
+
+#include <atomic>
+#include <mutex>
+
+#include "device/device.h"
+#include "device/webgpu/api.h"
+
+namespace reprise::webgpu {
+
+/// Set by a callback, which may come on any thread that polls or submits.
+struct Signal {
+  std::atomic<bool> done = false;
+  bool succeeded = false;
+
+  /// A callback's user data, which keeps `signal` alive until `raise` is called with it.
+  static void* token(const std::shared_ptr<Signal>& signal) {
+    return new std::shared_ptr<Signal>(signal);
+  }
+  static void raise(void* token, bool succeeded);
+};
+
+class Context {
+ public:
+  Context(WGPUAdapter adapter, Capabilities capabilities);
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
+  ~Context();
+
+  WGPUDevice device() const { return device_.get(); }
+  WGPUQueue queue() const { return queue_.get(); }
+  const Capabilities& capabilities() const { return capabilities_; }
+
+  /// Fails if the device is lost, or belongs to the process that this one was forked from.
+  void check() const;
+  /// Also fails if a call that this thread made since the last check did. An invalid object must
+  /// not reach a submit, where any error ends the process.
+  void check(std::string_view action) const;
+  bool is_lost() const { return lost_; }
+  void lose(const std::string& reason);
+
+  /// A null buffer submits only the pending writes.
+  void submit(WGPUCommandBuffer commands);
+  /// Polls without blocking, since a blocking poll would hold up other threads' submits.
+  void wait(const Signal& signal) const;
+
+ private:
+  Capabilities capabilities_;
+  int64_t process_;
+  std::atomic<bool> lost_ = false;
+  mutable std::mutex reason_mutex_;
+  std::string reason_;
+  DeviceHandle device_;
+  QueueHandle queue_;
+};
+
+std::shared_ptr<Device> open(WGPUAdapter adapter, const Capabilities& capabilities);
+
+}  // namespace reprise::webgpu

@@ -1,0 +1,175 @@
+#include <algorithm>
+#include <array>
+
+#include "base/error.h"
+#include "device/webgpu/resources.h"
+
+namespace reprise::webgpu {
+namespace {
+
+class WebDevice final : public Device {
+ public:
+  explicit WebDevice(std::shared_ptr<Context> context) : context_(std::move(context)) {}
+
+  const Capabilities& capabilities() const override { return context_->capabilities(); }
+  shader::Printer printer() const override { return shader::print_wgsl; }
+
+  BufferPtr create_buffer(int64_t size, Buffer::Usage usage,
+                          const std::string& /*label*/) override {
+    check();
+    WGPUBufferDescriptor descriptor{};
+    descriptor.size = size;
+    descriptor.usage =
+        WGPUBufferUsage_CopyDst |
+        (usage == Buffer::Usage::readback     ? WGPUBufferUsage_MapRead
+         : usage == Buffer::Usage::parameters ? WGPUBufferUsage_Uniform
+                                              : WGPUBufferUsage_Storage | WGPUBufferUsage_CopySrc);
+    BufferHandle handle(api().DeviceCreateBuffer(context_->device(), &descriptor));
+    context_->check(cat("make a buffer of ", size, " bytes"));
+    return std::make_shared<WebBuffer>(context_, std::move(handle), size);
+  }
+
+  PipelinePtr create_pipeline(const shader::Source& source, bool checked) override {
+    check();
+    WGPUDevice device = context_->device();
+    WGPUShaderSourceWGSL wgsl{{nullptr, WGPUSType_ShaderSourceWGSL}, view_of(source.text)};
+    const WGPUShaderModuleDescriptor description{.nextInChain = &wgsl.chain};
+    const ShaderModuleHandle module(checked
+                                        ? api().DeviceCreateShaderModule(device, &description)
+                                        : api().DeviceCreateShaderModuleTrusted(
+                                              device, &description, WGPUShaderRuntimeChecks_None));
+    context_->check("compile a shader");
+
+    auto pipeline = std::make_shared<WebPipeline>();
+    pipeline->context = context_;
+    pipeline->layout = layout_of(source);
+    WGPUBindGroupLayout group = pipeline->layout.get();
+    const WGPUPipelineLayoutDescriptor groups{.bindGroupLayoutCount = 1,
+                                              .bindGroupLayouts = &group};
+    const PipelineLayoutHandle layout(api().DeviceCreatePipelineLayout(device, &groups));
+    const WGPUComputePipelineDescriptor descriptor{
+        .layout = layout.get(), .compute = {.module = module.get(), .entryPoint = view_of("main")}};
+    pipeline->handle.reset(api().DeviceCreateComputePipeline(device, &descriptor));
+    context_->check("build a pipeline");
+    return pipeline;
+  }
+
+  std::shared_ptr<Bindings> bind(const PipelinePtr& pipeline,
+                                 std::vector<BufferRange> ranges) override {
+    auto bindings = std::make_shared<WebBindings>();
+    bindings->pipeline = std::static_pointer_cast<WebPipeline>(pipeline);
+    bindings->ranges = std::move(ranges);
+    std::vector<WGPUBindGroupEntry> entries;
+    for (const BufferRange& range : bindings->ranges) {
+      entries.push_back({.binding = static_cast<uint32_t>(entries.size()),
+                         .buffer = WebBuffer::handle(*range.buffer),
+                         .offset = static_cast<uint64_t>(range.offset),
+                         .size = static_cast<uint64_t>(range.size)});
+    }
+    const WGPUBindGroupDescriptor descriptor{.layout = bindings->pipeline->layout.get(),
+                                             .entryCount = entries.size(),
+                                             .entries = entries.data()};
+    bindings->handle.reset(api().DeviceCreateBindGroup(context_->device(), &descriptor));
+    context_->check("bind buffers");
+    return bindings;
+  }
+
+  std::unique_ptr<Recording> record(std::vector<Command> commands) override {
+    return make_recording(context_, std::move(commands));
+  }
+
+  void write(Buffer& buffer, int64_t offset, std::span<const std::byte> data) override {
+    // Each write holds staging memory until a submit has carried it out.
+    constexpr size_t kLargestWrite = 64 << 20;
+    constexpr size_t kMostPending = 256 << 20;
+    check();
+    while (!data.empty()) {
+      std::array<std::byte, 4> word{};
+      const bool partial = data.size() < word.size();
+      const size_t taken = partial ? data.size() : std::min(data.size() / 4 * 4, kLargestWrite);
+      if (partial) std::ranges::copy(data, word.begin());
+      api().QueueWriteBuffer(context_->queue(), WebBuffer::handle(buffer), offset,
+                             partial ? word.data() : data.data(), partial ? word.size() : taken);
+      context_->check("write a buffer");
+      offset += static_cast<int64_t>(taken);
+      data = data.subspan(taken);
+      if ((written_ += taken) > kMostPending) {
+        written_ = 0;
+        context_->submit(nullptr);
+      }
+    }
+  }
+
+  void finish() override {
+    context_->submit(nullptr);
+    const auto signal = std::make_shared<Signal>();
+    const auto on_done = [](WGPUQueueWorkDoneStatus status, WGPUStringView, void* token, void*) {
+      Signal::raise(token, status == WGPUQueueWorkDoneStatus_Success);
+    };
+    api().QueueOnSubmittedWorkDone(context_->queue(), {nullptr, WGPUCallbackMode_AllowSpontaneous,
+                                                       on_done, Signal::token(signal)});
+    context_->wait(*signal);
+  }
+
+  void check() const override { context_->check(); }
+  bool is_lost() const override { return context_->is_lost(); }
+
+  void lose(const std::string& reason) override {
+    // The driver is still running what was submitted, and nothing could wait for it afterwards.
+    if (!is_lost()) finish();
+    context_->lose(reason);
+  }
+
+ private:
+  BindGroupLayoutHandle layout_of(const shader::Source& source) const {
+    std::vector<WGPUBindGroupLayoutEntry> entries;
+    const auto add = [&](WGPUBufferBindingType type) {
+      entries.push_back({.binding = static_cast<uint32_t>(entries.size()),
+                         .visibility = WGPUShaderStage_Compute,
+                         .buffer = {.type = type}});
+    };
+    if (source.has_parameters) add(WGPUBufferBindingType_Uniform);
+    for (const shader::Access access : source.bindings) {
+      add(access == shader::Access::read ? WGPUBufferBindingType_ReadOnlyStorage
+                                         : WGPUBufferBindingType_Storage);
+    }
+    const WGPUBindGroupLayoutDescriptor descriptor{.entryCount = entries.size(),
+                                                   .entries = entries.data()};
+    return BindGroupLayoutHandle(
+        api().DeviceCreateBindGroupLayout(context_->device(), &descriptor));
+  }
+
+  std::shared_ptr<Context> context_;
+  std::atomic<size_t> written_ = 0;
+};
+
+}  // namespace
+
+std::span<const std::byte> WebBuffer::map() {
+  context_->check();
+  if (!mapped_.empty()) return mapped_;
+  const auto signal = std::make_shared<Signal>();
+  const auto on_mapped = [](WGPUMapAsyncStatus status, WGPUStringView, void* token, void*) {
+    Signal::raise(token, status == WGPUMapAsyncStatus_Success);
+  };
+  const auto bytes = static_cast<size_t>(size());
+  api().BufferMapAsync(
+      handle_.get(), WGPUMapMode_Read, 0, bytes,
+      {nullptr, WGPUCallbackMode_AllowSpontaneous, on_mapped, Signal::token(signal)});
+  context_->wait(*signal);
+  mapped_ = {
+      static_cast<const std::byte*>(api().BufferGetConstMappedRange(handle_.get(), 0, bytes)),
+      bytes};
+  return mapped_;
+}
+
+void WebBuffer::unmap() {
+  if (!mapped_.empty()) api().BufferUnmap(handle_.get());
+  mapped_ = {};
+}
+
+std::shared_ptr<Device> open(WGPUAdapter adapter, const Capabilities& capabilities) {
+  return std::make_shared<WebDevice>(std::make_shared<Context>(adapter, capabilities));
+}
+
+}  // namespace reprise::webgpu

@@ -1,0 +1,40 @@
+// The Device interface's objects, on WebGPU.
+#pragma once
+
+#include "device/webgpu/context.h"
+
+namespace reprise::webgpu {
+
+class WebBuffer final : public Buffer {
+ public:
+  WebBuffer(std::shared_ptr<Context> context, BufferHandle handle, int64_t size)
+      : Buffer(size), context_(std::move(context)), handle_(std::move(handle)) {}
+
+  static WGPUBuffer handle(const Buffer& buffer) {
+    return static_cast<const WebBuffer&>(buffer).handle_.get();
+  }
+  std::span<const std::byte> map() override;
+  void unmap() override;
+
+ private:
+  std::shared_ptr<Context> context_;
+  BufferHandle handle_;
+  std::span<const std::byte> mapped_;
+};
+
+struct WebPipeline final : Pipeline {
+  std::shared_ptr<Context> context;
+  BindGroupLayoutHandle layout;
+  ComputePipelineHandle handle;
+};
+
+struct WebBindings final : Bindings {
+  std::shared_ptr<WebPipeline> pipeline;
+  std::vector<BufferRange> ranges;
+  BindGroupHandle handle;
+};
+
+std::unique_ptr<Recording> make_recording(std::shared_ptr<Context> context,
+                                          std::vector<Command> commands);
+
+}  // namespace reprise::webgpu

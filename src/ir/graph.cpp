@@ -1,0 +1,138 @@
+#include "ir/graph.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/arithmetic.h"
+#include "base/error.h"
+#include "ir/simplify.h"
+
+namespace reprise {
+namespace {
+
+uint64_t bits_of(Scalar scalar) { return std::bit_cast<uint64_t>(scalar.real) ^ scalar.integer; }
+
+uint64_t hash_of(const Node& node) {
+  uint64_t hash = hash_combine(static_cast<int>(node.primitive) << 8 | static_cast<int>(node.op),
+                               hash_combine(node.number, bits_of(node.scalar)));
+  for (const Tensor input : node.inputs) hash = hash_combine(hash, input->id);
+  for (const Dim dim : node.shape) hash = hash_combine(hash, dim.hash());
+  for (const Dim dim : node.dims) hash = hash_combine(hash, dim.hash());
+  return node.weight ? hash_combine(hash, std::hash<std::string>()(node.weight->key)) : hash;
+}
+
+bool same(const Node& a, const Node& b) {
+  return a.primitive == b.primitive && a.type == b.type && a.shape == b.shape &&
+         a.inputs == b.inputs && a.dims == b.dims && a.axes == b.axes && a.op == b.op &&
+         a.reduction == b.reduction && bits_of(a.scalar) == bits_of(b.scalar) &&
+         a.number == b.number && a.flag == b.flag && (!a.weight || a.weight->key == b.weight->key);
+}
+
+}  // namespace
+
+bool Node::empty() const {
+  return std::ranges::any_of(shape, [](Dim size) { return size.hint() == 0; });
+}
+
+Tensor Graph::add(Node node) {
+  for (const Dim size : node.shape) {
+    if (symbols().at_most(1, size)) continue;
+    require(symbols().equal(size, 0), "the shape ", hints(node.shape), " has a negative size");
+  }
+  if (node.empty()) node = {.type = node.type, .shape = node.shape};
+  node.graph = this;
+  if (const Tensor simpler = simplify(node)) return simpler;
+
+  const uint64_t hash = hash_of(node);
+  for (auto [it, end] = table_.equal_range(hash); it != end; ++it) {
+    if (const Tensor known(&nodes_[it->second]); same(*known, node)) {
+      add_origins(known, origins_);
+      return known;
+    }
+  }
+  node.id = static_cast<int>(nodes_.size());
+  node.origins.clear();
+  table_.emplace(hash, node.id);
+  const Tensor made(&nodes_.emplace_back(std::move(node)));
+  add_origins(made, origins_);
+  return made;
+}
+
+void Graph::add_origins(Tensor tensor, const std::vector<int>& origins) {
+  // Sources and movement are shared by operators that have nothing else in common.
+  const bool computes = tensor->is(Primitive::elementwise) || is_anchor(tensor->primitive);
+  std::vector<int>& known = nodes_[tensor->id].origins;
+  if (is_source(tensor->primitive) || (!computes && !known.empty())) return;
+  constexpr size_t kMost = 64;
+  for (const int origin : origins) {
+    if (known.size() < kMost && std::ranges::find(known, origin) == known.end())
+      known.push_back(origin);
+  }
+}
+
+std::vector<Tensor> Graph::live_nodes() const {
+  std::vector<bool> live(nodes_.size());
+  for (const Tensor output : outputs) live[output->id] = true;
+  std::vector<Tensor> order;
+  for (size_t id = nodes_.size(); id-- > 0;) {
+    if (!live[id]) continue;
+    order.emplace_back(&nodes_[id]);
+    for (const Tensor input : nodes_[id].inputs) live[input->id] = true;
+  }
+  std::ranges::reverse(order);
+  return order;
+}
+
+GraphPtr rewrite(const Graph& graph, const std::function<Tensor(Tensor, Tensor)>& rule) {
+  auto result = std::make_unique<Graph>(graph.source());
+  std::vector<Tensor> replacement(graph.size());
+  for (const Tensor old : graph.live_nodes()) {
+    Node copy = *old;
+    for (Tensor& input : copy.inputs) input = replacement[input->id];
+    result->set_origins(old->origins);
+    replacement[old->id] = rule(old, result->add(std::move(copy)));
+  }
+  result->set_origins({});
+  for (const Tensor output : graph.outputs) result->outputs.push_back(replacement[output->id]);
+  return result;
+}
+
+std::vector<std::vector<Tensor>> consumers_of(const Graph& graph) {
+  std::vector<std::vector<Tensor>> consumers(graph.size());
+  for (const Tensor node : graph.live_nodes()) {
+    for (const Tensor input : node->inputs) {
+      std::vector<Tensor>& readers = consumers[input->id];
+      if (readers.empty() || readers.back() != node) readers.push_back(node);
+    }
+  }
+  return consumers;
+}
+
+Index source_index(const Node& node, const Index& index) {
+  const Shape& from = node.inputs[0]->shape;
+  if (node.is(Primitive::reshape)) {
+    // Axes that the reshape leaves alone stay out of the arithmetic.
+    const int64_t head = std::ranges::mismatch(from, node.shape).in1 - from.begin();
+    const Dim offset = flatten(part(index, head), part(node.shape, head));
+    return joined(part(index, 0, head), unflatten(offset, part(from, head)));
+  }
+  Index source(from.size());
+  for (size_t axis = 0; axis < from.size(); ++axis) {
+    switch (node.primitive) {
+      case Primitive::transpose:
+        source[node.axes[axis]] = index[axis];
+        break;
+      case Primitive::broadcast:
+        source[axis] = from[axis] == 1 ? 0 : index[axis];
+        break;
+      case Primitive::pad:
+        source[axis] = index[axis] - node.dims[axis];
+        break;
+      default:
+        source[axis] = recombine(at(node.dims.at(axis), index));
+    }
+  }
+  return source;
+}
+
+}  // namespace reprise

@@ -1,0 +1,299 @@
+// Attention with an online softmax. A workgroup takes a block of queries through all the keys, a
+// block at a time, so the scores never leave it.
+#include <algorithm>
+#include <cfloat>
+
+#include "base/arithmetic.h"
+#include "base/error.h"
+#include "kernels/emitter.h"
+#include "shader/math.h"
+
+namespace reprise {
+namespace {
+
+using shader::Array;
+using shader::Op;
+using shader::Quad;
+using shader::Variable;
+
+/// An invocation has `rows` queries. With each it has four keys, and some quads of the result.
+struct Blocking {
+  int key_threads;
+  int query_threads;
+  int rows;
+  int head_quads;
+  int value_quads;
+
+  int threads() const { return key_threads * query_threads; }
+  int queries() const { return query_threads * rows; }
+  int keys() const { return key_threads * 4; }
+  int pitch() const { return std::max(head_quads, value_quads) | 1; }
+  int shared_bytes() const {
+    return 16 * ((queries() + keys()) * pitch() + queries() * (key_threads + 1) + threads());
+  }
+};
+
+class Attention {
+ public:
+  Attention(const Job& job, const Blocking& blocking)
+      : node_(*job.anchor),
+        b_(blocking),
+        e_(job, blocking.threads()),
+        unroll_(job.target.tuning.unroll) {}
+
+  Launch build() {
+    const Shape grid = joined(part(node_.shape, 0, -2), {ceil_divide(node_.dim(-2), b_.queries())});
+    const Index cell = unflatten(e_.group(product(grid)), grid);
+    batch_ = part(cell, 0, -1);
+    first_query_ = named("first_query", e_.at.value(cell.back()) * b_.queries());
+    const Value thread = e_.k.local_index();
+    column_ = named("thread_column", thread / 2 % b_.key_threads);
+    row_ = named("thread_row", thread / 2 / b_.key_threads * 2 + thread % 2);
+    declare();
+
+    const auto queries = fetch(kQuery, first_query_);
+    const auto keys = fetch(kKey, 0);
+    store(kQuery, queries);
+    store(kKey, keys);
+    e_.k.barrier();
+    e_.k.loop("first_key", 0, e_.at.value(key_count()), b_.keys(),
+              [&](Value first_key) { step(first_key); });
+    write();
+    return e_.launch("attention", cat(b_.queries(), 'x', b_.keys()));
+  }
+
+ private:
+  enum Operand : uint8_t { kQuery, kKey, kValue };
+
+  Dim key_count() const { return node_.inputs[kKey]->dim(-1); }
+  int result_quads() const { return static_cast<int>(ceil_divide(b_.value_quads, b_.key_threads)); }
+  Lane query(int i) {
+    return e_.at.lane(first_query_ + row_ + i * b_.query_threads, node_.dim(-2), b_.queries());
+  }
+
+  void declare() {
+    const auto quads = [&](const char* name, int count) {
+      return e_.k.shared(name, shader::Type::f32, int64_t{4} * count);
+    };
+    queries_ = quads("queries", b_.queries() * b_.pitch());
+    block_ = quads("keys_or_values", b_.keys() * b_.pitch());
+    weights_ = quads("weights", b_.queries() * (b_.key_threads + 1));
+    exchange_ = quads("exchange", b_.threads());
+    for (int i = 0; i < b_.rows; ++i) {
+      // A finite start keeps a block of masked keys from making NaN.
+      peaks_.push_back(e_.k.variable("peak", -FLT_MAX));
+      totals_.push_back(e_.k.variable("total", 0.0));
+      for (int n = 0; n < result_quads() * 4; ++n) results_.push_back(e_.k.variable("result", 0.0));
+    }
+  }
+
+  int lines(Operand operand) const { return operand == kQuery ? b_.queries() : b_.keys(); }
+  int width(Operand operand) const { return operand == kValue ? b_.value_quads : b_.head_quads; }
+
+  /// This invocation's share of a block of an operand, with zeros outside it.
+  std::vector<Quad> fetch(Operand operand, Value first) {
+    const Tensor x = node_.inputs[operand];
+    const bool transposed = operand == kKey;
+    const int count = lines(operand) * width(operand);
+    std::vector<Quad> fetched(ceil_divide(count, b_.threads()));
+    for (size_t i = 0; i < fetched.size(); ++i) {
+      const Value item = e_.k.local_index() + i * b_.threads();
+      const Value position = first + item / width(operand);
+      const Dim extent = x->dim(transposed ? -1 : -2);
+      const Value last = e_.at.value(extent - 1);
+      const Dim line = e_.at.index(min(position, last), extent);
+      const Lanes features = e_.at.lanes(item % width(operand), x->dim(transposed ? -2 : -1), 4);
+      const Value counts = operand == kValue && !provably_multiple(extent, b_.keys())
+                               ? position <= last
+                               : Value(true);
+      for (size_t lane = 0; lane < 4; ++lane) {
+        const Dim feature = features[lane].index;
+        const Value value =
+            e_.read(x, joined(batch_, transposed ? Index{feature, line} : Index{line, feature}))
+                .low;
+        fetched[i][lane] = select(features[lane].inside & counts, value, 0.0);
+      }
+    }
+    return fetched;
+  }
+
+  void store(Operand operand, const std::vector<Quad>& fetched) {
+    const size_t count = static_cast<size_t>(lines(operand)) * width(operand);
+    for (size_t i = 0; i < fetched.size(); ++i) {
+      const Value item = e_.k.local_index() + i * b_.threads();
+      e_.k.when((i + 1) * b_.threads() <= count ? Value(true) : item < count, [&] {
+        (operand == kQuery ? queries_ : block_)
+            .store_quad(item / width(operand) * b_.pitch() + item % width(operand), fetched[i]);
+      });
+    }
+  }
+
+  void repeat(int count, const std::function<void(Value)>& body) {
+    if (!unroll_ || count > 16) return e_.k.loop("part", 0, count, 1, body);
+    for (int i = 0; i < count; ++i) body(i);
+  }
+
+  /// For each of this invocation's queries, its four scores, and whether their keys exist.
+  std::vector<Quad> scores(Value first_key, Quad& exists) {
+    std::vector<Variable> dots;
+    dots.reserve(static_cast<size_t>(b_.rows) * 4);
+    for (int i = 0; i < b_.rows * 4; ++i) dots.push_back(e_.k.variable("dot", 0.0));
+    repeat(b_.head_quads, [&](Value quad) {
+      std::array<Quad, 4> keys;
+      for (int j = 0; j < 4; ++j)
+        keys[j] = block_.load_quad(column_ * b_.pitch() + (quad + j * b_.key_threads * b_.pitch()));
+      for (int i = 0; i < b_.rows; ++i) {
+        const Quad q =
+            queries_.load_quad(row_ * b_.pitch() + (quad + i * b_.query_threads * b_.pitch()));
+        for (int n = 0; n < 16; ++n)
+          dots[i * 4 + n % 4].set(fma(q[n / 4], keys[n % 4][n / 4], dots[i * 4 + n % 4].get()));
+      }
+    });
+    std::vector<Quad> result(b_.rows);
+    for (int j = 0; j < 4; ++j) {
+      const Lane key = e_.at.lane(first_key + column_ + j * b_.key_threads, key_count(), b_.keys());
+      exists[j] = key.inside;
+      for (int i = 0; i < b_.rows; ++i) {
+        const Index index = joined(batch_, {query(i).index, key.index});
+        result[i][j] =
+            e_.read(node_.inputs[3], index, node_.inputs[4], {DType::f32, dots[i * 4 + j].get()})
+                .low;
+      }
+    }
+    return result;
+  }
+
+  /// Combines one value for each query over the invocations that share those queries.
+  Quad across_keys(Op op, const Quad& own) {
+    exchange_.store_quad(row_ * b_.key_threads + column_, own);
+    e_.k.barrier();
+    Quad all = exchange_.load_quad(row_ * b_.key_threads);
+    for (int t = 1; t < b_.key_threads; ++t) {
+      const Quad other = exchange_.load_quad(row_ * b_.key_threads + t);
+      for (int i = 0; i < b_.rows; ++i) all[i] = compute(op, all[i], other[i]);
+    }
+    return all;
+  }
+
+  Value weights_of(int i) const { return (row_ + i * b_.query_threads) * (b_.key_threads + 1); }
+
+  /// The keys are in `block_` on entry, and the next ones on exit.
+  void step(Value first_key) {
+    const auto values = fetch(kValue, first_key);
+    Quad exists;
+    const std::vector<Quad> score = scores(first_key, exists);
+    Quad highest{0.0, 0.0, 0.0, 0.0};
+    // A key past the end repeats the last one, so it cannot raise the peak.
+    for (int i = 0; i < b_.rows; ++i)
+      highest[i] = max(max(score[i][0], score[i][1]), max(score[i][2], score[i][3]));
+    highest = across_keys(Op::max, highest);
+    store(kValue, values);
+
+    for (int i = 0; i < b_.rows; ++i) {
+      const Value before = peaks_[i].get();
+      const Value peak = named("new_peak", max(before, highest[i]));
+      const Value decay = named("decay", exp(before - peak));
+      Quad weight;
+      for (size_t j = 0; j < 4; ++j) weight[j] = select(exists[j], exp(score[i][j] - peak), 0.0);
+      weights_.store_quad(weights_of(i) + column_, weight);
+      peaks_[i].set(peak);
+      totals_[i].set(
+          fma(totals_[i].get(), decay, (weight[0] + weight[1]) + (weight[2] + weight[3])));
+      for (int n = 0; n < result_quads() * 4; ++n) result(i, n).set(result(i, n).get() * decay);
+    }
+    const auto next_keys = fetch(kKey, first_key + b_.keys());
+    e_.k.barrier();
+    accumulate();
+    e_.k.barrier();
+    store(kKey, next_keys);
+    e_.k.barrier();
+  }
+
+  const Variable& result(int row, int n) const { return results_[row * result_quads() * 4 + n]; }
+
+  void accumulate() {
+    repeat(b_.key_threads, [&](Value t) {
+      std::vector<Quad> weight(b_.rows);
+      for (int i = 0; i < b_.rows; ++i) weight[i] = weights_.load_quad(weights_of(i) + t);
+      for (int n = 0; n < result_quads() * 4; ++n) {
+        const int quad = n / 4;
+        const int j = n % 4;
+        Value feature = column_ + quad * b_.key_threads;
+        if (b_.value_quads % b_.key_threads != 0) feature = min(feature, b_.value_quads - 1);
+        const Quad value = block_.load_quad(feature + (t + j * b_.key_threads) * b_.pitch());
+        for (int m = 0; m < b_.rows * 4; ++m) {
+          const Variable& sum = result(m / 4, quad * 4 + m % 4);
+          sum.set(fma(weight[m / 4][j], value[m % 4], sum.get()));
+        }
+      }
+    });
+  }
+
+  void write() {
+    Quad total{0.0, 0.0, 0.0, 0.0};
+    for (int i = 0; i < b_.rows; ++i) total[i] = totals_[i].get();
+    total = across_keys(Op::add, total);
+    for (int i = 0; i < b_.rows; ++i) {
+      const Value scale = shader::exact_divide(1.0, total[i]);
+      const Value zeroed =
+          node_.flag ? shader::is_nan(total[i]) | equal(total[i], 0.0) : Value(false);
+      for (int quad = 0; quad < result_quads(); ++quad) {
+        Quad values;
+        for (int lane = 0; lane < 4; ++lane)
+          values[lane] = select(zeroed, 0.0, result(i, quad * 4 + lane).get() * scale);
+        const Lanes features =
+            e_.at.lanes(column_ + quad * b_.key_threads, node_.dim(-1), b_.keys());
+        e_.write(joined(batch_, {query(i).index}), features, values, query(i).inside);
+      }
+    }
+  }
+
+  const Node& node_;
+  Blocking b_;
+  Emitter e_;
+  bool unroll_;
+  Index batch_;
+  Value first_query_;
+  Value row_;
+  Value column_;
+  Array queries_;
+  Array block_;
+  Array weights_;
+  Array exchange_;
+  std::vector<Variable> peaks_;
+  std::vector<Variable> totals_;
+  std::vector<Variable> results_;
+};
+
+/// The largest blocking with up to `rows` that fits workgroup memory.
+Blocking fit_blocking(const Job& job, int rows) {
+  const auto quads = [](Dim size) { return static_cast<int>(ceil_divide(size.constant(), 4)); };
+  const int value_quads = quads(job.anchor->dim(-1));
+  Blocking b{value_quads > 8 ? 16 : 8, 8, rows, quads(job.anchor->inputs[0]->dim(-1)), value_quads};
+  while (b.shared_bytes() > job.target.limits.workgroup_bytes) {
+    int& halved = b.keys() >= b.queries() && b.key_threads > 4 ? b.key_threads : b.rows;
+    ensure(halved > 1, "attention's heads do not fit workgroup memory");
+    halved /= 2;
+  }
+  return b;
+}
+
+}  // namespace
+
+Kernel attention_kernel(const Job& job) {
+  const Node& node = *job.anchor;
+  const Dim queries = product(part(node.shape, 0, -1));
+  Kernel kernel{
+      .measure = queries,
+      .flops = queries * node.inputs[1]->dim(-1) * (node.inputs[0]->dim(-1) + node.dim(-1)) * 2};
+  // Small blocks of queries while they are needed to give every core something to do.
+  const int64_t few = int64_t{48} * job.target.tuning.cores;
+  const bool may_be_few = !provably_at_most(few + 1, queries);
+  if (may_be_few) kernel.schedules.push_back({{Attention(job, fit_blocking(job, 2)).build()}});
+  if (!provably_at_most(queries, few))
+    kernel.schedules.push_back({{Attention(job, fit_blocking(job, 4)).build()}});
+  kernel.choices = {{few, 0}, {INT64_MAX, kernel.schedules.size() - 1}};
+  return kernel;
+}
+
+}  // namespace reprise

@@ -1,0 +1,26 @@
+// The Contract family. Convolution needs no kernel of its own here: its left operand is a view.
+#pragma once
+
+#include "kernels/emitter.h"
+
+namespace reprise {
+
+/// One operand of a product, by its outer axis (the result's rows or columns) and by K.
+struct Factor {
+  Factor(const Job& job, bool is_left);
+
+  /// The element, or zero past the end of K. A product with zero would let a NaN through.
+  Value read(Emitter& e, const Index& batch, const Lane& outer, const Lane& k) const;
+
+  Tensor tensor;
+  bool is_left;
+  Dim extent;
+  Dim depth;
+  bool along_k;  ///< it is K that is contiguous in memory
+};
+
+Schedule tiled_product(const Job& job, const Tile& tile);
+/// For few rows, or few columns: the other operand is streamed once, through registers alone.
+Schedule matrix_vector_product(const Job& job, bool few_rows);
+
+}  // namespace reprise

@@ -1,0 +1,218 @@
+#include "kernels/emitter.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+
+namespace reprise {
+
+using shader::Access;
+using Kind = KernelBinding::Kind;
+
+Emitter::Emitter(const Job& job, int threads)
+    : k(threads), at(k, job.root->graph->symbols()), job_(job) {}
+
+Dim Emitter::group(Dim groups) {
+  groups_ = groups;
+  const Value number = named("group", k.group_index());
+  if (!provably_at_most(groups, job_.target.limits.groups_per_axis)) {
+    k.when(number >= at.value(groups), [&] { k.stop(); });
+  }
+  return at.index(number, groups);
+}
+
+Dim Emitter::invocation(Dim count) {
+  groups_ = ceil_divide(count, k.threads());
+  const Value number = named("item", k.group_index() * k.threads() + k.local_index());
+  k.when(number >= at.value(count), [&] { k.stop(); });
+  return at.index(number, count);
+}
+
+const shader::Storage& Emitter::storage(KernelBinding binding, Access access) {
+  const std::pair key(binding.kind, binding.tensor ? binding.tensor->id : 0);
+  if (const auto known = storages_.find(key); known != storages_.end()) return known->second;
+  shader::Format format{binding.kind == Kind::scratch ? DType::f32 : DType::u32};
+  std::string name = binding.kind == Kind::scratch ? "partial_sums" : "error_record";
+  if (binding.tensor) {
+    format = *job_.format_of(binding.tensor);
+    name = access == Access::write
+               ? "result"
+               : cat(binding.tensor->weight ? "weight" : "tensor", storages_.size());
+  }
+  for (; binding.segment < format.segments; ++binding.segment) bindings_.push_back(binding);
+  return storages_.try_emplace(key, k, name, format, access, job_.target.limits).first->second;
+}
+
+shader::Address Emitter::address(Dim offset) {
+  const auto quad = split_quad(offset);
+  return quad ? shader::Address{at.value(quad->first), quad->second}
+              : shader::Address{at.value(offset)};
+}
+
+Number Emitter::read(Tensor x, const Index& index, Tensor placeholder, const Number& given) {
+  known_.clear();
+  if (placeholder)
+    known_.emplace(placeholder->id,
+                   std::pair(index, Number{placeholder->type, given.low, given.high}));
+  return element(x, index);
+}
+
+Number Emitter::finish(const Index& index, const Number& anchor) {
+  return read(job_.root, index, job_.anchor, anchor);
+}
+
+Number Emitter::element(Tensor x, const Index& index) {
+  for (auto [it, end] = known_.equal_range(x->id); it != end; ++it) {
+    if (it->second.first == index) return it->second.second;
+  }
+  const Number value =
+      x != job_.root && job_.format_of(x)
+          ? storage({Kind::tensor, x}, Access::read).load(address(flatten(index, x->shape)))
+          : compute(*x, index);
+  known_.emplace(x->id, std::pair(index, value));
+  return value;
+}
+
+Number Emitter::compute(const Node& node, const Index& index) {
+  switch (node.primitive) {
+    case Primitive::fill:
+      return shader::number(node.type, node.scalar);
+    case Primitive::sizes:
+      return size_element(node, index);
+    case Primitive::index:
+      return shader::from_index(node.type, at.value(reprise::at(node.dims[0], index)));
+    case Primitive::elementwise: {
+      std::vector<Number> arguments;
+      arguments.reserve(node.inputs.size());
+      for (const Tensor input : node.inputs) arguments.push_back(element(input, index));
+      return shader::apply(k, node.op, node.type, arguments);
+    }
+    case Primitive::copy:
+      return element(node.inputs[0], index);
+    case Primitive::reshape:
+    case Primitive::transpose:
+    case Primitive::broadcast:
+    case Primitive::view:
+      return element(node.inputs[0], source_index(node, index));
+    case Primitive::gather:
+      return gathered(node, index);
+    case Primitive::pad:
+      return padded(node, index);
+    case Primitive::concat:
+      return joined_element(node, index);
+    default:
+      fail(Fault::internal, "a kernel reads ", node.primitive, ", which is not stored");
+  }
+}
+
+Number Emitter::size_element(const Node& node, const Index& index) {
+  const Value offset = at.value(flatten(index, node.shape));
+  Number result;
+  for (size_t i = 0; i < node.dims.size(); ++i) {
+    const Number size{node.type, at.value(node.dims[i]),
+                      at.value(node.dims[i] / (int64_t{1} << 32))};
+    result = i == 0 ? size : select(equal(offset, i), size, result);
+  }
+  return result;
+}
+
+Number Emitter::padded(const Node& node, const Index& index) {
+  const Tensor x = node.inputs[0];
+  Index source = source_index(node, index);
+  Value inside = true;
+  for (size_t axis = 0; axis < source.size(); ++axis) {
+    if (node.dims[axis] == 0 && node.shape[axis] == x->shape[axis]) continue;
+    const Lane lane = at.bounded(source[axis], x->shape[axis]);
+    source[axis] = lane.index;
+    inside = inside & lane.inside;
+  }
+  return select(inside, element(x, source), shader::number(node.type, node.scalar));
+}
+
+Number Emitter::joined_element(const Node& node, const Index& index) {
+  const int axis = node.axes[0];
+  Number result = shader::number(node.type, {});
+  Dim start = 0;
+  for (const Tensor piece : node.inputs) {
+    const Lane lane = at.bounded(index[axis] - start, piece->shape[axis]);
+    start = start + piece->shape[axis];
+    if (lane.inside.is_literal() && lane.inside.bits() == 0) continue;
+    Index source = index;
+    source[axis] = lane.index;
+    result = select(lane.inside, element(piece, source), result);
+  }
+  return result;
+}
+
+Number Emitter::gathered(const Node& node, const Index& index) {
+  const Tensor data = node.inputs[0];
+  Index source = source_index(node, index);
+  for (size_t i = 0; i < node.axes.size(); ++i) {
+    const Dim extent = data->shape[node.axes[i]];
+    const Number position = element(node.inputs[i + 1], index);
+    const Number given = shader::apply(k, ScalarOp::cast, DType::i64, {&position, 1});
+    const Value size = at.value(extent);
+    const Value natural = equal(given.high, 0);
+    if (!node.flag) {
+      const Value clamped =
+          select(given.high > INT32_MAX, 0, select(natural, min(given.low, size - 1), size - 1));
+      source[node.axes[i]] = at.index(clamped, extent);
+      continue;
+    }
+    const Value from_end = equal(given.high, ~0U) & (given.low > INT32_MAX);
+    const Value wrapped = select(from_end, given.low + size, given.low);
+    const Value valid = named("valid", (natural | from_end) & (wrapped < size));
+    if (valid.is_literal() || checked_.insert(valid.id()).second) {
+      k.when(~valid, [&] {
+        const auto word = [](Value value) { return Number{DType::u32, value}; };
+        const std::array record{word(node.id + 1), word(node.axes[i]), word(given.low),
+                                word(given.high)};
+        storage({Kind::error_record}, Access::write).store({0, 0}, record);
+      });
+    }
+    source[node.axes[i]] = at.index(select(valid, wrapped, 0), extent);
+  }
+  return element(data, source);
+}
+
+void Emitter::store(Dim offset, std::vector<Number> elements, Value condition) {
+  pending_.push_back({address(offset), std::move(elements), condition});
+}
+
+void Emitter::write(const Index& row, std::span<const Lane> columns, std::span<const Value> values,
+                    Value condition) {
+  const Shape& shape = job_.root->shape;
+  const bool together = columns.size() == 4 && columns[3].index == columns[0].index + 3;
+  std::vector<Number> run;
+  for (size_t i = 0; i < columns.size(); ++i) {
+    const Index index = joined(row, {columns[i].index});
+    const Number sum{DType::f32, values[i]};
+    run.push_back(split_ ? sum : finish(index, sum));
+    if (together && i < 3) continue;
+    const Dim offset =
+        flatten(index, shape) - (std::ssize(run) - 1) + split_.value_or(0) * product(shape);
+    store(offset, std::exchange(run, {}), condition & columns[i].inside);
+  }
+}
+
+void Emitter::flush() {
+  const auto& target =
+      storage(split_ ? KernelBinding{Kind::scratch} : KernelBinding{Kind::tensor, job_.root},
+              Access::write);
+  for (const PendingStore& pending : std::exchange(pending_, {})) {
+    k.when(pending.condition, [&] { target.store(pending.address, pending.elements); });
+  }
+}
+
+Value Emitter::read_partial(Dim offset) {
+  return storage({Kind::scratch}, Access::read).load(address(offset)).low;
+}
+
+Launch Emitter::launch(std::string kernel, std::string variant) {
+  flush();
+  return {std::move(kernel), std::move(variant), job_.target.print(k.program()),
+          groups_,           at.parameters(),    bindings_};
+}
+
+}  // namespace reprise

@@ -1,0 +1,74 @@
+// A kernel under construction. A family supplies the anchor's algorithm; `read` and `write` carry
+// whatever was fused before and after it.
+#pragma once
+
+#include <set>
+#include <span>
+#include <unordered_map>
+
+#include "kernels/indexer.h"
+#include "kernels/kernel.h"
+
+namespace reprise {
+
+using shader::Number;
+
+class Emitter {
+ public:
+  Emitter(const Job& job, int threads);
+
+  shader::Builder k;
+  Indexer at;
+
+  /// The group's number, in a launch of `groups`.
+  Dim group(Dim groups);
+  /// This invocation's number, in a launch of `count` that share nothing.
+  Dim invocation(Dim count);
+
+  /// An element of `x`, which is loaded or computed on the spot. `given` stands for the element of
+  /// `placeholder` at the same index.
+  Number read(Tensor x, const Index& index, Tensor placeholder = {}, const Number& given = {});
+  /// The root's element, from the anchor's.
+  Number finish(const Index& index, const Number& anchor);
+
+  /// Stores consecutive elements of the root, at `flush`. Holding the stores back lets the loads
+  /// of all the epilogues be under way together.
+  void store(Dim offset, std::vector<Number> elements, Value condition = true);
+  /// Finishes and stores `row` of the anchor at `columns` of its last axis.
+  void write(const Index& row, std::span<const Lane> columns, std::span<const Value> values,
+             Value condition = true);
+  void flush();
+
+  /// From now on `write` leaves raw sums in the scratch tensor, in its part `split`.
+  void write_partial(Dim split) { split_ = split; }
+  Value read_partial(Dim offset);
+
+  Launch launch(std::string kernel, std::string variant);
+
+ private:
+  struct PendingStore {
+    shader::Address address;
+    std::vector<Number> elements;
+    Value condition;
+  };
+
+  Number element(Tensor x, const Index& index);
+  Number compute(const Node& node, const Index& index);
+  Number padded(const Node& node, const Index& index);
+  Number joined_element(const Node& node, const Index& index);
+  Number gathered(const Node& node, const Index& index);
+  Number size_element(const Node& node, const Index& index);
+  const shader::Storage& storage(KernelBinding binding, shader::Access access);
+  shader::Address address(Dim offset);
+
+  const Job& job_;
+  Dim groups_ = 1;
+  std::optional<Dim> split_;
+  std::vector<KernelBinding> bindings_;
+  std::map<std::pair<KernelBinding::Kind, int>, shader::Storage> storages_;
+  std::unordered_multimap<int, std::pair<Index, Number>> known_;  ///< during one `read`
+  std::set<int> checked_;
+  std::vector<PendingStore> pending_;
+};
+
+}  // namespace reprise

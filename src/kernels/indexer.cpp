@@ -1,0 +1,111 @@
+#include "kernels/indexer.h"
+
+#include <algorithm>
+
+#include "base/arithmetic.h"
+
+namespace reprise {
+namespace {
+
+/// Smaller numbers are the axis variables of views.
+constexpr int kFirstIndex = 1 << 16;
+
+}  // namespace
+
+std::optional<std::pair<Dim, int>> split_quad(Dim dim) {
+  std::vector<Term> terms = dim.terms();
+  int lane = 0;
+  for (Term& term : terms) {
+    lane = static_cast<int>(floor_modulo(term.coefficient, 4));
+    if (lane != 0 && !term.factors.empty()) return std::nullopt;
+    term.coefficient = floor_divide(term.coefficient, 4);
+  }
+  return std::pair(sum_of(std::move(terms)), lane);
+}
+
+Dim Indexer::index(Value position, Dim extent) {
+  if (position.is_literal()) return position.bits();
+  const auto [known, is_new] = indices_.try_emplace({position.id(), extent.hash()});
+  if (is_new) {
+    known->second = symbols_.index(kFirstIndex + static_cast<int>(positions_.size()), extent);
+    positions_.push_back(position);
+  }
+  return known->second;
+}
+
+Lane Indexer::lane(Value position, Dim extent, int64_t tile) {
+  if (provably_multiple(extent, tile)) return {index(position, extent)};
+  return {index(min(position, value(extent - 1)), extent), position < value(extent)};
+}
+
+Lanes Indexer::lanes(Value quad, Dim extent, int64_t tile) {
+  Lanes result;
+  const bool aligned = provably_multiple(extent, 4);
+  const Lane first = aligned ? lane(quad, extent / 4, tile / 4) : Lane{};
+  for (int i = 0; i < 4; ++i) {
+    result[i] =
+        aligned ? Lane{first.index * 4 + i, first.inside} : lane(quad * 4 + i, extent, tile);
+  }
+  return result;
+}
+
+Lane Indexer::bounded(Dim position, Dim extent) {
+  if (provably_at_most(0, position) && provably_at_most(position, extent - 1)) return {position};
+  if (provably_at_most(position, -1) || provably_at_most(extent, position)) return {0, false};
+  if (const auto quad = split_quad(position); quad && provably_multiple(extent, 4)) {
+    const Lane first = bounded(quad->first, extent / 4);
+    return {first.index * 4 + quad->second, first.inside};
+  }
+  // A negative position has wrapped to a large one.
+  const Value inside = named("inside", value(position) < value(extent));
+  return {index(select(inside, value(position), 0), extent), inside};
+}
+
+Value Indexer::value(const Atom& atom) {
+  if (atom.kind == Atom::Kind::index) return positions_.at(atom.number - kFirstIndex);
+  const Value a = value(atom.a);
+  const Value b = value(atom.b);
+  if (atom.kind == Atom::Kind::divide) return a / b;
+  if (atom.kind == Atom::Kind::modulo) return a % b;
+  const shader::Op op = atom.kind == Atom::Kind::min ? shader::Op::min : shader::Op::max;
+  return bitcast(compute(op, bitcast(a, shader::Type::i32), bitcast(b, shader::Type::i32)),
+                 shader::Type::u32);
+}
+
+Value Indexer::value(Dim dim) {
+  if (dim.is_constant()) return dim.hint();
+  if (!dim.has_index()) {
+    const auto number = std::ranges::find(parameters_, dim) - parameters_.begin();
+    if (number == std::ssize(parameters_)) parameters_.push_back(dim);
+    return k_.parameter(static_cast<int>(number));
+  }
+  // Each product of indices is scaled by one size, which the host works out.
+  std::vector<std::pair<std::vector<const Atom*>, Dim>> scaled;
+  for (Term term : dim.terms()) {
+    std::vector<const Atom*> indices;
+    std::ranges::copy_if(term.factors, std::back_inserter(indices), &Atom::has_index);
+    std::erase_if(term.factors, [](const Atom* atom) { return atom->has_index; });
+    auto group =
+        std::ranges::find_if(scaled, [&](const auto& known) { return known.first == indices; });
+    if (group == scaled.end()) group = scaled.emplace(scaled.end(), indices, 0);
+    group->second = group->second + sum_of({term});
+  }
+  std::vector<Value> terms;
+  Value constant = 0;
+  for (const auto& [indices, scale] : scaled) {
+    Value term = value(scale);
+    for (const Atom* atom : indices) term = value(*atom) * term;
+    if (indices.empty()) {
+      constant = term;
+    } else {
+      terms.push_back(term);
+    }
+  }
+  std::ranges::sort(terms, {}, [&](Value term) { return std::pair(k_.depth(term), term.id()); });
+  Value total = 0;
+  for (const Value term : terms) total = total + term;
+  const bool negative = constant.is_literal() && constant.bits() > INT32_MAX;
+  return negative ? total - (0 - constant) : total + constant;
+}
+
+}  // namespace reprise

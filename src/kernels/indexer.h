@@ -1,0 +1,54 @@
+// The bridge between a shader's integers and Dims. Index arithmetic is done on Dims, where it
+// simplifies, and only what is left is computed in the shader. Sizes become its parameters.
+#pragma once
+
+#include <array>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "shader/builder.h"
+#include "shape/symbols.h"
+
+namespace reprise {
+
+using shader::Value;
+
+/// A position on an axis. Outside the axis, `index` is some position inside it, and safe to read.
+struct Lane {
+  Dim index;
+  Value inside = true;
+};
+using Lanes = std::array<Lane, 4>;
+
+class Indexer {
+ public:
+  Indexer(shader::Builder& k, Symbols& symbols) : k_(k), symbols_(symbols) {}
+
+  /// `position`, which is known to be below `extent`.
+  Dim index(Value position, Dim extent);
+  /// `position` runs over whole tiles of `tile`, and so may pass `extent`.
+  Lane lane(Value position, Dim extent, int64_t tile);
+  /// The four positions from `4 * quad`. They share loads and stores if 4 divides `extent`.
+  Lanes lanes(Value quad, Dim extent, int64_t tile);
+  /// `position` may be on either side of the axis.
+  Lane bounded(Dim position, Dim extent);
+
+  /// Modulo 2^32.
+  Value value(Dim dim);
+  const std::vector<Dim>& parameters() const { return parameters_; }
+
+ private:
+  Value value(const Atom& atom);
+
+  shader::Builder& k_;
+  Symbols& symbols_;
+  std::vector<Value> positions_;
+  std::map<std::pair<int, uint64_t>, Dim> indices_;
+  std::vector<Dim> parameters_;
+};
+
+/// `dim` as `4 * quad + lane`, if it is known which lane.
+std::optional<std::pair<Dim, int>> split_quad(Dim dim);
+
+}  // namespace reprise

@@ -1,0 +1,60 @@
+#include "kernels/kernel.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace reprise {
+namespace {
+
+/// The offset that `x[index]` comes from, in the largest stored tensor that it reads.
+int64_t source_offset(const Job& job, Tensor x, Index index) {
+  while (!job.format_of(x) && !x->inputs.empty()) {
+    if (x->is(Primitive::elementwise) || x->is(Primitive::concat)) {
+      const auto is_whole = [](Tensor input) {
+        return !input->is(Primitive::fill) && !input->is(Primitive::broadcast);
+      };
+      const auto whole = std::ranges::find_if(x->inputs, is_whole);
+      x = whole == x->inputs.end() ? x->inputs[0] : *whole;
+    } else {
+      index = source_index(*x, index);
+      x = x->inputs[0];
+    }
+  }
+  return flatten(index, x->shape).hint();
+}
+
+}  // namespace
+
+bool runs_along(const Job& job, Tensor x, int first, int second) {
+  const auto stride = [&](int axis) {
+    if (x->dim(axis) == 1) return INT64_MAX;
+    Index index(x->shape.size(), 0);
+    const int64_t origin = source_offset(job, x, index);
+    index[axis < 0 ? axis + x->rank() : axis] = 1;
+    const int64_t step = std::abs(source_offset(job, x, index) - origin);
+    return step == 0 ? INT64_MAX : step;
+  };
+  return stride(first) <= stride(second);
+}
+
+Kernel make_kernel(const Job& job) {
+  if (!job.anchor) return map_kernel(job);
+  switch (job.anchor->primitive) {
+    case Primitive::reduce:
+      return reduce_kernel(job);
+    case Primitive::softmax:
+    case Primitive::normalize:
+      return row_kernel(job);
+    case Primitive::matmul:
+      return contract_kernel(job);
+    case Primitive::stencil:
+      return stencil_kernel(job);
+    case Primitive::attention:
+      return attention_kernel(job);
+    default:
+      fail(Fault::internal, "no kernel computes ", job.anchor->primitive);
+  }
+}
+
+}  // namespace reprise

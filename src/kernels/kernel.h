@@ -1,0 +1,87 @@
+// From one fused group of nodes to the shaders that compute it.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ir/graph.h"
+#include "kernels/tuning.h"
+#include "shader/storage.h"
+
+namespace reprise {
+
+struct Target {
+  Limits limits;
+  Tuning tuning;
+  shader::Printer print = nullptr;
+};
+
+struct Job {
+  const Target& target;
+  Tensor root;    ///< what the kernel stores
+  Tensor anchor;  ///< null for a map
+  /// How a tensor is stored. Nothing for one that has to be computed where it is read.
+  std::function<std::optional<shader::Format>(Tensor)> format_of;
+};
+
+struct KernelBinding {
+  enum class Kind : uint8_t { tensor, scratch, error_record };
+  Kind kind;
+  Tensor tensor;
+  int segment = 0;
+};
+
+/// What a kernel writes when an index is out of range. All zero otherwise.
+struct ErrorRecord {
+  uint32_t node;  ///< the gather's id, plus one
+  uint32_t axis;
+  int64_t position;
+};
+
+struct Launch {
+  std::string kernel;
+  std::string variant;
+  shader::Source source;
+  Dim groups;
+  std::vector<Dim> parameters;
+  std::vector<KernelBinding> bindings;
+};
+
+/// One way to compute the job. A second launch sums what the first left in the scratch tensor.
+struct Schedule {
+  std::vector<Launch> launches;
+  Dim scratch_floats = 0;
+};
+
+struct Choice {
+  int64_t up_to;
+  size_t schedule;
+};
+
+struct Kernel {
+  std::vector<Schedule> schedules;
+  /// Bind takes the first choice whose `up_to` is at least `measure`.
+  Dim measure = 0;
+  std::vector<Choice> choices{{INT64_MAX, 0}};
+  Dim flops = 0;
+};
+
+Kernel make_kernel(const Job& job);
+
+// The families.
+Kernel map_kernel(const Job& job);
+Kernel reduce_kernel(const Job& job);
+Kernel row_kernel(const Job& job);
+Kernel contract_kernel(const Job& job);
+Kernel stencil_kernel(const Job& job);
+Kernel attention_kernel(const Job& job);
+
+/// Adds up the `splits` partial results in the scratch tensor, and applies the epilogue.
+Launch sum_splits(const Job& job, int splits);
+
+/// Whether neighbours along `first` lie closer in memory than neighbours along `second`.
+bool runs_along(const Job& job, Tensor x, int first, int second);
+
+}  // namespace reprise

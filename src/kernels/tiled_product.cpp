@@ -1,0 +1,281 @@
+// The tiled product. Operand tiles pass through workgroup memory, each invocation keeps a block of
+// sums in registers, and the next tiles are fetched while these are multiplied.
+#include <algorithm>
+
+#include "base/arithmetic.h"
+#include "base/text.h"
+#include "kernels/contract.h"
+
+namespace reprise {
+namespace {
+
+using shader::Quad;
+
+/// One operand's tile in workgroup memory. It keeps the order that the operand has in device
+/// memory, so that both sides of the copy move whole quads.
+class Panel {
+ public:
+  Panel(Emitter& e, const Factor& factor, int size, int per_thread, int depth)
+      : e_(e), factor_(factor), size_(size), per_thread_(per_thread), depth_(depth) {}
+
+  int quads() const { return (factor_.along_k ? size_ : depth_) * pitch(); }
+  int threads() const { return size_ / per_thread_; }
+  bool along_k() const { return factor_.along_k; }
+
+  void place(shader::Array memory, int start, Index batch, Value first, Value thread) {
+    memory_ = memory;
+    start_ = start;
+    batch_ = std::move(batch);
+    first_ = first;
+    thread_ = thread;
+  }
+
+  /// This invocation's share of the tile at `step` of K.
+  std::vector<Quad> fetch(Dim step) {
+    std::vector<Quad> fetched(ceil_divide(size_ * depth_ / 4, e_.k.threads()));
+    for (size_t i = 0; i < fetched.size(); ++i) {
+      const auto [line, quad] = share(i);
+      const Lanes k = along_k() ? k_lanes(step, quad) : same(k_lane(step, line));
+      const Lanes outer = along_k() ? same(e_.at.lane(first_ + line, factor_.extent, size_))
+                                    : e_.at.lanes(first_ / 4 + quad, factor_.extent, size_);
+      for (size_t lane = 0; lane < 4; ++lane)
+        fetched[i][lane] = factor_.read(e_, batch_, outer[lane], k[lane]);
+    }
+    return fetched;
+  }
+
+  void store(const std::vector<Quad>& fetched) {
+    const int count = size_ * depth_ / 4;
+    e_.k.when(count >= e_.k.threads() ? Value(true) : e_.k.local_index() < count, [&] {
+      for (size_t i = 0; i < fetched.size(); ++i) {
+        const auto [line, quad] = share(i);
+        memory_.store_quad(line * pitch() + quad + start_, fetched[i]);
+      }
+    });
+  }
+
+  /// This invocation's operands for position `4 * k_quad + lane` of the step; lanes come in order.
+  std::vector<Value> operands(Value k_quad, int lane) {
+    std::vector<Value> values;
+    if (along_k()) {
+      const Value base = thread_ * pitch() + k_quad;
+      if (lane == 0) held_.clear();
+      for (int i = 0; i < per_thread_; ++i) {
+        if (lane == 0)
+          held_.push_back(memory_.load_quad(base + (start_ + i * threads() * pitch())));
+        values.push_back(held_[i][lane]);
+      }
+      return values;
+    }
+    const Value base = thread_ + k_quad * (4 * pitch());
+    for (int i = 0; i < per_thread_ / 4; ++i) {
+      const Quad quad = memory_.load_quad(base + (start_ + lane * pitch() + i * threads()));
+      values.insert(values.end(), quad.begin(), quad.end());
+    }
+    return values;
+  }
+
+  /// Where this invocation's operand `n` is. Neighbouring invocations read neighbouring memory.
+  Lane position(Value n) {
+    const Value offset =
+        along_k() ? n * threads() + thread_ : (n / 4 * threads() + thread_) * 4 + n % 4;
+    return e_.at.lane(first_ + offset, factor_.extent, size_);
+  }
+
+  Lanes positions(Value quad) {
+    if (!along_k())
+      return e_.at.lanes(first_ / 4 + thread_ + quad * threads(), factor_.extent, size_);
+    return {position(quad * 4), position(quad * 4 + 1), position(quad * 4 + 2),
+            position(quad * 4 + 3)};
+  }
+
+ private:
+  static Lanes same(const Lane& lane) { return {lane, lane, lane, lane}; }
+
+  int width() const { return (along_k() ? depth_ : size_) / 4; }
+  /// An odd pitch keeps the lines that invocations read together in different banks.
+  int pitch() const { return along_k() ? width() | 1 : width(); }
+
+  std::pair<Value, Value> share(size_t i) {
+    const int threads = e_.k.threads();
+    const int count = size_ * depth_ / 4;
+    const Value thread = count < threads ? e_.k.local_index() % count : e_.k.local_index();
+    if (threads < width())
+      return {(thread + i * threads) / width(), (thread + i * threads) % width()};
+    return {thread / width() + i * threads / width(), thread % width()};
+  }
+
+  // Where steps divide K they stay apart in the index, and a convolution finds its tap once a step.
+  Lane k_lane(Dim step, Value offset) {
+    if (provably_multiple(factor_.depth, depth_))
+      return {step * depth_ + e_.at.index(offset, depth_)};
+    return e_.at.lane(e_.at.value(step) * depth_ + offset, factor_.depth, depth_);
+  }
+
+  Lanes k_lanes(Dim step, Value quad) {
+    if (!provably_multiple(factor_.depth, depth_)) {
+      return e_.at.lanes(e_.at.value(step) * (depth_ / 4) + quad, factor_.depth, depth_);
+    }
+    const Dim first = step * depth_ + e_.at.index(quad, depth_ / 4) * 4;
+    return {Lane{first}, Lane{first + 1}, Lane{first + 2}, Lane{first + 3}};
+  }
+
+  Emitter& e_;
+  const Factor& factor_;
+  int size_;
+  int per_thread_;
+  int depth_;
+  shader::Array memory_;
+  int start_ = 0;
+  Index batch_;
+  Value first_;   ///< the tile's first row or column
+  Value thread_;  ///< this invocation's place along the tile
+  std::vector<Quad> held_;
+};
+
+class TiledProduct {
+ public:
+  TiledProduct(const Job& job, const Tile& tile)
+      : job_(job),
+        tile_(tile),
+        e_(job, tile.threads()),
+        left_factor_(job, true),
+        right_factor_(job, false),
+        left_(e_, left_factor_, tile.rows, tile.thread_rows, tile.depth),
+        right_(e_, right_factor_, tile.columns, tile.thread_columns, tile.depth) {}
+
+  Launch build() {
+    const Dim split = place_tiles();
+    const Dim steps = ceil_divide(left_factor_.depth, tile_.depth);
+    const Value begin = e_.at.value(split * steps / tile_.splits);
+    const Value end = e_.at.value((split + 1) * steps / tile_.splits);
+    for (int i = 0; i < tile_.thread_rows * tile_.thread_columns; ++i)
+      sums_.push_back(e_.k.variable("sum", 0.0));
+
+    load_tiles(e_.at.index(begin, steps), [] {});
+    if (steps != tile_.splits) {
+      e_.k.loop("step", begin + 1, end, 1, [&](Value step) {
+        load_tiles(e_.at.index(step, steps), [&] {
+          multiply();
+          e_.k.barrier();
+        });
+      });
+    }
+    multiply();
+
+    if (tile_.splits > 1) e_.write_partial(split);
+    if (tile_.slices > 1) {
+      write_sum_of_slices();
+    } else {
+      for (int quad = 0; quad < sum_quads(); ++quad) write(quad, sums(quad));
+    }
+    return e_.launch("matmul", to_string(tile_));
+  }
+
+ private:
+  int sum_quads() const { return tile_.thread_rows * tile_.thread_columns / 4; }
+  int slice_threads() const { return tile_.threads() / tile_.slices; }
+
+  /// Returns which part of K this workgroup has.
+  Dim place_tiles() {
+    const Shape grid = joined(joined({tile_.splits}, part(job_.root->shape, 0, -2)),
+                              {ceil_divide(left_factor_.extent, tile_.rows),
+                               ceil_divide(right_factor_.extent, tile_.columns)});
+    const Index cell = unflatten(e_.group(product(grid)), grid);
+    batch_ = part(cell, 1, -2);
+    memory_quads_ = std::max(left_.quads() + right_.quads(),
+                             tile_.slices > 1 ? tile_.threads() * tile_.slices : 0);
+    memory_ = e_.k.shared("tiles", shader::Type::f32, int64_t{4} * memory_quads_);
+    slice_ = tile_.slices > 1 ? named("slice", e_.k.local_index() / slice_threads()) : Value(0);
+    thread_ = tile_.slices > 1 ? e_.k.local_index() % slice_threads() : e_.k.local_index();
+    // Each pair of invocations shares its columns and each other pair its rows, which halves the
+    // cost of reading a quad from workgroup memory.
+    const Value column = named("thread_column", thread_ / 2 % right_.threads());
+    const Value row = named("thread_row", thread_ / 2 / right_.threads() * 2 + thread_ % 2);
+    left_.place(memory_, 0, batch_,
+                named("first_row", e_.at.value(cell[cell.size() - 2]) * tile_.rows), row);
+    right_.place(memory_, left_.quads(), batch_,
+                 named("first_column", e_.at.value(cell.back()) * tile_.columns), column);
+    return cell[0];
+  }
+
+  void load_tiles(Dim step, const std::function<void()>& meanwhile) {
+    const std::vector<Quad> left = left_.fetch(step);
+    const std::vector<Quad> right = right_.fetch(step);
+    meanwhile();
+    left_.store(left);
+    right_.store(right);
+    e_.k.barrier();
+  }
+
+  void multiply() {
+    const int quads = tile_.depth / 4 / tile_.slices;
+    const auto multiply_quad = [&](Value quad) {
+      for (int lane = 0; lane < 4; ++lane) {
+        const std::vector<Value> a = left_.operands(slice_ * quads + quad, lane);
+        const std::vector<Value> b = right_.operands(slice_ * quads + quad, lane);
+        for (size_t i = 0; i < sums_.size(); ++i)
+          sums_[i].set(fma(a[i / b.size()], b[i % b.size()], sums_[i].get()));
+      }
+    };
+    if (!job_.target.tuning.unroll) return e_.k.loop("quad", 0, quads, 1, multiply_quad);
+    for (int quad = 0; quad < quads; ++quad) multiply_quad(quad);
+  }
+
+  Quad sums(int quad) const {
+    const auto* first = &sums_[static_cast<size_t>(quad) * 4];
+    return {first[0].get(), first[1].get(), first[2].get(), first[3].get()};
+  }
+
+  void write(Value quad, const Quad& values) {
+    const Lane row = left_.position(quad / (tile_.thread_columns / 4));
+    e_.write(joined(batch_, {row.index}), right_.positions(quad % (tile_.thread_columns / 4)),
+             values, row.inside);
+  }
+
+  /// The slices exchange their sums through the tiles' memory, and each finishes its share.
+  void write_sum_of_slices() {
+    const int threads = tile_.threads();
+    const int per_round = memory_quads_ / threads / tile_.slices * tile_.slices;
+    for (int first = 0; first < sum_quads(); first += per_round) {
+      const int count = std::min(per_round, sum_quads() - first);
+      e_.k.barrier();
+      for (int i = 0; i < count; ++i)
+        memory_.store_quad(e_.k.local_index() + i * threads, sums(first + i));
+      e_.k.barrier();
+      for (int i = 0; i < count; i += tile_.slices) {
+        const Value base = slice_ * threads + thread_;
+        Quad total = memory_.load_quad(base + i * threads);
+        for (int slice = 1; slice < tile_.slices; ++slice) {
+          const Quad more = memory_.load_quad(base + (i * threads + slice * slice_threads()));
+          for (size_t lane = 0; lane < 4; ++lane) total[lane] = total[lane] + more[lane];
+        }
+        write(slice_ + (first + i), total);
+      }
+    }
+  }
+
+  const Job& job_;
+  Tile tile_;
+  Emitter e_;
+  Factor left_factor_;
+  Factor right_factor_;
+  Panel left_;
+  Panel right_;
+  shader::Array memory_;
+  int memory_quads_ = 0;
+  Index batch_;
+  Value slice_;
+  Value thread_;  ///< within the slice
+  std::vector<shader::Variable> sums_;
+};
+
+}  // namespace
+
+Schedule tiled_product(const Job& job, const Tile& tile) {
+  Launch products = TiledProduct(job, tile).build();
+  if (tile.splits == 1) return {{std::move(products)}};
+  return {{std::move(products), sum_splits(job, tile.splits)}, job.root->count() * tile.splits};
+}
+
+}  // namespace reprise

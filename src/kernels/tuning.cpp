@@ -1,0 +1,105 @@
+#include "kernels/tuning.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <charconv>
+#include <cmath>
+
+#include "base/arithmetic.h"
+#include "base/text.h"
+
+namespace reprise {
+namespace {
+
+constexpr std::array kGpuTiles{
+    Tile{128, 128, 16, 8, 8},  Tile{64, 128, 16, 8, 8},   Tile{128, 64, 16, 8, 8},
+    Tile{64, 64, 16, 8, 4},    Tile{64, 64, 32, 8, 4, 2}, Tile{32, 64, 32, 4, 4, 2},
+    Tile{64, 32, 32, 4, 4, 2}, Tile{32, 32, 64, 4, 4, 4}, Tile{32, 32, 16, 4, 4},
+    Tile{64, 16, 16, 4, 4},    Tile{16, 32, 64, 4, 4, 4},
+};
+constexpr std::array kSoftwareTiles{Tile{64, 64, 16, 8, 8}, Tile{32, 32, 16, 4, 4}};
+
+struct Row {
+  AdapterKind kind;
+  const char* name;  ///< part of the adapter's name; the first row that matches is taken
+  Tuning tuning;
+};
+
+constexpr std::array kDevices{
+    Row{AdapterKind::discrete, "H100", {132, true, kGpuTiles}},
+    Row{AdapterKind::discrete, "H200", {132, true, kGpuTiles}},
+    Row{AdapterKind::discrete, "", {48, true, kGpuTiles}},
+    Row{AdapterKind::integrated, "", {12, true, kGpuTiles}},
+    Row{AdapterKind::other, "", {24, true, kGpuTiles}},
+    Row{AdapterKind::software, "", {4, false, kSoftwareTiles}},
+};
+
+}  // namespace
+
+int Tile::shared_bytes() const {
+  const int operands = (rows + columns) * (depth + 4) * 4;
+  return slices > 1 ? std::max(operands, threads() * slices * 16) : operands;
+}
+
+bool Tile::fits(const Limits& limits) const {
+  return threads() <= limits.workgroup_threads && shared_bytes() <= limits.workgroup_bytes;
+}
+
+std::string to_string(const Tile& t) {
+  return cat(t.rows, 'x', t.columns, 'x', t.depth, '/', t.thread_rows, 'x', t.thread_columns, '/',
+             t.slices, '/', t.splits);
+}
+
+std::optional<Tile> parse_tile(std::string_view text) {
+  Tile t;
+  const char* next = text.data();
+  const char* end = next + text.size();
+  for (int* field :
+       {&t.rows, &t.columns, &t.depth, &t.thread_rows, &t.thread_columns, &t.slices, &t.splits}) {
+    next = std::from_chars(next, end, *field).ptr;
+    if (next != end) ++next;
+    const bool power_of_two = std::has_single_bit(static_cast<unsigned>(*field));
+    if (*field < 1 || *field > 256 || (field != &t.splits && !power_of_two)) return std::nullopt;
+  }
+  const bool valid = to_string(t) == text && t.thread_rows >= 4 && t.thread_columns >= 4 &&
+                     t.thread_rows * t.thread_columns <= 128 && t.rows >= 2 * t.thread_rows &&
+                     t.columns >= t.thread_columns && t.depth >= 4 * t.slices &&
+                     t.thread_rows * t.thread_columns >= 4 * t.slices;
+  return valid ? std::optional(t) : std::nullopt;
+}
+
+Tuning tuning_for(const Capabilities& device) {
+  return std::ranges::find_if(kDevices,
+                              [&](const Row& row) {
+                                return row.kind == device.kind &&
+                                       device.name.find(row.name) != std::string::npos;
+                              })
+      ->tuning;
+}
+
+Tuning large_gpu_tuning() { return kDevices[0].tuning; }
+
+double tiled_cycles(const Tuning& tuning, const Tile& tile, const ProductSize& size) {
+  const auto up = [](int64_t a, int64_t b) { return static_cast<double>(ceil_divide(a, b)); };
+  const double groups = static_cast<double>(size.batch) * up(size.rows, tile.rows) *
+                        up(size.columns, tile.columns) * tile.splits;
+  const double steps = up(ceil_divide(size.depth, tile.depth), tile.splits);
+  const double results = tile.thread_rows * tile.thread_columns;
+  const double per_core = std::ceil(groups / tuning.cores);
+  const double resident =
+      std::min(per_core, std::max(1.0, std::floor(65536 / ((2 * results + 48) * tile.threads()))));
+  const double work = tile.rows * tile.columns * tile.depth / 128.0 *
+                      (1.1 + 3.0 * (tile.thread_rows + tile.thread_columns) / results / 2);
+  const double traffic = (tile.rows + tile.columns) * tile.depth * 4 / 32.0;
+  const double step = std::max(resident * std::max(work, traffic), 500 + 0.8 * work);
+  const double outputs = static_cast<double>(size.batch) * static_cast<double>(size.rows) *
+                         static_cast<double>(size.columns);
+  const double second_dispatch =
+      tile.splits > 1 ? 4500 + outputs * tile.splits * 8 / (16.0 * tuning.cores) : 0;
+  return per_core / resident *
+             (steps * step + 1200 + resident * tile.rows * tile.columns * tile.slices / 8) +
+         second_dispatch;
+}
+
+}  // namespace reprise

@@ -1,0 +1,55 @@
+// Every choice that depends on the make of the device.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "base/capabilities.h"
+
+namespace reprise {
+
+/// How a workgroup computes its part of a product.
+struct Tile {
+  int rows = 0;
+  int columns = 0;
+  int depth = 0;  ///< how much of K is in workgroup memory at a time
+  int thread_rows = 4;
+  int thread_columns = 4;
+  int slices = 1;  ///< teams within the workgroup that share each step of K
+  int splits = 1;  ///< workgroups that share K, whose sums a second dispatch adds
+
+  int threads() const { return rows / thread_rows * (columns / thread_columns) * slices; }
+  /// In the worst case, where both operands' rows are padded.
+  int shared_bytes() const;
+  bool fits(const Limits& limits) const;
+  bool operator==(const Tile&) const = default;
+};
+
+/// "rows x columns x depth / thread rows x thread columns / slices / splits", without spaces.
+std::string to_string(const Tile& tile);
+std::optional<Tile> parse_tile(std::string_view text);
+
+struct Tuning {
+  int cores = 1;  ///< units that run workgroups side by side
+  /// Unrolled steps run faster on a GPU, and only take longer to compile on a CPU.
+  bool unroll = true;
+  std::span<const Tile> tiles;
+  std::optional<Tile> forced;  ///< for every product, whatever the estimates say
+};
+
+Tuning tuning_for(const Capabilities& device);
+Tuning large_gpu_tuning();
+
+struct ProductSize {
+  int64_t batch;
+  int64_t rows;
+  int64_t columns;
+  int64_t depth;
+};
+
+/// Estimated clock cycles. Only their order matters.
+double tiled_cycles(const Tuning& tuning, const Tile& tile, const ProductSize& size);
+
+}  // namespace reprise

@@ -1,0 +1,158 @@
+// If, Loop and Scan. An If is inlined by `lower`. The other two become the one form of Loop that
+// the runtime drives: every input is present, each of the body's outputs is
+// made by a node of its own, and the stacked outputs have elements of whole words.
+#include <algorithm>
+
+#include "ops/table.h"
+
+namespace reprise {
+namespace {
+
+using Integers = std::vector<int64_t>;
+
+template <class T>
+T attribute(const OnnxNode& node, const char* name) {
+  const auto found = node.attributes.find(name);
+  return found == node.attributes.end() ? T{} : std::get<T>(found->second);
+}
+
+int64_t nth(const Integers& values, size_t position) {
+  return position < values.size() ? values[position] : 0;
+}
+
+ValueId scalar(Expansion& e, DType type, int64_t value) {
+  const ValueId id = e.value(type, Integers{});
+  const Scalar element{.integer = value};
+  e.values()[id].constant = weight_of(type, {}, {&element, 1});
+  return id;
+}
+
+/// Whether the body hands its condition on as it got it, so that it need not be read back.
+bool keeps_condition(const Subgraph& body) {
+  ValueId condition = body.outputs[0];
+  for (auto node = body.nodes.rbegin(); node != body.nodes.rend(); ++node) {
+    if ((*node)->type == "Identity" && (*node)->outputs[0] == condition)
+      condition = (*node)->inputs[0];
+  }
+  return condition == body.inputs[1];
+}
+
+/// `axes` and `reversed` say how each stacked output is arranged.
+void add_loop(Expansion& e, OnnxNode loop, const Integers& axes = {},
+              const Integers& reversed = {}) {
+  Subgraph& body = loop.bodies.at("body");
+  const size_t carried = loop.inputs.size() - 2;
+  require(body.inputs.size() == carried + 2 &&
+              body.outputs.size() > std::max(carried, loop.outputs.size()),
+          "node '", loop.name, "' does not fit its body");
+  loop.attributes = {{"keeps_condition", int64_t{keeps_condition(body)}}};
+  if (loop.inputs[0] == kAbsent) loop.inputs[0] = scalar(e, DType::i64, INT64_MAX);
+  if (loop.inputs[1] == kAbsent) loop.inputs[1] = scalar(e, DType::boolean, 1);
+
+  Expansion inside(e.original(), e.values(), body.nodes);
+  for (size_t i = 0; i < body.outputs.size(); ++i) {
+    const OnnxValue made = e.values()[body.outputs[i]];
+    const bool widens = i > carried && bits(*made.type) < 32;
+    const ValueId own =
+        e.value(widens ? (is_float(*made.type) ? DType::f32 : DType::i32) : *made.type, made.shape);
+    inside.add(".Convert", {body.outputs[i]}, {own},
+               {{"to", static_cast<int64_t>(e.type_of(own))}});
+    body.outputs[i] = own;
+  }
+
+  const std::vector<ValueId> results = loop.outputs;
+  loop.outputs.resize(body.outputs.size() - 1);
+  for (size_t i = 0; i < loop.outputs.size(); ++i)
+    loop.outputs[i] = e.value(e.type_of(body.outputs[i + 1]));
+  const std::vector<ValueId> raw = loop.outputs;
+  e.add(std::move(loop));
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (results[i] == kAbsent) continue;
+    if (i < carried) {
+      e.add("Identity", {raw[i]}, {results[i]});
+    } else {
+      e.add(".Arrange", {raw[i]}, {results[i]},
+            {{"axis", nth(axes, i - carried)},
+             {"reversed", nth(reversed, i - carried)},
+             {"to", static_cast<int64_t>(e.type_of(results[i]))}});
+    }
+  }
+}
+
+void expand_loop(Expansion& e) {
+  OnnxNode loop = e.original();
+  loop.inputs.resize(std::max<size_t>(loop.inputs.size(), 2), kAbsent);
+  add_loop(e, loop);
+}
+
+void expand_scan(Expansion& e) {
+  const OnnxNode& scan = e.original();
+  OnnxNode loop = scan;
+  Subgraph& body = loop.bodies.at("body");
+  const int64_t count = attribute<int64_t>(scan, "num_scan_inputs");
+  require(count > 0 && count <= std::ssize(scan.inputs) && body.inputs.size() == scan.inputs.size(),
+          "node '", scan.name, "' does not fit its body");
+  const std::vector<ValueId> scanned(scan.inputs.end() - count, scan.inputs.end());
+  Integers axes = attribute<Integers>(scan, "scan_input_axes");
+  axes.resize(count);
+
+  const ValueId length = e.value(DType::i64, Integers{});
+  const ValueId step = e.value(DType::i64, Integers{});
+  const ValueId condition = e.value(DType::boolean, Integers{});
+  e.add(".ScanLength", scanned, {length}, {{"axes", axes}});
+  std::vector<OnnxNodePtr> slices;
+  Expansion inside(scan, e.values(), slices);
+  const size_t states = scan.inputs.size() - count;
+  for (size_t i = 0; i < scanned.size(); ++i) {
+    inside.add(".ScanStep", {scanned[i], step}, {body.inputs[states + i]},
+               {{"axis", axes[i]},
+                {"reversed", nth(attribute<Integers>(scan, "scan_input_directions"), i)}});
+  }
+  body.nodes.insert(body.nodes.begin(), slices.begin(), slices.end());
+  body.inputs.resize(states);
+  body.inputs.insert(body.inputs.begin(), {step, condition});
+  body.outputs.insert(body.outputs.begin(), condition);
+  loop.type = "Loop";
+  loop.inputs.resize(states);
+  loop.inputs.insert(loop.inputs.begin(), {length, kAbsent});
+  loop.captures.insert(loop.captures.end(), scanned.begin(), scanned.end());
+  add_loop(e, loop, attribute<Integers>(scan, "scan_output_axes"),
+           attribute<Integers>(scan, "scan_output_directions"));
+}
+
+Tensor scan_length(Context& c) {
+  const std::vector<int64_t> axes = c.integers("axes");
+  const auto length = [&](size_t i) { return c[i]->dim(resolve_axis(axes[i], c[i]->rank())); };
+  for (size_t i = 1; i < axes.size(); ++i) {
+    require(c.symbols().equal(length(0), length(i)), "the scanned inputs differ in length");
+  }
+  return sizes(c.graph(), {}, {length(0)});
+}
+
+Tensor scan_step(Context& c) {
+  const int axis = resolve_axis(c.integer("axis"), c[0]->rank());
+  const Dim step = c.flag("reversed") ? c[0]->dim(axis) - 1 - c.dim(1) : c.dim(1);
+  return squeeze(slice(c[0], axis, step, 1), {axis});
+}
+
+Tensor convert(Context& c) { return cast(c[0], static_cast<DType>(c.integer("to"))); }
+
+Tensor arrange(Context& c) {
+  Tensor x = convert(c);
+  if (c.flag("reversed")) x = slice(x, 0, x->dim(0) - 1, x->dim(0), -1);
+  return move_axis(x, 0, resolve_axis(c.integer("axis"), x->rank()));
+}
+
+}  // namespace
+
+void add_control_flow_operators(OperatorTable& table) {
+  table.add("If", 1, nullptr);
+  table.add_expansion("Loop", 1, expand_loop);
+  table.add_expansion("Scan", 9, expand_scan);
+  table.add("ScanLength", 1, scan_length, kInternalDomain);
+  table.add("ScanStep", 1, scan_step, kInternalDomain);
+  table.add("Convert", 1, convert, kInternalDomain);
+  table.add("Arrange", 1, arrange, kInternalDomain);
+}
+
+}  // namespace reprise

@@ -1,0 +1,241 @@
+#include "ops/lower.h"
+
+#include <algorithm>
+#include <bit>
+#include <map>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "ops/table.h"
+
+namespace reprise {
+namespace {
+
+/// The class of values that one Program serves. Zero and -1 mean something else in a shape, and
+/// an empty tensor takes different kernels, so each of them stands alone.
+Range class_of(int64_t value) {
+  if (value > 0 && value <= INT32_MAX) return {1, INT32_MAX};
+  if (value < -1 && value >= INT32_MIN) return {INT32_MIN, -2};
+  return {value, value};
+}
+
+class Lowerer {
+ public:
+  Lowerer(const Subgraph& subgraph, std::span<const Example> examples)
+      : subgraph_(subgraph), values_(*subgraph.values), examples_(examples) {
+    for (size_t i = 0; i < examples.size(); ++i) {
+      const auto& declared = values_[subgraph.inputs[i]].shape;
+      const std::vector<int64_t>& actual = examples[i].shape;
+      Shape& shape = source_->inputs.emplace_back(examples[i].type, Shape()).second;
+      for (size_t axis = 0; axis < actual.size(); ++axis) {
+        const int64_t size = actual[axis];
+        const bool fixed =
+            declared && declared->size() == actual.size() && (*declared)[axis] == size;
+        shape.push_back(symbol({static_cast<int>(i), static_cast<int64_t>(axis)}, size,
+                               fixed ? Range{size, size} : class_of(size)));
+      }
+    }
+  }
+
+  /// Each pass may find that two symbols are equal. The next one starts with them merged.
+  Lowered run() {
+    constexpr int kMostPasses = 4;
+    for (int pass = 1;; ++pass) {
+      const size_t resolved = source_->symbols->resolved_count();
+      Lowered lowered = lower_once();
+      if (source_->symbols->resolved_count() == resolved || pass == kMostPasses) return lowered;
+    }
+  }
+
+ private:
+  Dim symbol(SymbolSource where, int64_t hint, Range range) {
+    source_->symbol_sources.push_back(where);
+    return source_->symbols->symbol(hint, range);
+  }
+
+  Element read_input(const Node& input, int64_t position) {
+    const Scalar value = read_scalar(input.type, examples_[input.number].data().data(), position);
+    const bool real = is_float(input.type);
+    const int64_t hint = real ? std::bit_cast<int64_t>(value.real) : value.integer;
+    auto [known, is_new] = elements_.try_emplace({input.number, position});
+    if (is_new) {
+      const bool exact = real || input.type == DType::boolean;
+      known->second =
+          symbol({input.number, position, true}, hint, exact ? Range{hint, hint} : class_of(hint));
+    }
+    const Dim dim = source_->symbols->resolve(known->second);
+    return dim.is_constant() ? Element{value} : Element{.symbolic = dim};
+  }
+
+  Lowered lower_once() {
+    Lowered result{std::make_unique<Graph>(source_)};
+    graph_ = result.graph.get();
+    source_->operators.clear();
+    tensors_.clear();
+    for (size_t i = 0; i < examples_.size(); ++i) {
+      Shape& shape = source_->inputs[i].second;
+      for (Dim& size : shape) size = graph_->symbols().resolve(size);
+      tensors_[subgraph_.inputs[i]] = graph_->add({.primitive = Primitive::input,
+                                                   .type = examples_[i].type,
+                                                   .shape = shape,
+                                                   .number = static_cast<int>(i)});
+    }
+    Contents contents(
+        [this](const Node& input, int64_t position) { return read_input(input, position); });
+    std::vector<OnnxNodePtr> deferred;
+    pending_.assign(subgraph_.nodes.rbegin(), subgraph_.nodes.rend());
+    while (!pending_.empty()) {
+      const OnnxNodePtr node = pending_.back();
+      pending_.pop_back();
+      const auto ready = [&](ValueId id) { return tensors_.contains(id) || values_[id].constant; };
+      if (is_loop(*node) || !std::ranges::all_of(reads_of(*node), ready) ||
+          !lower_node(*node, contents)) {
+        deferred.push_back(node);
+      }
+    }
+    result.rest = remainder(subgraph_, std::move(deferred));
+
+    std::vector<ValueId> wanted = subgraph_.outputs;
+    if (result.rest)
+      wanted.insert(wanted.end(), result.rest->inputs.begin(), result.rest->inputs.end());
+    std::unordered_set<ValueId> seen(subgraph_.inputs.begin(), subgraph_.inputs.end());
+    for (const ValueId id : wanted) {
+      if (!tensors_.contains(id) || !seen.insert(id).second) continue;
+      result.outputs.push_back(id);
+      graph_->outputs.push_back(tensors_[id]);
+    }
+    return result;
+  }
+
+  Tensor tensor(ValueId id) {
+    if (id == kAbsent) return {};
+    return values_[id].constant ? constant(*graph_, values_[id].constant) : tensors_.at(id);
+  }
+
+  /// False if the node has to wait for a later stage.
+  bool lower_node(const OnnxNode& node, Contents& contents) {
+    std::vector<Tensor> inputs(node.inputs.size());
+    std::ranges::transform(node.inputs, inputs.begin(), [&](ValueId id) { return tensor(id); });
+    graph_->set_origins({static_cast<int>(source_->operators.size())});
+    source_->operators.push_back({node.name, node.type});
+    Context context(node, inputs, *graph_, contents);
+    try {
+      if (node.bodies.contains("then_branch")) {
+        inline_branch(node, node.bodies.at(context.dim(0) != 0 ? "then_branch" : "else_branch"));
+      } else {
+        define_outputs(node, operators().find(node).lower(context).tensors);
+      }
+    } catch (const AwaitsDevice&) {
+      return false;
+    } catch (const Error& error) {
+      if (error.fault() == Fault::unsupported) throw;
+      std::vector<std::string> given;
+      for (const Tensor x : inputs) {
+        if (x) given.push_back(cat(x->type, hints(x->shape)));
+      }
+      throw Error(error.fault(), cat("node '", node.name, "' (", node.type, ") with inputs ",
+                                     join(given, ", "), ": ", error.what()));
+    }
+    return true;
+  }
+
+  void define_outputs(const OnnxNode& node, const std::vector<Tensor>& results) {
+    for (size_t i = 0; i < node.outputs.size(); ++i) {
+      const ValueId id = node.outputs[i];
+      if (id == kAbsent) continue;
+      support_only(i < results.size() && results[i], "the device does not compute output ", i,
+                   " of ", node.type);
+      support_only(results[i]->type == values_[id].type, "output ", i, " of ", node.type,
+                   " has an unexpected type");
+      tensors_[id] = results[i];
+    }
+  }
+
+  /// The condition is guarded, so an If costs nothing once each branch has its Program.
+  void inline_branch(const OnnxNode& node, const Subgraph& branch) {
+    require(branch.outputs.size() == node.outputs.size(),
+            "a branch has the wrong number of outputs");
+    for (size_t i = 0; i < node.outputs.size(); ++i) {
+      pending_.push_back(std::make_shared<OnnxNode>(
+          OnnxNode{node.name, "", "Identity", 1, {branch.outputs[i]}, {node.outputs[i]}}));
+    }
+    pending_.insert(pending_.end(), branch.nodes.rbegin(), branch.nodes.rend());
+  }
+
+  const Subgraph& subgraph_;
+  const ValueTable& values_;
+  std::span<const Example> examples_;
+  std::shared_ptr<Source> source_ = std::make_shared<Source>();
+  std::map<std::pair<int, int64_t>, Dim> elements_;
+
+  Graph* graph_ = nullptr;
+  std::unordered_map<ValueId, Tensor> tensors_;
+  std::vector<OnnxNodePtr> pending_;  ///< the next node is last
+};
+
+void check_types(const std::vector<ValueId>& ids, const ValueTable& values) {
+  for (const ValueId id : ids) {
+    support_only(id == kAbsent || values[id].type.has_value(), "'",
+                 id == kAbsent ? "" : values[id].name,
+                 "' is not a tensor of a type that the device has");
+  }
+}
+
+void try_lowering(const OnnxNode& node, const std::shared_ptr<const ValueTable>& values) {
+  Subgraph alone = *remainder({values}, {OnnxNodePtr(OnnxNodePtr(), &node)});
+  std::vector<Example> examples;
+  std::vector<std::vector<std::byte>> ones(alone.inputs.size());
+  for (const ValueId id : alone.inputs) {
+    const OnnxValue& value = (*values)[id];
+    std::vector<int64_t> shape = value.shape.value_or(std::vector<int64_t>{1, 1});
+    std::ranges::replace(shape, -1, 1);
+    const auto made_up = [&bytes = ones[examples.size()], type = *value.type,
+                          count = element_count(shape)] {
+      if (bytes.empty()) {
+        bytes.resize(byte_size(type, count));
+        for (int64_t i = 0; i < count; ++i)
+          write_scalar(type, bytes.data(), i, make_integer(type, 1));
+      }
+      return std::span<const std::byte>(bytes);
+    };
+    examples.push_back({*value.type, shape, made_up});
+  }
+  try {
+    lower(alone, examples);
+  } catch (const Error& error) {
+    // The sizes are made up. If the real ones are wrong too, the run says so.
+    if (error.fault() != Fault::invalid) throw;
+  }
+}
+
+}  // namespace
+
+Lowered lower(const Subgraph& subgraph, std::span<const Example> examples) {
+  return Lowerer(subgraph, examples).run();
+}
+
+bool is_loop(const OnnxNode& node) { return node.type == "Loop" && node.domain.empty(); }
+
+std::optional<std::string> why_unsupported(const OnnxNode& node,
+                                           const std::shared_ptr<const ValueTable>& values) {
+  try {
+    support_only(node.domain != kInternalDomain, "the domain ", kInternalDomain, " is reserved");
+    const OperatorTable::Row& row = operators().find(node);
+    check_types(reads_of(node), *values);
+    check_types(node.outputs, *values);
+    for (const auto& [name, body] : node.bodies) {
+      check_types(body.inputs, *values);
+      check_types(body.outputs, *values);
+      for (const OnnxNodePtr& inner : body.nodes) {
+        if (const auto reason = why_unsupported(*inner, values))
+          return cat("its node '", inner->name, "': ", *reason);
+      }
+    }
+    if (row.lower) try_lowering(node, values);
+    return std::nullopt;
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+}  // namespace reprise

@@ -1,0 +1,42 @@
+#include "ops/table.h"
+
+namespace reprise {
+
+void OperatorTable::add(std::string name, int since, Lowering lower, std::string domain) {
+  rows_.emplace(Key{std::move(domain), std::move(name)}, Row{since, std::move(lower)});
+}
+
+void OperatorTable::add_expansion(std::string name, int since,
+                                  std::function<void(Expansion&)> expand) {
+  rows_.emplace(Key{"", std::move(name)}, Row{since, nullptr, std::move(expand)});
+}
+
+const OperatorTable::Row& OperatorTable::find(const OnnxNode& node) const {
+  const auto found = rows_.find({node.domain, node.type});
+  support_only(found != rows_.end(), "the device has no ", node.domain,
+               node.domain.empty() ? "" : ".", node.type, " operator");
+  support_only(node.version >= found->second.since && node.version <= kNewestOpset,
+               "the device has no version ", node.version, " of ", node.type);
+  return found->second;
+}
+
+const OperatorTable& operators() {
+  // Never destroyed: another thread may still be compiling while the process exits.
+  static const OperatorTable& table = *[] {
+    auto* all = new OperatorTable;
+    add_attention_operators(*all);
+    add_control_flow_operators(*all);
+    add_convolution_operators(*all);
+    add_elementwise_operators(*all);
+    add_gather_operators(*all);
+    add_movement_operators(*all);
+    add_normalization_operators(*all);
+    add_product_operators(*all);
+    add_reduction_operators(*all);
+    add_source_operators(*all);
+    return all;
+  }();
+  return table;
+}
+
+}  // namespace reprise

@@ -1,0 +1,79 @@
+#include "ops/window.h"
+
+#include <algorithm>
+
+namespace reprise {
+namespace {
+
+Shape per_axis(const Context& c, const char* name, size_t count, int64_t least) {
+  std::vector<int64_t> values = c.integers(name);
+  if (values.empty()) values.assign(count, least);
+  require(values.size() == count &&
+              std::ranges::all_of(values, [&](int64_t v) { return v >= least && v < INT32_MAX; }),
+          name, " ", values, " must be ", count, " values of at least ", least);
+  return shape_of(values);
+}
+
+}  // namespace
+
+Window::Window(const Context& c, const Shape& input, Shape kernel_shape)
+    : kernel(std::move(kernel_shape)),
+      strides(per_axis(c, "strides", input.size(), 1)),
+      dilations(per_axis(c, "dilations", input.size(), 1)) {
+  Symbols& symbols = c.symbols();
+  const size_t rank = input.size();
+  require(kernel.size() == rank, "the kernel ", hints(kernel), " needs ", rank, " axes");
+  const std::string mode = c.text("auto_pad", "NOTSET");
+  const bool same = mode == "SAME_UPPER" || mode == "SAME_LOWER";
+  require(same || mode == "VALID" || mode == "NOTSET" || mode.empty(), "unknown auto_pad ", mode);
+  const Shape pads = mode == "VALID" ? Shape(2 * rank, 0) : per_axis(c, "pads", 2 * rank, 0);
+  for (size_t axis = 0; axis < rank; ++axis) {
+    require(symbols.at_most(1, kernel[axis]), "the kernel ", hints(kernel), " is empty");
+    const Dim size = input[axis];
+    const Dim stride = strides[axis];
+    const Dim span = (kernel[axis] - 1) * dilations[axis] + 1;
+    Dim lead = pads[axis];
+    Dim trail = pads[axis + rank];
+    Dim count = ceil_divide(size, stride);
+    if (same) {
+      const Dim total = max((count - 1) * stride + span - size, 0);
+      lead = (mode == "SAME_LOWER" ? total + 1 : total) / 2;
+      trail = total - lead;
+    } else if (const Dim room = size + lead + trail - span; c.flag("ceil_mode")) {
+      // A window may end outside the padding, but not start after the input.
+      count = min(ceil_divide(room, stride) + 1, ceil_divide(size + lead, stride));
+    } else {
+      require(symbols.at_most(0, room), "the window ", hints(kernel),
+              " is larger than the padded input");
+      count = room / stride + 1;
+    }
+    before.push_back(lead);
+    after.push_back(trail);
+    overhang.push_back(
+        c.flag("ceil_mode") ? max((count - 1) * stride + span - (lead + size + trail), 0) : 0);
+    output.push_back(count);
+  }
+}
+
+Tensor Window::padded(Tensor x, Scalar value) const {
+  Shape trail = after;
+  for (size_t axis = 0; axis < trail.size(); ++axis) trail[axis] = trail[axis] + overhang[axis];
+  return pad(x, joined(joined({0}, before), {0}), joined(joined({0}, trail), {0}), value);
+}
+
+Index Window::position(const Index& place, const Index& tap) const {
+  Index index(kernel.size());
+  for (size_t axis = 0; axis < index.size(); ++axis) {
+    index[axis] = place[axis] * strides[axis] + tap[axis] * dilations[axis];
+  }
+  return index;
+}
+
+Tensor Window::taps(Tensor x) const {
+  const Shape shape = joined(joined({x->dim(0)}, output), {x->dim(-1), product(kernel)});
+  const Index at = axis_variables(x->graph->symbols(), shape);
+  const Index spatial = position(part(at, 1, -2), unflatten(at.back(), kernel));
+  return view(x, shape, joined(joined({at[0]}, spatial), {at[at.size() - 2]}));
+}
+
+}  // namespace reprise

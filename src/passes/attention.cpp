@@ -1,0 +1,115 @@
+#include <algorithm>
+#include <map>
+
+#include "ir/build.h"
+#include "passes/passes.h"
+
+namespace reprise {
+namespace {
+
+constexpr size_t kLongestScoreChain = 24;
+/// With the query, key, value, result and error record, this many fit every device's bindings.
+constexpr size_t kMostSideInputs = 3;
+
+/// The element-wise nodes behind `x`, and what they read, by id.
+std::map<int, Tensor> elementwise_region(Tensor x) {
+  std::map<int, Tensor> region;
+  for (std::vector<Tensor> pending{x};
+       !pending.empty() && region.size() < 4 * kLongestScoreChain;) {
+    // Latest first, so that a long history of the mask cannot crowd out the product.
+    const auto next = std::ranges::max_element(pending, {}, [](Tensor t) { return t->id; });
+    const Tensor node = *next;
+    pending.erase(next);
+    if (region.emplace(node->id, node).second && node->is(Primitive::elementwise)) {
+      pending.insert(pending.end(), node->inputs.begin(), node->inputs.end());
+    }
+  }
+  return region;
+}
+
+struct Scores {
+  Tensor product;
+  Tensor placeholder;
+  Tensor modified;  ///< the softmax's input, computed from the placeholder
+};
+
+std::optional<Scores> match_scores(Tensor logits) {
+  const std::map<int, Tensor> region = elementwise_region(logits);
+  Scores scores;
+  for (const auto& [id, node] : region) {
+    if (node->is(Primitive::matmul)) scores.product = node;
+  }
+  if (!scores.product) return std::nullopt;
+  Graph& graph = *logits->graph;
+  scores.placeholder = graph.add({.primitive = Primitive::scores,
+                                  .type = scores.product->type,
+                                  .shape = scores.product->shape,
+                                  .number = static_cast<int>(graph.size())});
+  std::map<int, Tensor> rebuilt{{scores.product->id, scores.placeholder}};
+  std::map<int, Tensor> sides;
+  const auto on_path = [&](Tensor x) { return rebuilt.contains(x->id); };
+  for (const auto& [id, node] : region) {
+    if (!node->is(Primitive::elementwise) || std::ranges::none_of(node->inputs, on_path)) continue;
+    Node copy = *node;
+    for (Tensor& input : copy.inputs) {
+      if (on_path(input)) {
+        input = rebuilt[input->id];
+      } else if (!input->is(Primitive::fill)) {
+        sides.emplace(input->id, input);
+      }
+    }
+    rebuilt[id] = graph.add(std::move(copy));
+    graph.add_origins(rebuilt[id], node->origins);
+  }
+  if (rebuilt.size() > kLongestScoreChain || sides.size() > kMostSideInputs) return std::nullopt;
+  scores.modified = rebuilt.at(logits->id);
+  return scores;
+}
+
+Tensor match_attention(Tensor root, int64_t widest_head) {
+  const auto fits = [&](Dim size) { return size.is_constant() && size.hint() <= widest_head; };
+  if (!root->is(Primitive::matmul) || !fits(root->dim(-1))) return {};
+  const auto uncast = [](Tensor x) {
+    while (x->is(ScalarOp::cast) && is_float(x->inputs[0]->type)) x = x->inputs[0];
+    return x;
+  };
+  // Exporters zero the rows that see no key, either by their NaNs or by a mask of rows.
+  Tensor weights = uncast(root->inputs[0]);
+  bool zero_nan_rows = false;
+  Tensor zero_rows;
+  if (weights->is(ScalarOp::select) && is_filled_with(weights->inputs[1], 0)) {
+    const Tensor condition = weights->inputs[0];
+    weights = uncast(weights->inputs[2]);
+    zero_nan_rows = condition->is(ScalarOp::is_nan) && uncast(condition->inputs[0]) == weights;
+    if (condition->is(Primitive::broadcast) && condition->inputs[0]->dim(-1) == 1)
+      zero_rows = condition->inputs[0];
+    if (!zero_nan_rows && !zero_rows) return {};
+  }
+  if (!weights->is(Primitive::softmax) || weights->flag) return {};
+  const auto scores = match_scores(weights->inputs[0]);
+  if (!scores || !fits(scores->product->inputs[0]->dim(-1))) return {};
+
+  const std::vector<Tensor>& operands = scores->product->inputs;
+  const Tensor result = root->graph->add(
+      {.primitive = Primitive::attention,
+       .type = root->type,
+       .shape = root->shape,
+       .inputs = {operands[0], operands[1], root->inputs[1], scores->modified, scores->placeholder},
+       .flag = zero_nan_rows});
+  for (const Tensor node : {scores->product, weights, root->inputs[0]})
+    root->graph->add_origins(result, node->origins);
+  return zero_rows ? where(zero_rows, 0, result) : result;
+}
+
+}  // namespace
+
+GraphPtr recognize_attention(const Graph& graph, const Limits& limits) {
+  // The kernel keeps 8 queries and 16 keys, at least, in workgroup memory.
+  const int64_t widest_head = std::min(256, limits.workgroup_bytes / 128);
+  return rewrite(graph, [&](Tensor, Tensor node) {
+    const Tensor attention = match_attention(node, widest_head);
+    return attention ? attention : node;
+  });
+}
+
+}  // namespace reprise

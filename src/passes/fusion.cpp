@@ -1,0 +1,258 @@
+#include "passes/fusion.h"
+
+#include <algorithm>
+#include <set>
+#include <unordered_set>
+
+#include "base/arithmetic.h"
+#include "base/error.h"
+
+namespace reprise {
+namespace {
+
+/// What is read more than once is computed again only up to this cost, and from one tensor.
+constexpr int kCheap = 3;
+/// Bounds a kernel's text, and the depth to which its generator recurses.
+constexpr int kMostInlined = 96;
+constexpr size_t kLongestEpilogue = 40;
+
+struct ById {
+  bool operator()(Tensor a, Tensor b) const { return a->id < b->id; }
+};
+
+bool in_memory(Tensor x) { return x->is(Primitive::input) || x->is(Primitive::constant); }
+
+std::vector<Tensor> isolate_outputs(Graph& graph, const Limits& limits) {
+  std::vector<Tensor> holders;
+  std::unordered_set<int> taken;
+  for (Tensor& output : graph.outputs) {
+    Tensor holder = output->is(Primitive::reshape) ? output->inputs[0] : output;
+    if (!output->empty() && (is_source(holder->primitive) || is_packed(holder->type, limits) ||
+                             !taken.insert(holder->id).second)) {
+      holder = output = graph.add({.primitive = Primitive::copy,
+                                   .type = output->type,
+                                   .shape = output->shape,
+                                   .inputs = {output},
+                                   .number = static_cast<int>(holders.size())});
+    }
+    holders.push_back(holder);
+  }
+  return holders;
+}
+
+class Fuser {
+ public:
+  Fuser(const Graph& graph, const std::vector<Tensor>& outputs, const Limits& limits)
+      : limits_(limits),
+        order_(graph.live_nodes()),
+        consumers_(consumers_of(graph)),
+        state_(graph.size()) {
+    for (const Tensor output : outputs) of(output).stored = !output->empty();
+    for (const Tensor node : order_) {
+      const auto of_scores = [&](Tensor input) { return of(input).internal; };
+      of(node).internal =
+          node->is(Primitive::scores) ||
+          (node->is(Primitive::elementwise) && std::ranges::any_of(node->inputs, of_scores));
+    }
+  }
+
+  std::vector<Group> run(bool fuse) {
+    // The later of two anchors takes the node where they meet: the other's result is ready by then.
+    for (auto node = order_.rbegin(); node != order_.rend(); ++node) {
+      if ((*node)->is(Primitive::copy) || (!fuse && (*node)->is(Primitive::elementwise)))
+        of(*node).stored = true;
+      if (is_anchor((*node)->primitive) && !(*node)->is(Primitive::copy))
+        grow_epilogue(*node, fuse);
+    }
+    find_regions();
+    for (const Tensor node : order_) inline_or_store(node);
+    std::vector<Group> groups;
+    while (!collect_groups(groups)) groups.clear();
+    return groups;
+  }
+
+ private:
+  struct State {
+    bool stored = false;
+    bool internal = false;  ///< part of an anchor's kernel, where it cannot be stored
+    Tensor anchor;          ///< of a stored node that ends an epilogue
+    Tensor region;          ///< the last node of the element-wise region that holds all its readers
+    // Of the expression that computes the node from stored tensors:
+    int cost = 0;
+    int size = 0;
+    Tensor leaf;
+    bool many_leaves = false;
+  };
+
+  State& of(Tensor x) { return state_[x->id]; }
+
+  int bindings(Tensor x) const {
+    const int64_t count = element_count(hints(x->shape));
+    const bool may_widen = !in_memory(x) && is_packed(x->type, limits_);
+    const int64_t bytes = may_widen ? 4 * count : byte_size(x->type, count);
+    return static_cast<int>(std::min<int64_t>(ceil_divide(bytes, limits_.binding_bytes), 1024));
+  }
+
+  /// Extends the anchor to the furthest element-wise node that all its uses pass through.
+  void grow_epilogue(Tensor anchor, bool fuse) {
+    std::vector<Tensor> members{anchor};
+    std::set<Tensor, ById> pending;
+    std::set<Tensor, ById> sides;
+    size_t length = 1;
+    // Kept free: the operands, the result and the error record.
+    int room = limits_.storage_bindings - 1 - bindings(anchor) -
+               (anchor->is(Primitive::attention) ? 6 : 2);
+    while (fuse && !of(members.back()).stored && members.size() < kLongestEpilogue) {
+      pending.insert(consumers_[members.back()->id].begin(), consumers_[members.back()->id].end());
+      if (pending.empty()) break;
+      const Tensor next = pending.extract(pending.begin()).value();
+      if (!next->is(Primitive::elementwise) || of(next).internal || of(next).anchor) break;
+      for (const Tensor input : next->inputs) {
+        const bool inside = std::ranges::find(members, input) != members.end();
+        if (!inside && !input->is(Primitive::fill) && sides.insert(input).second) {
+          room -= bindings(input->is(Primitive::broadcast) ? input->inputs[0] : input);
+        }
+      }
+      if (room < 0) break;
+      members.push_back(next);
+      if (pending.empty()) length = members.size();
+    }
+    for (size_t i = 0; i < length; ++i) {
+      of(members[i]).internal = i + 1 < length;
+      of(members[i]).region = members[length - 1];
+    }
+    of(members[length - 1]).stored = true;
+    of(members[length - 1]).anchor = anchor;
+  }
+
+  void find_regions() {
+    for (auto node = order_.rbegin(); node != order_.rend(); ++node) {
+      State& state = of(*node);
+      if (state.region) continue;
+      const std::vector<Tensor>& readers = consumers_[(*node)->id];
+      const bool enclosed =
+          !state.stored && !readers.empty() && std::ranges::all_of(readers, [&](Tensor reader) {
+            return reader->is(Primitive::elementwise) && of(reader).region == of(readers[0]).region;
+          });
+      state.region = enclosed ? of(readers[0]).region : *node;
+    }
+  }
+
+  bool is_read_repeatedly(Tensor node) {
+    const std::vector<Tensor>& readers = consumers_[node->id];
+    if (readers.size() > 1 && of(node).region == node) return true;
+    return std::ranges::any_of(readers, [&](Tensor reader) {
+      switch (reader->primitive) {
+        case Primitive::broadcast:
+        case Primitive::matmul:
+        case Primitive::stencil:
+        case Primitive::attention:
+          return true;
+        case Primitive::gather:
+        case Primitive::view:
+          return element_count(hints(reader->shape)) > element_count(hints(node->shape));
+        default:
+          return false;
+      }
+    });
+  }
+
+  void inline_or_store(Tensor node) {
+    State& state = of(node);
+    if (state.internal) {
+      state.stored = false;
+      return;
+    }
+    if (!state.stored && !is_source(node->primitive)) {
+      state.cost = node->is(Primitive::elementwise) ? cost(node->op) : 0;
+      state.size = 1;
+      for (auto input = node->inputs.begin(); input != node->inputs.end(); ++input) {
+        if (std::find(node->inputs.begin(), input, *input) != input) continue;
+        const State& from = of(*input);
+        state.cost += from.cost;
+        state.size += from.size;
+        state.many_leaves |=
+            from.many_leaves || (from.leaf && state.leaf && from.leaf != state.leaf);
+        if (from.leaf) state.leaf = from.leaf;
+      }
+      const bool dear = state.cost > kCheap || state.many_leaves;
+      state.stored = !consumers_[node->id].empty() &&
+                     (state.size > kMostInlined || (dear && is_read_repeatedly(node)));
+    }
+    if (state.stored || in_memory(node))
+      state = {state.stored, false, state.anchor, state.region, 0, 0, node};
+  }
+
+  Group group_of(Tensor root) {
+    std::set<Tensor, ById> nodes{root};
+    std::set<Tensor, ById> reads;
+    for (std::vector<Tensor> pending = root->inputs; !pending.empty();) {
+      const Tensor node = pending.back();
+      pending.pop_back();
+      if (of(node).stored || in_memory(node)) {
+        reads.insert(node);
+      } else if (nodes.insert(node).second) {
+        pending.insert(pending.end(), node->inputs.begin(), node->inputs.end());
+      }
+    }
+    return {root, of(root).anchor, {nodes.begin(), nodes.end()}, {reads.begin(), reads.end()}};
+  }
+
+  int bindings(const Group& group) const {
+    const auto reports = [](Tensor node) { return node->is(Primitive::gather) && node->flag; };
+    int total = bindings(group.root) + (std::ranges::any_of(group.nodes, reports) ? 1 : 0);
+    for (const Tensor read : group.reads) total += bindings(read);
+    return total;
+  }
+
+  /// Stores the part of `group` that frees the most bindings and still fits a kernel itself.
+  bool split(const Group& group) {
+    Tensor best;
+    int best_gain = 0;
+    for (const Tensor node : group.nodes) {
+      if (node == group.root || of(node).internal || is_source(node->primitive)) continue;
+      const Group piece = group_of(node);
+      const int gain = bindings(piece) - 2 * bindings(node);
+      if (piece.reads.size() > 1 && gain > best_gain &&
+          bindings(piece) <= limits_.storage_bindings) {
+        best = node;
+        best_gain = gain;
+      }
+    }
+    if (best) of(best).stored = true;
+    return static_cast<bool>(best);
+  }
+
+  /// False if a group had to be split, which may have changed the others.
+  bool collect_groups(std::vector<Group>& groups) {
+    bool settled = true;
+    for (const Tensor node : order_) {
+      if (!of(node).stored) continue;
+      Group group = group_of(node);
+      while (bindings(group) > limits_.storage_bindings && split(group)) {
+        group = group_of(node);
+        settled = false;
+      }
+      groups.push_back(std::move(group));
+    }
+    return settled;
+  }
+
+  const Limits& limits_;
+  std::vector<Tensor> order_;
+  std::vector<std::vector<Tensor>> consumers_;
+  std::vector<State> state_;
+};
+
+}  // namespace
+
+bool is_packed(DType type, const Limits& limits) {
+  return bits(type) < 32 && !(type == DType::f16 && limits.f16);
+}
+
+Fusion fuse_kernels(Graph& graph, const Limits& limits, bool fuse) {
+  std::vector<Tensor> outputs = isolate_outputs(graph, limits);
+  return {Fuser(graph, outputs, limits).run(fuse), outputs};
+}
+
+}  // namespace reprise

@@ -1,0 +1,30 @@
+// Which tensors are stored. Every other one is computed inside the kernels that read it.
+#pragma once
+
+#include <vector>
+
+#include "base/capabilities.h"
+#include "ir/graph.h"
+
+namespace reprise {
+
+/// One kernel's worth of nodes.
+struct Group {
+  Tensor root;    ///< what the kernel stores
+  Tensor anchor;  ///< null for a map; otherwise `root` is an element-wise function of it
+  std::vector<Tensor> nodes;  ///< all that the kernel computes, inputs first
+  std::vector<Tensor> reads;  ///< the stored tensors, inputs and constants that it reads
+};
+
+struct Fusion {
+  std::vector<Group> groups;    ///< in an order that they can run in
+  std::vector<Tensor> outputs;  ///< for each graph output, the root that holds its bytes
+};
+
+/// Whether several elements of `type` share a word that one invocation has to write whole.
+bool is_packed(DType type, const Limits& limits);
+
+/// Adds the copies that outputs need to `graph`. Without `fuse`, only views are inlined.
+Fusion fuse_kernels(Graph& graph, const Limits& limits, bool fuse);
+
+}  // namespace reprise

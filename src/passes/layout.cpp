@@ -1,0 +1,67 @@
+#include <algorithm>
+
+#include "ir/build.h"
+#include "passes/passes.h"
+
+namespace reprise {
+namespace {
+
+/// The reshapes and transposes that end in `x`, last first, and what they start from.
+struct Chain {
+  explicit Chain(Tensor x) : base(x) {
+    constexpr size_t kLongest = 8;
+    while ((base->is(Primitive::reshape) || base->is(Primitive::transpose)) &&
+           views.size() < kLongest) {
+      views.push_back(base);
+      base = base->inputs[0];
+    }
+  }
+
+  Tensor undo(Tensor x) const {
+    for (const Tensor step : views) {
+      std::vector<int> inverse(step->axes.size());
+      for (size_t axis = 0; axis < inverse.size(); ++axis)
+        inverse[step->axes[axis]] = static_cast<int>(axis);
+      x = step->is(Primitive::reshape) ? reshape(x, step->inputs[0]->shape) : transpose(x, inverse);
+    }
+    return x;
+  }
+
+  Tensor redo(Tensor x) const {
+    for (auto step = views.rbegin(); step != views.rend(); ++step) {
+      x = (*step)->is(Primitive::reshape) ? reshape(x, (*step)->shape)
+                                          : transpose(x, (*step)->axes);
+    }
+    return x;
+  }
+
+  Tensor base;
+  std::vector<Tensor> views;
+};
+
+}  // namespace
+
+GraphPtr sink_views(const Graph& graph) {
+  // For each element-wise node, the latest anchor that reaches it through element-wise nodes alone.
+  std::unordered_map<int, int> latest;
+  const auto anchor_of = [&](Tensor x) {
+    if (is_anchor(x->primitive)) return x->id;
+    const auto found = latest.find(x->id);
+    return found == latest.end() ? -1 : found->second;
+  };
+  return rewrite(graph, [&](Tensor, Tensor node) {
+    if (!node->is(Primitive::elementwise)) return node;
+    const Chain chain(*std::ranges::max_element(
+        node->inputs, {}, [&](Tensor x) { return anchor_of(Chain(x).base); }));
+    const int anchor = anchor_of(chain.base);
+    if (anchor < 0) return node;
+    Node sunk = *node;
+    sunk.shape = chain.base->shape;
+    for (Tensor& input : sunk.inputs) input = chain.undo(input);
+    const Tensor result = node->graph->add(std::move(sunk));
+    latest[result->id] = anchor;
+    return chain.redo(result);
+  });
+}
+
+}  // namespace reprise

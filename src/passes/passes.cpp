@@ -1,0 +1,35 @@
+#include "passes/passes.h"
+
+#include <algorithm>
+
+namespace reprise {
+
+GraphPtr optimize(const Graph& graph, const Limits& limits) {
+  GraphPtr result = recognize_patterns(graph);
+  result = sink_views(*result);
+  result = recognize_attention(*result, limits);
+  result = merge_projections(*result);
+  return pack_weights(*result);
+}
+
+Tensor with_input(Tensor x, Tensor input) {
+  Node node = *x;
+  node.inputs[0] = input;
+  return x->graph->add(std::move(node));
+}
+
+void absorb(Tensor result, Tensor root, const std::vector<Tensor>& kept) {
+  constexpr size_t kLargestPattern = 48;
+  std::vector<Tensor> seen{root};
+  for (size_t i = 0; i < seen.size() && i < kLargestPattern; ++i) {
+    result->graph->add_origins(result, std::vector(seen[i]->origins));
+    for (const Tensor input : seen[i]->inputs) {
+      if (std::ranges::find(kept, input) == kept.end() &&
+          std::ranges::find(seen, input) == seen.end()) {
+        seen.push_back(input);
+      }
+    }
+  }
+}
+
+}  // namespace reprise

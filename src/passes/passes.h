@@ -1,0 +1,39 @@
+// Rewrites of a Graph. Each returns a new graph with the same outputs.
+#pragma once
+
+#include "base/capabilities.h"
+#include "ir/graph.h"
+
+namespace reprise {
+
+/// All of the passes below, in their order.
+GraphPtr optimize(const Graph& graph, const Limits& limits);
+
+/// Decomposed norms and Gelu become primitives, and scales move from a product's operands to its
+/// result.
+GraphPtr recognize_patterns(const Graph& graph);
+
+/// Moves element-wise work across reshapes and transposes, towards the anchor that feeds it. It
+/// then fuses into that anchor's store, and the transposes around convolutions meet and cancel.
+GraphPtr sink_views(const Graph& graph);
+
+/// Softmax between two products becomes attention, which never stores the scores.
+GraphPtr recognize_attention(const Graph& graph, const Limits& limits);
+
+/// Products of one tensor with several weights become one product.
+GraphPtr merge_projections(const Graph& graph);
+
+/// Weights are stored in the order that their kernel reads them, and arithmetic on them is done
+/// once.
+GraphPtr pack_weights(const Graph& graph);
+
+/// The weight that `x` is, through reshapes and transposes, or null.
+WeightPtr as_weight(Tensor x);
+
+/// `x` with its first input replaced.
+Tensor with_input(Tensor x, Tensor input);
+
+/// Credits `result` with the operators of the nodes from `root` back to, but not including, `kept`.
+void absorb(Tensor result, Tensor root, const std::vector<Tensor>& kept);
+
+}  // namespace reprise

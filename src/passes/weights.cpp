@@ -1,0 +1,157 @@
+#include <algorithm>
+#include <numeric>
+
+#include "ir/build.h"
+#include "passes/passes.h"
+
+namespace reprise {
+namespace {
+
+/// Arithmetic on constants up to this size is done on the host: it is per-channel statistics.
+constexpr int64_t kLargestFolded = 1 << 14;
+
+Tensor fold_constants(Tensor node) {
+  if (!is_static(node->shape) || element_count(hints(node->shape)) > kLargestFolded) return node;
+  std::vector<WeightPtr> weights;
+  for (const Tensor input : node->inputs) {
+    weights.push_back(as_weight(input));
+    if (!input->is(Primitive::fill) && (!weights.back() || weights.back()->produce)) return node;
+  }
+  std::vector<Scalar> results(node->count().hint());
+  std::vector<Scalar> arguments(weights.size());
+  for (size_t i = 0; i < results.size(); ++i) {
+    for (size_t n = 0; n < weights.size(); ++n) {
+      arguments[n] = weights[n] ? read_scalar(weights[n]->type, weights[n]->data.data(), i)
+                                : node->inputs[n]->scalar;
+    }
+    results[i] = evaluate(node->op, node->inputs.back()->type, node->type, arguments);
+  }
+  return constant(*node->graph, weight_of(node->type, hints(node->shape), results));
+}
+
+/// `x` read from a weight that is stored in its own order, or with its last axis outermost.
+Tensor packed(Tensor x, bool last_axis_first) {
+  if (x->is(Primitive::broadcast) || x->is(ScalarOp::cast)) {
+    const Tensor inner = x->inputs[0];
+    return inner->is(ScalarOp::cast) ? x : with_input(x, packed(inner, last_axis_first));
+  }
+  const WeightPtr weight = as_weight(last_axis_first ? move_axis(x, -1, 0) : x);
+  if (!weight) return x;
+  const Tensor stored = constant(*x->graph, weight);
+  return last_axis_first ? move_axis(stored, 0, -1) : stored;
+}
+
+/// A product with a constant matrix, and the bias that follows it.
+struct Projection {
+  Tensor product;
+  Tensor result;
+  WeightPtr matrix;
+  WeightPtr bias;
+};
+
+/// The constant that `x`, a matrix, repeats in every row.
+WeightPtr repeated_row(Tensor x) {
+  Index index = axis_variables(x->graph->symbols(), x->shape);
+  const Dim column = index[1];
+  const Dim width = x->dim(1);
+  while (x->is(Primitive::reshape) || x->is(Primitive::transpose) || x->is(Primitive::broadcast)) {
+    index = source_index(*x, index);
+    x = x->inputs[0];
+  }
+  const bool is_row =
+      x->is(Primitive::constant) && x->count() == width && flatten(index, x->shape) == column;
+  return is_row ? reshaped(x->weight, {width.hint()}) : nullptr;
+}
+
+std::optional<Projection> match_projection(Tensor node,
+                                           const std::vector<std::vector<Tensor>>& consumers) {
+  if (!node->is(Primitive::matmul) || node->rank() != 2 || !provably_multiple(node->dim(1), 4))
+    return std::nullopt;
+  Projection projection{node, node, as_weight(node->inputs[1])};
+  if (const auto& next = consumers[node->id]; next.size() == 1 && next[0]->is(ScalarOp::add)) {
+    projection.bias = repeated_row(next[0]->inputs[next[0]->inputs[0] == node ? 1 : 0]);
+    if (projection.bias) projection.result = next[0];
+  }
+  // Merging would cost a projection its own epilogue, or a copy for an output.
+  const auto reads_as_is = [&](Tensor x) {
+    return x->is(Primitive::elementwise) || consumers[x->id].empty();
+  };
+  const auto& readers = consumers[projection.result->id];
+  if (!projection.matrix || readers.empty() || std::ranges::any_of(readers, reads_as_is))
+    return std::nullopt;
+  return projection;
+}
+
+/// All of `siblings` side by side, computed from `rows`.
+Tensor merged_product(Tensor rows, const std::vector<Projection>& siblings) {
+  Graph& graph = *rows->graph;
+  std::vector<WeightPtr> matrices;
+  std::vector<WeightPtr> biases;
+  for (const Projection& sibling : siblings) {
+    const int64_t width = sibling.matrix->shape[1];
+    matrices.push_back(sibling.matrix);
+    biases.push_back(sibling.bias ? sibling.bias
+                                  : weight_of(rows->type, {width}, std::vector<Scalar>(width)));
+  }
+  const Tensor product = matmul(rows, constant(graph, concatenated(matrices, 1)));
+  for (const Projection& sibling : siblings) graph.add_origins(product, sibling.product->origins);
+  const bool biased =
+      std::ranges::any_of(siblings, [](const Projection& p) { return p.bias != nullptr; });
+  return biased ? product + constant(graph, concatenated(biases, 0)) : product;
+}
+
+}  // namespace
+
+WeightPtr as_weight(Tensor x) {
+  constexpr size_t kLongest = 16;
+  std::vector<Tensor> views;
+  for (; (x->is(Primitive::reshape) || x->is(Primitive::transpose)) && views.size() < kLongest;
+       x = x->inputs[0]) {
+    views.push_back(x);
+  }
+  if (!x->is(Primitive::constant) || bits(x->type) < 8) return nullptr;
+  WeightPtr weight = x->weight;
+  for (auto step = views.rbegin(); step != views.rend(); ++step) {
+    if (!is_static((*step)->shape)) return nullptr;
+    weight = (*step)->is(Primitive::reshape) ? reshaped(weight, hints((*step)->shape))
+                                             : transposed(weight, (*step)->axes);
+  }
+  return weight;
+}
+
+GraphPtr merge_projections(const Graph& graph) {
+  constexpr size_t kMostSiblings = 8;
+  const auto consumers = consumers_of(graph);
+  std::unordered_map<int, std::vector<Projection>> by_rows;
+  std::unordered_map<int, Tensor> rows_of_result;
+  for (const Tensor node : graph.live_nodes()) {
+    const auto projection = match_projection(node, consumers);
+    if (!projection || by_rows[node->inputs[0]->id].size() == kMostSiblings) continue;
+    by_rows[node->inputs[0]->id].push_back(*projection);
+    rows_of_result[projection->result->id] = node->inputs[0];
+  }
+  std::vector<Tensor> copies(graph.size());
+  return rewrite(graph, [&](Tensor old, Tensor node) {
+    const auto rows = rows_of_result.find(old->id);
+    if (rows != rows_of_result.end() && by_rows[rows->second->id].size() > 1) {
+      const std::vector<Projection>& siblings = by_rows[rows->second->id];
+      Dim start = 0;
+      for (size_t i = 0; siblings[i].result != old; ++i) start = start + siblings[i].result->dim(1);
+      node = slice(merged_product(copies[rows->second->id], siblings), 1, start, old->dim(1));
+    }
+    return copies[old->id] = node;
+  });
+}
+
+GraphPtr pack_weights(const Graph& graph) {
+  return rewrite(graph, [](Tensor, Tensor node) {
+    if (node->is(Primitive::elementwise)) return fold_constants(node);
+    if (!node->is(Primitive::matmul) && !node->is(Primitive::stencil)) return node;
+    Node copy = *node;
+    if (node->is(Primitive::matmul)) copy.inputs[0] = packed(copy.inputs[0], false);
+    copy.inputs[1] = packed(copy.inputs[1], node->is(Primitive::stencil));
+    return node->graph->add(std::move(copy));
+  });
+}
+
+}  // namespace reprise

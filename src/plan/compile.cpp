@@ -1,0 +1,202 @@
+// From a Graph to a Program.
+#include <algorithm>
+#include <set>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "base/arithmetic.h"
+#include "base/error.h"
+#include "passes/fusion.h"
+#include "passes/passes.h"
+#include "plan/layout.h"
+#include "plan/program.h"
+
+namespace reprise {
+namespace {
+
+using Place = Program::Tensor::Place;
+
+class Planner {
+ public:
+  Planner(Graph& graph, const CompileOptions& options)
+      : graph_(graph),
+        target_(options.target),
+        fusion_(fuse_kernels(graph, target_.limits, options.fuse)) {}
+
+  Program plan() {
+    program_.symbols = graph_.source()->symbols;
+    program_.symbol_sources = graph_.source()->symbol_sources;
+    program_.limits = target_.limits;
+    for (size_t i = 0; i < graph_.outputs.size(); ++i) {
+      program_.outputs.push_back({graph_.outputs[i]->type, graph_.outputs[i]->shape});
+      output_of_[fusion_.outputs[i]->id] = static_cast<int>(i);
+    }
+    for (const Group& group : fusion_.groups) add_step(group);
+    assign_slots(program_);
+    return std::move(program_);
+  }
+
+ private:
+  struct Stored {
+    int tensor;
+    shader::Format format;
+  };
+
+  int add_tensor(Program::Tensor tensor) {
+    tensor.first_step = tensor.last_step = program_.steps.size();
+    program_.tensors.push_back(std::move(tensor));
+    return static_cast<int>(program_.tensors.size()) - 1;
+  }
+
+  void declare(Tensor x, bool widened, const std::string& name) {
+    shader::Format format{x->type, widened};
+    Program::Tensor tensor{Place::slot, 0, x->shape, format.element_bits(), name};
+    if (x->is(Primitive::input)) {
+      tensor.place = Place::input;
+      tensor.number = x->number;
+    } else if (x->is(Primitive::constant)) {
+      tensor.place = Place::weight;
+      tensor.number = static_cast<int>(program_.weights.size());
+      program_.weights.push_back(x->weight);
+    } else if (const auto output = output_of_.find(x->id); output != output_of_.end()) {
+      tensor.place = Place::output;
+      tensor.number = output->second;
+    }
+    checked_bytes(tensor, hints(x->shape), target_.limits);
+    const Dim segments =
+        ceil_divide(x->count(), target_.limits.binding_bytes * 8 / format.element_bits());
+    format.segments = static_cast<int>(segments.hint());
+    graph_.symbols().at_most(segments, format.segments);
+    graph_.symbols().at_most(format.segments, segments);
+    stored_[x->id] = {add_tensor(std::move(tensor)), format};
+  }
+
+  Program::Step describe(const Group& group) const {
+    const Tensor core = group.anchor ? group.anchor : group.root;
+    std::vector<int> origins = core->origins;
+    std::set<int> others;
+    for (const Tensor node : group.nodes) others.insert(node->origins.begin(), node->origins.end());
+    origins.insert(origins.end(), others.begin(), others.end());
+    Program::Step step{.op = "Identity"};
+    for (const int origin : origins) {
+      const Source::Operator& source = graph_.source()->operators[origin];
+      if (step.nodes.empty()) step.op = source.type;
+      if (std::ranges::find(step.nodes, source.name) == step.nodes.end())
+        step.nodes.push_back(source.name);
+    }
+    const std::vector<Tensor>& operands = group.anchor ? core->inputs : group.reads;
+    const size_t shown = core->is(Primitive::attention) ? 3 : operands.size();
+    for (size_t i = 0; i < shown; ++i)
+      step.operands.emplace_back(operands[i]->type, operands[i]->shape);
+    step.operands.emplace_back(group.root->type, group.root->shape);
+    return step;
+  }
+
+  void note_check(Tensor gather) {
+    Tensor positions = gather->inputs[1];
+    while (positions->is(Primitive::reshape) || positions->is(Primitive::broadcast) ||
+           positions->is(Primitive::transpose)) {
+      positions = positions->inputs[0];
+    }
+    const Source::Operator& source = graph_.source()->operators[gather->origins.at(0)];
+    const bool direct = positions->is(Primitive::input) && gather->axes.size() == 1;
+    program_.checks[gather->id + 1] = {cat("node '", source.name, "' (", source.type, ')'),
+                                       gather->inputs[0]->shape, positions->shape,
+                                       direct ? positions->number : -1, gather->axes[0]};
+  }
+
+  void add_step(const Group& group) {
+    Program::Step step = describe(group);
+    const std::string name = step.nodes.empty() ? step.op : step.nodes[0];
+    for (const Tensor read : group.reads) {
+      if (!stored_.contains(read->id)) declare(read, false, name);
+      program_.tensors[stored_[read->id].tensor].last_step = program_.steps.size();
+    }
+    declare(group.root, group.anchor && is_packed(group.root->type, target_.limits), name);
+    for (const Tensor node : group.nodes) {
+      if (node->is(Primitive::gather) && node->flag) note_check(node);
+      note_flattened(node);
+    }
+    Kernel kernel = make_kernel({target_, group.root, group.anchor, [&](Tensor x) {
+                                   const auto found = stored_.find(x->id);
+                                   return found == stored_.end()
+                                              ? std::nullopt
+                                              : std::optional(found->second.format);
+                                 }});
+    for (Schedule& schedule : kernel.schedules) {
+      Program::Variant& variant = step.variants.emplace_back();
+      if (schedule.scratch_floats != 0)
+        variant.scratch = add_tensor({Place::slot, 0, {schedule.scratch_floats}, 32, name});
+      for (Launch& launch : schedule.launches) {
+        support_only(std::ssize(launch.bindings) <= target_.limits.storage_bindings, "node '", name,
+                     "' (", step.op, ") needs ", launch.bindings.size(), " bindings of ",
+                     target_.limits.binding_bytes, " bytes for ", hints(group.root->shape),
+                     ", and the device has ", target_.limits.storage_bindings);
+        variant.dispatches.push_back(dispatch_of(launch, variant));
+      }
+    }
+    step.measure = kernel.measure;
+    step.choices = std::move(kernel.choices);
+    step.flops = kernel.flops;
+    program_.steps.push_back(std::move(step));
+  }
+
+  void note_flattened(Tensor node) {
+    const auto note = [&](Dim count, const Shape& shape) {
+      if (count.range().high > kMaxElements && noted_.insert(count.hash()).second)
+        program_.flattened.push_back(shape);
+    };
+    if (node->is(Primitive::reshape)) note(node->count(), node->shape);
+    for (const Dim size : node->shape) note(size, {size});
+  }
+
+  Program::Dispatch dispatch_of(Launch& launch, const Program::Variant& variant) {
+    Program::Dispatch dispatch{launch.kernel, launch.variant};
+    dispatch.groups = launch.groups;
+    dispatch.finishes_split = !variant.dispatches.empty();
+    const auto [shader, is_new] =
+        shader_of_.emplace(launch.source.text, static_cast<int>(program_.shaders.size()));
+    if (is_new) program_.shaders.push_back(std::move(launch.source));
+    dispatch.shader = shader->second;
+    if (auto& blocks = program_.parameter_blocks; !launch.parameters.empty()) {
+      dispatch.parameters =
+          static_cast<int>(std::ranges::find(blocks, launch.parameters) - blocks.begin());
+      if (dispatch.parameters == std::ssize(blocks)) blocks.push_back(launch.parameters);
+    }
+    for (const KernelBinding& binding : launch.bindings) {
+      if (binding.kind == KernelBinding::Kind::error_record && error_record_ < 0) {
+        error_record_ = add_tensor({Place::error_record, 0, {sizeof(ErrorRecord) / 4}});
+      }
+      const int own =
+          binding.kind == KernelBinding::Kind::scratch ? variant.scratch : error_record_;
+      dispatch.bindings.push_back(
+          {binding.tensor ? stored_.at(binding.tensor->id).tensor : own, binding.segment});
+    }
+    return dispatch;
+  }
+
+  Graph& graph_;
+  const Target& target_;
+  Fusion fusion_;
+  Program program_;
+  std::unordered_map<int, int> output_of_;
+  std::unordered_map<int, Stored> stored_;
+  std::unordered_map<std::string, int> shader_of_;
+  std::unordered_set<uint64_t> noted_;
+  int error_record_ = -1;
+};
+
+}  // namespace
+
+Program compile(const Graph& graph, const CompileOptions& options) {
+  const GraphPtr optimized = options.fuse
+                                 ? optimize(graph, options.target.limits)
+                                 : rewrite(graph, [](Tensor, Tensor copy) { return copy; });
+  verify(*optimized);
+  Program program = Planner(*optimized, options).plan();
+  for (const auto& [type, shape] : graph.source()->inputs) program.inputs.push_back({type, shape});
+  if (options.keep_ir) program.ir = to_string(*optimized);
+  return program;
+}
+
+}  // namespace reprise

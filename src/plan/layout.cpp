@@ -1,0 +1,72 @@
+#include "plan/layout.h"
+
+#include <algorithm>
+
+#include "base/arithmetic.h"
+#include "base/error.h"
+
+namespace reprise {
+
+std::vector<int64_t> evaluate(const Shape& shape, const Sizes& sizes) {
+  std::vector<int64_t> values(shape.size());
+  std::ranges::transform(shape, values.begin(), std::cref(sizes));
+  return values;
+}
+
+int64_t checked_bytes(const Program::Tensor& tensor, const std::vector<int64_t>& shape,
+                      const Limits& limits) {
+  const int64_t count = element_count(shape);
+  const int64_t bytes = ceil_divide(count * tensor.element_bits, 8);
+  support_only(count <= kMaxElements && round_up(bytes, kBufferGranule) <= limits.buffer_bytes,
+               "node '", tensor.name, "' needs a tensor of shape ", shape,
+               ", and the device holds at most ", kMaxElements, " elements and ",
+               limits.buffer_bytes, " bytes in one");
+  return bytes;
+}
+
+Layout bind(const Program& program, const Sizes& sizes) {
+  Layout layout;
+  std::vector<bool> unused(program.tensors.size());
+  for (const Program::Step& step : program.steps) {
+    const int64_t measure = sizes(step.measure);
+    const auto choice =
+        std::ranges::find_if(step.choices, [&](const Choice& c) { return measure <= c.up_to; });
+    const Program::Variant& chosen = step.variants[choice->schedule];
+    for (const Program::Variant& variant : step.variants) {
+      if (variant.scratch >= 0) unused[variant.scratch] = &variant != &chosen;
+    }
+    for (const Program::Dispatch& dispatch : chosen.dispatches) {
+      layout.dispatches.push_back({&step, &dispatch, sizes(dispatch.groups)});
+    }
+  }
+
+  layout.slot_bytes.resize(program.slots);
+  for (const Program::Tensor& tensor : program.tensors) {
+    const bool skipped = unused[layout.tensor_bytes.size()];
+    const int64_t bytes =
+        skipped ? 0 : checked_bytes(tensor, evaluate(tensor.shape, sizes), program.limits);
+    layout.tensor_bytes.push_back(bytes);
+    if (tensor.place == Program::Tensor::Place::slot) {
+      layout.slot_bytes[tensor.number] = std::max(layout.slot_bytes[tensor.number], bytes);
+    }
+  }
+  for (const Shape& flattened : program.flattened) {
+    const std::vector<int64_t> shape = evaluate(flattened, sizes);
+    support_only(element_count(shape) <= kMaxElements, "the shape ", shape, " has more than ",
+                 kMaxElements, " elements");
+  }
+  for (const Program::Value& output : program.outputs)
+    layout.output_shapes.push_back(evaluate(output.shape, sizes));
+
+  layout.parameter_offsets.push_back(0);
+  for (const std::vector<Dim>& block : program.parameter_blocks) {
+    for (const Dim parameter : block)
+      layout.parameters.push_back(static_cast<uint32_t>(sizes(parameter)));
+    layout.parameter_offsets.push_back(
+        round_up(std::ssize(layout.parameters) * 4, program.limits.offset_alignment));
+    layout.parameters.resize(layout.parameter_offsets.back() / 4);
+  }
+  return layout;
+}
+
+}  // namespace reprise

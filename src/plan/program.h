@@ -1,0 +1,101 @@
+// A compiled stage. It is immutable, holds no device handle, and serves every size that its guards
+// allow.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "ir/graph.h"
+#include "kernels/kernel.h"
+
+namespace reprise {
+
+struct Program {
+  /// Something that kernels read or write.
+  struct Tensor {
+    enum class Place : uint8_t { input, output, weight, slot, error_record };
+    Place place;
+    int number = 0;  ///< which input, output, weight or slot
+    Shape shape;
+    int element_bits = 32;
+    std::string name;  ///< of the node that makes it
+    size_t first_step = 0;
+    size_t last_step = 0;
+  };
+
+  struct Binding {
+    int tensor;
+    int segment;
+  };
+
+  struct Dispatch {
+    std::string kernel;
+    std::string variant;
+    int shader = 0;
+    int parameters = -1;  ///< which of `parameter_blocks`
+    Dim groups;
+    std::vector<Binding> bindings;
+    bool finishes_split = false;
+  };
+
+  struct Variant {
+    std::vector<Dispatch> dispatches;
+    int scratch = -1;
+  };
+
+  struct Step {
+    std::vector<Variant> variants;
+    Dim measure;
+    std::vector<Choice> choices;
+    Dim flops;
+    std::string op;                  ///< the ONNX operator at the kernel's core
+    std::vector<std::string> nodes;  ///< every ONNX node fused into it, that one first
+    std::vector<std::pair<DType, Shape>> operands;  ///< of the core; its result is last
+  };
+
+  struct Value {
+    DType type;
+    Shape shape;
+  };
+
+  /// A gather that reports positions out of range.
+  struct Check {
+    std::string node;
+    Shape data;
+    Shape positions;
+    /// If every element of this input is a position on `axis`, the host can check them instead.
+    int input = -1;
+    int axis = 0;
+  };
+
+  std::shared_ptr<const Symbols> symbols;
+  std::vector<SymbolSource> symbol_sources;
+  Limits limits;
+  std::vector<Value> inputs;
+  std::vector<Value> outputs;
+  std::vector<Tensor> tensors;
+  std::vector<WeightPtr> weights;
+  int slots = 0;
+  std::vector<shader::Source> shaders;
+  std::vector<std::vector<Dim>> parameter_blocks;
+  std::vector<Step> steps;
+  std::map<uint32_t, Check> checks;  ///< by `ErrorRecord::node`
+  /// Shapes that are not stored, but that kernels count through all the same.
+  std::vector<Shape> flattened;
+  std::string ir;  ///< only if asked for
+};
+
+struct CompileOptions {
+  Target target;
+  bool fuse = true;
+  bool keep_ir = false;
+};
+
+Program compile(const Graph& graph, const CompileOptions& options);
+
+/// Gives each intermediate tensor a slot that no other tensor uses during its life.
+void assign_slots(Program& program);
+
+}  // namespace reprise

@@ -1,0 +1,84 @@
+// The functions of include/reprise/reprise.h.
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "base/counters.h"
+#include "device/adapters.h"
+#include "ops/table.h"
+#include "reprise/reprise.h"
+#include "runtime/graphs.h"
+
+namespace reprise {
+namespace {
+
+/// Returns 0 if the text could not be made.
+size_t write_text(std::string (*make)(), char* out, size_t capacity) noexcept {
+  try {
+    const std::string text = make();
+    if (out != nullptr && capacity > 0) out[text.copy(out, capacity - 1)] = '\0';
+    return text.size() + 1;
+  } catch (const std::exception&) {
+    return 0;
+  }
+}
+
+std::string devices_json() {
+  constexpr std::array kKinds{"discrete", "integrated", "other", "software"};
+  std::vector<std::string> records;
+  for (const Adapter& adapter : adapters().list) {
+    const Limits& limits = adapter.capabilities.limits;
+    records.push_back(
+        cat(R"({"id":)", records.size(), R"(,"backend":)", json_string(adapter.backend),
+            R"(,"api":)", json_string(adapter.api), R"(,"name":)",
+            json_string(adapter.capabilities.name), R"(,"driver":)", json_string(adapter.driver),
+            R"(,"kind":)", json_string(kKinds[static_cast<size_t>(adapter.capabilities.kind)]),
+            R"(,"f16":)", limits.f16, R"(,"timestamps":)", limits.timestamps,
+            R"(,"max_binding_bytes":)", limits.binding_bytes, R"(,"max_buffer_bytes":)",
+            limits.buffer_bytes, R"(,"workgroup_bytes":)", limits.workgroup_bytes, '}'));
+  }
+  return cat(R"({"devices":)", records, R"(,"problem":)",
+             records.empty() ? json_string(adapters().problem) : "null", '}');
+}
+
+std::string operators_json() {
+  std::vector<std::string> records;
+  for (const auto& [key, row] : operators().rows()) {
+    if (key.first == kInternalDomain) continue;
+    records.push_back(cat(R"({"domain":)", json_string(key.first), R"(,"name":)",
+                          json_string(key.second), R"(,"since":)", row.since, '}'));
+  }
+  return cat(records);
+}
+
+}  // namespace
+}  // namespace reprise
+
+void RepriseGetStats(RepriseStats* stats, size_t size) {
+  const reprise::Counters& c = reprise::counters();
+  const RepriseStats now{c.shader_compilations, c.captures,     c.replays, c.dispatches, c.submits,
+                         c.buffers_created,     c.device_bytes, c.waits};
+  if (stats != nullptr) std::memcpy(stats, &now, std::min(size, sizeof now));
+}
+
+size_t RepriseGetGraphs(RepriseGraph* graphs, size_t capacity) {
+  try {
+    const auto reports = reprise::Graphs::report_all();
+    for (size_t i = 0; graphs != nullptr && i < std::min(capacity, reports.size()); ++i) {
+      graphs[i] = {reports[i].session, reports[i].id.value_or(-1),
+                   static_cast<uint64_t>(reports[i].bytes),
+                   static_cast<uint64_t>(reports[i].dispatches)};
+    }
+    return reports.size();
+  } catch (const std::exception&) {
+    return 0;
+  }
+}
+
+size_t RepriseDescribeDevices(char* text, size_t capacity) {
+  return reprise::write_text(reprise::devices_json, text, capacity);
+}
+
+size_t RepriseDescribeOperators(char* text, size_t capacity) {
+  return reprise::write_text(reprise::operators_json, text, capacity);
+}

@@ -1,0 +1,154 @@
+// The plugin's entry points: it offers ONNX Runtime one device for each adapter.
+#include <algorithm>
+#include <cctype>
+
+#include "device/adapters.h"
+#include "provider/provider.h"
+#include "provider/transfer.h"
+#include "reprise/reprise.h"
+
+namespace reprise {
+namespace {
+
+constexpr const char* kVendor = "Reprise";
+
+std::map<std::string, std::string> options_of(const OrtSessionOptions* session) {
+  std::string prefix = cat("ep.", kProviderName, '.');
+  std::ranges::transform(prefix, prefix.begin(), [](unsigned char c) { return std::tolower(c); });
+  const Owned<OrtKeyValuePairs> entries(
+      get<OrtKeyValuePairs*>(ort().GetSessionOptionsConfigEntries, session),
+      ort().ReleaseKeyValuePairs);
+  const char* const* keys = nullptr;
+  const char* const* values = nullptr;
+  size_t count = 0;
+  ort().GetKeyValuePairs(entries.get(), &keys, &values, &count);
+  std::map<std::string, std::string> options;
+  for (size_t i = 0; i < count; ++i) {
+    if (std::string_view(keys[i]).starts_with(prefix))
+      options.emplace(keys[i] + prefix.size(), values[i]);
+  }
+  return options;
+}
+
+class Factory : public OrtEpFactory {
+ public:
+  Factory() : OrtEpFactory{kHeaderVersion}, copy_kernels_(make_copy_kernels()) {
+    GetName = [](const OrtEpFactory*) noexcept { return kProviderName; };
+    GetVendor = [](const OrtEpFactory*) noexcept { return kVendor; };
+    GetVendorId = [](const OrtEpFactory*) noexcept { return uint32_t{0}; };
+    GetVersion = [](const OrtEpFactory*) noexcept -> const char* { return REPRISE_VERSION; };
+    IsStreamAware = [](const OrtEpFactory*) noexcept { return false; };
+    GetSupportedDevices = [](OrtEpFactory* self, const OrtHardwareDevice* const*, size_t,
+                             OrtEpDevice** devices, size_t room, size_t* count) noexcept {
+      return guarded([&] { *count = static_cast<Factory*>(self)->offer_devices(devices, room); });
+    };
+    CreateEp = [](OrtEpFactory* self, const OrtHardwareDevice* const* devices,
+                  const OrtKeyValuePairs* const*, size_t count, const OrtSessionOptions* options,
+                  const OrtLogger* logger, OrtEp** ep) noexcept {
+      return guarded([&] {
+        *ep = static_cast<Factory*>(self)->create_provider(count > 0 ? devices[0] : nullptr,
+                                                           options, logger);
+      });
+    };
+    ReleaseEp = [](OrtEpFactory*, OrtEp* ep) noexcept { delete static_cast<Provider*>(ep); };
+    CreateAllocator = [](OrtEpFactory*, const OrtMemoryInfo* info, const OrtKeyValuePairs*,
+                         OrtAllocator** allocator) noexcept {
+      return guarded([&] {
+        *allocator = make_allocator(info, [adapter = get<int>(ort().MemoryInfoGetId, info)] {
+          return std::make_shared<Memory>(open_device(adapter), Memory::kNoBudget);
+        });
+      });
+    };
+    ReleaseAllocator = [](OrtEpFactory*, OrtAllocator* allocator) noexcept {
+      release_allocator(allocator);
+    };
+    CreateDataTransfer = [](OrtEpFactory*, OrtDataTransferImpl** transfer) noexcept {
+      return guarded([&] { *transfer = make_data_transfer(); });
+    };
+  }
+
+ private:
+  /// ONNX Runtime's own list misses GPUs in containers, so these are made from the adapters. With
+  /// no adapter there is still one, so that creating a session can say what is wrong.
+  size_t offer_devices(OrtEpDevice** devices, size_t room) {
+    const std::vector<Adapter>& list = adapters().list;
+    const size_t count = std::min(std::max<size_t>(list.size(), 1), room);
+    for (size_t i = 0; i < count; ++i) {
+      const Adapter adapter = i < list.size() ? list[i] : Adapter{};
+      OrtKeyValuePairs* pairs = nullptr;
+      ort().CreateKeyValuePairs(&pairs);
+      const Owned<OrtKeyValuePairs> metadata(pairs, ort().ReleaseKeyValuePairs);
+      ort().AddKeyValuePair(pairs, "adapter", adapter.capabilities.name.c_str());
+      if (i == hardware_.size()) {
+        hardware_.emplace_back(
+            get<OrtHardwareDevice*>(ort_ep().CreateHardwareDevice, OrtHardwareDeviceType_GPU,
+                                    adapter.vendor_id, adapter.device_id, kVendor, pairs),
+            ort_ep().ReleaseHardwareDevice);
+        // This name and vendor are what Python's device string "webgpu" stands for.
+        memories_.emplace_back(
+            get<OrtMemoryInfo*>(ort().CreateMemoryInfo_V2, "WebGPU_Buf",
+                                OrtMemoryInfoDeviceType_GPU, 0U, static_cast<int32_t>(i),
+                                OrtDeviceMemoryType_DEFAULT, size_t{0}, OrtDeviceAllocator),
+            ort().ReleaseMemoryInfo);
+      }
+      check(ort_ep().CreateEpDevice(this, hardware_[i].get(), pairs, nullptr, &devices[i]));
+      check(ort_ep().EpDevice_AddAllocatorInfo(devices[i], memories_[i].get()));
+    }
+    return count;
+  }
+
+  size_t choose_adapter(const Options& options, const OrtHardwareDevice* chosen) const {
+    if (options.device_id) return *options.device_id;
+    const std::vector<Adapter>& list = adapters().list;
+    const auto integrated = std::ranges::find(list, AdapterKind::integrated,
+                                              [](const Adapter& a) { return a.capabilities.kind; });
+    if (options.low_power && integrated != list.end()) return integrated - list.begin();
+    const auto found = std::ranges::find(hardware_, chosen, &Owned<OrtHardwareDevice>::get);
+    return found == hardware_.end() ? 0 : found - hardware_.begin();
+  }
+
+  Provider* create_provider(const OrtHardwareDevice* chosen, const OrtSessionOptions* session,
+                            const OrtLogger* logger) {
+    Options options = parse_options(options_of(session));
+    std::shared_ptr<Device> device = open_device(choose_adapter(options, chosen));
+    if (adapters().list[0].capabilities.kind == AdapterKind::software) {
+      std::call_once(software_warning_, [&] {
+        log(logger, ORT_LOGGING_LEVEL_WARNING,
+            cat("No GPU was found. Reprise is using the software adapter ",
+                device->capabilities().name, ", which is slow."));
+      });
+    }
+    return new Provider(std::move(options), std::move(device), copy_kernels_.get(), logger);
+  }
+
+  Owned<OrtKernelRegistry> copy_kernels_;
+  std::vector<Owned<OrtHardwareDevice>> hardware_;
+  std::vector<Owned<OrtMemoryInfo>> memories_;
+  std::once_flag software_warning_;
+};
+
+}  // namespace
+}  // namespace reprise
+
+extern "C" {
+
+REPRISE_API OrtStatus* CreateEpFactories(const char* /*name*/, const OrtApiBase* base,
+                                         const OrtLogger* /*logger*/, OrtEpFactory** factories,
+                                         size_t room, size_t* count) {
+  *count = 0;
+  if (!reprise::load_ort(*base))
+    return base->GetApi(1)->CreateStatus(ORT_FAIL, "Reprise needs ONNX Runtime 1.27 or later");
+  return reprise::guarded([&] {
+    reprise::require(room > 0, "there is no room for Reprise's factory");
+    factories[0] = new reprise::Factory;
+    *count = 1;
+  });
+}
+
+REPRISE_API OrtStatus* ReleaseEpFactory(OrtEpFactory* factory) {
+  reprise::finish_all_devices();
+  delete static_cast<reprise::Factory*>(factory);
+  return nullptr;
+}
+
+}  // extern "C"

@@ -1,0 +1,71 @@
+#include "provider/fused_node.h"
+
+#include "ops/desugar.h"
+#include "provider/current_run.h"
+#include "provider/import.h"
+
+namespace reprise {
+namespace {
+
+DeviceTensor device_tensor(const OrtValue* value) {
+  TensorInfo info = info_of(value);
+  DeviceTensor tensor{dtype_from_onnx(info.type).value(), std::move(info.shape)};
+  if (tensor.bytes() == 0) return tensor;
+  Location location = locate(get<const void*>(ort().GetTensorData, value), tensor.bytes());
+  tensor.allocation = std::move(location.allocation);
+  tensor.offset = location.offset;
+  return tensor;
+}
+
+}  // namespace
+
+FusedNode::FusedNode(const OrtGraph* graph, const OrtNode* fused, Session& session,
+                     const std::shared_ptr<const Compilation>& compilation)
+    : OrtNodeComputeInfo{kHeaderVersion}, session_(session) {
+  CreateState = [](OrtNodeComputeInfo*, OrtNodeComputeContext*, void** state) -> OrtStatus* {
+    *state = nullptr;
+    return nullptr;
+  };
+  Compute = [](OrtNodeComputeInfo* self, void*, OrtKernelContext* context) {
+    return noting_failure(guarded([&] { static_cast<FusedNode*>(self)->compute(context); }));
+  };
+  ReleaseState = [](OrtNodeComputeInfo*, void*) {};
+
+  Importer importer(Importer::Weights::copy);
+  Subgraph whole{importer.table()};
+  for (const OrtNode* node : nodes_of(graph)) whole.nodes.push_back(importer.node(node));
+  sort_nodes(whole.nodes);
+  desugar(whole, *importer.table());
+  inputs_ = importer.values(inputs_of(fused));
+  whole.outputs = importer.values(outputs_of(fused));
+  for (size_t i = 0; i < whole.outputs.size(); ++i) output_numbers_[whole.outputs[i]] = i;
+  for (ValueId& input : inputs_) {
+    if (input != kAbsent && (*whole.values)[input].constant) input = kAbsent;
+  }
+  const Subgraph subgraph = remainder(whole, whole.nodes).value();
+  first_ = make_stage(subgraph, compilation);
+  compile_if_static(subgraph, *first_, session);
+}
+
+void FusedNode::compute(OrtKernelContext* context) {
+  session_.memory->device()->check();
+  // With parallel execution a node may run on a thread that has not seen the run start.
+  Run alone(session_, std::nullopt);
+  Run* run = current_run(session_);
+  Frame frame{run != nullptr ? *run : alone};
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    if (inputs_[i] != kAbsent)
+      frame.values[inputs_[i]] =
+          device_tensor(get<const OrtValue*>(ort().KernelContext_GetInput, context, i));
+  }
+  frame.destination = [&](int value, DType,
+                          const std::vector<int64_t>& shape) -> std::optional<DeviceTensor> {
+    const auto number = output_numbers_.find(value);
+    if (number == output_numbers_.end()) return std::nullopt;
+    return device_tensor(get<OrtValue*>(ort().KernelContext_GetOutput, context, number->second,
+                                        shape.data(), shape.size()));
+  };
+  run_stages(first_, frame);
+}
+
+}  // namespace reprise

@@ -1,0 +1,187 @@
+#include "provider/options.h"
+
+#include <algorithm>
+#include <charconv>
+#include <numeric>
+
+#include "base/error.h"
+
+namespace reprise {
+namespace {
+
+/// One option as it was given.
+struct Given {
+  const std::string& name;
+  const std::string& value;
+
+  [[noreturn]] void reject(std::string_view allowed) const {
+    fail(Fault::invalid, "the option ", name, " cannot be '", value, "': the allowed values are ",
+         allowed);
+  }
+
+  const std::string& one_of(std::initializer_list<std::string_view> allowed) const {
+    if (std::ranges::find(allowed, value) == allowed.end()) reject(join(allowed, ", "));
+    return value;
+  }
+
+  /// Python turns its booleans into "True" and "False".
+  bool flag() const {
+    if (value == "True" || value == "true" || value == "False" || value == "false")
+      return value.size() == 4;
+    return one_of({"0", "1"}) == "1";
+  }
+
+  int64_t number(int64_t least) const {
+    int64_t parsed = 0;
+    const auto [end, error] = std::from_chars(value.data(), value.data() + value.size(), parsed);
+    if (error != std::errc() || end != value.data() + value.size() || parsed < least)
+      reject(cat("whole numbers from ", least));
+    return parsed;
+  }
+};
+
+using Parser = void (*)(const Given&, Options&);
+
+void ignore(const Given& given, Options& options) { options.without_effect.push_back(given.name); }
+
+void ignore_cache_mode(const Given& given, Options& options) {
+  given.one_of({"disabled", "lazyRelease", "simple", "bucket"});
+  ignore(given, options);
+}
+
+void ignore_flag(const Given& given, Options& options) {
+  given.flag();
+  ignore(given, options);
+}
+
+void ignore_number(const Given& given, Options& options) {
+  given.number(0);
+  ignore(given, options);
+}
+
+void parse_cpu_nodes(const Given& given, Options& options) {
+  for (std::string_view rest = given.value; !rest.empty();) {
+    std::string_view line = rest.substr(0, rest.find('\n'));
+    rest.remove_prefix(std::min(line.size() + 1, rest.size()));
+    if (line.ends_with('\r')) line.remove_suffix(1);
+    if (!line.empty()) options.cpu_nodes.emplace(line);
+  }
+}
+
+void parse_binding_size(const Given& given, Options& options) {
+  constexpr int64_t kAlignment = 256;
+  if (given.value != "0")
+    options.binding_bytes = given.number(kAlignment) / kAlignment * kAlignment;
+}
+
+void parse_tuning(const Given& given, Options& options) {
+  options.gpu_tuning = given.value != "auto";
+  options.tile = parse_tile(given.value);
+  if (!options.tile && given.value != "auto" && given.value != "gpu")
+    given.reject("auto, gpu, or a tile such as 64x128x16/8x8/1/1");
+}
+
+void refuse_frame_capture(const Given& given, bool asked) {
+  support_only(!asked, "the option ", given.name,
+               " asks for frame capture, which this version of Reprise does not have");
+}
+
+const std::map<std::string, Parser>& parsers() {
+  static const auto& table = *new std::map<std::string, Parser>{
+      {"backend", [](const Given& g, Options&) { g.one_of({"webgpu"}); }},
+      {"captureFrameCount", ignore_number},
+      {"captureFrames",
+       [](const Given& g, Options&) { refuse_frame_capture(g, !g.value.empty()); }},
+      {"deviceId", [](const Given& g, Options& o) { o.device_id = g.number(0); }},
+      {"enableGraphCapture", [](const Given& g, Options& o) { o.graph_capture = g.flag(); }},
+      {"enablePIXCapture", [](const Given& g, Options&) { refuse_frame_capture(g, g.flag()); }},
+      {"explainFile", [](const Given& g, Options& o) { o.explain_file = g.value; }},
+      {"forceCpuNodeNames", parse_cpu_nodes},
+      {"fusion", [](const Given& g, Options& o) { o.fuse = g.flag(); }},
+      {"limits",
+       [](const Given& g, Options& o) {
+         o.baseline_limits = g.one_of({"device", "baseline"}) == "baseline";
+       }},
+      {"maxStorageBufferBindingSize", parse_binding_size},
+      {"memoryBudget", [](const Given& g, Options& o) { o.runtime.memory_budget = g.number(1); }},
+      {"poisonScratch", [](const Given& g, Options& o) { o.runtime.poison_scratch = g.flag(); }},
+      {"powerPreference",
+       [](const Given& g, Options& o) {
+         o.low_power = g.one_of({"high-performance", "low-power"}) == "low-power";
+       }},
+      {"tuning", parse_tuning},
+      {"validationMode",
+       [](const Given& g, Options& o) {
+         o.runtime.checked_shaders = g.one_of({"disabled", "wgpuOnly", "basic", "full"}) == "full";
+       }},
+
+      // Options of Microsoft's provider that mean nothing here.
+      {"dawnBackendType",
+       [](const Given& g, Options& o) { g.one_of({"D3D12", "Vulkan"}), ignore(g, o); }},
+      {"dawnProcTable", ignore},
+      {"defaultBufferCacheMode", ignore_cache_mode},
+      {"enableInt64", ignore_flag},
+      {"enableRobustness", ignore_flag},
+      {"kvCacheQuantizationBits", ignore_number},
+      {"maxNumPendingDispatches", ignore_number},
+      {"multiRotaryCacheConcatOffset", ignore_number},
+      {"preferredLayout",
+       [](const Given& g, Options& o) { g.one_of({"NCHW", "NHWC"}), ignore(g, o); }},
+      {"preserveDevice", ignore_flag},
+      {"queryResolveBufferCacheMode", ignore_cache_mode},
+      {"sessionBufferPoolGenerations", ignore_number},
+      {"smallStorageBufferBindingSizeForTesting", ignore},
+      {"storageBufferCacheMode", ignore_cache_mode},
+      {"uniformBufferCacheMode", ignore_cache_mode},
+      {"webgpuDevice", ignore},
+      {"webgpuInstance", ignore},
+  };
+  return table;
+}
+
+/// Levenshtein's distance, ignoring case.
+size_t distance(std::string_view a, std::string_view b) {
+  std::vector<size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char x : a) {
+    size_t diagonal = row[0]++;
+    for (size_t j = 1; j < row.size(); ++j) {
+      const size_t replaced = diagonal + ((x | 0x20) == (b[j - 1] | 0x20) ? 0 : 1);
+      diagonal = row[j];
+      row[j] = std::min({replaced, row[j] + 1, row[j - 1] + 1});
+    }
+  }
+  return row.back();
+}
+
+}  // namespace
+
+Options parse_options(const std::map<std::string, std::string>& given) {
+  Options options;
+  for (const auto& [name, value] : given) {
+    // ONNX Runtime's Python interface reads this one itself, to choose among the adapters.
+    if (name == "device_id") continue;
+    auto found = parsers().find(name);
+    if (found == parsers().end()) {
+      found = std::ranges::min_element(parsers(), {}, [&unknown = name](const auto& entry) {
+        return distance(unknown, entry.first);
+      });
+      fail(Fault::invalid, "Reprise has no option '", name, "'. The nearest is ", found->first);
+    }
+    found->second({name, value}, options);
+  }
+  return options;
+}
+
+Target target_for(const Options& options, const Device& device) {
+  Target target{options.baseline_limits ? Limits{} : device.capabilities().limits,
+                options.gpu_tuning ? large_gpu_tuning() : tuning_for(device.capabilities()),
+                device.printer()};
+  target.limits.binding_bytes = std::min(target.limits.binding_bytes, options.binding_bytes);
+  target.tuning.forced = options.tile;
+  require(!options.tile || options.tile->fits(target.limits),
+          "the tile of the option tuning does not fit this device");
+  return target;
+}
+
+}  // namespace reprise

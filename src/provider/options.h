@@ -1,0 +1,36 @@
+// The provider's options. docs/options.md describes them.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "kernels/tuning.h"
+#include "runtime/session.h"
+
+namespace reprise {
+
+struct Options {
+  std::optional<size_t> device_id;
+  bool low_power = false;
+  bool graph_capture = false;
+  std::set<std::string> cpu_nodes;
+  int64_t binding_bytes = INT64_MAX;
+  bool baseline_limits = false;
+  bool fuse = true;
+  bool gpu_tuning = false;
+  std::optional<Tile> tile;
+  std::string explain_file;
+  RuntimeOptions runtime;
+  std::vector<std::string> without_effect;  ///< the names of those given that mean nothing here
+};
+
+/// Fails on an unknown name, with the nearest known one, and on a bad value, with the allowed ones.
+Options parse_options(const std::map<std::string, std::string>& given);
+
+/// What the compiler may assume of a device under these options.
+Target target_for(const Options& options, const Device& device);
+
+}  // namespace reprise

@@ -1,0 +1,27 @@
+// Which nodes the device takes.
+#pragma once
+
+#include "provider/options.h"
+#include "provider/ort.h"
+
+namespace reprise {
+
+struct Placement {
+  struct Node {
+    std::string name;
+    std::string op;
+    std::optional<std::string> why_on_cpu;
+  };
+
+  std::string graph;
+  std::vector<Node> nodes;
+  /// As few and as large as they can be without a cycle through the CPU's nodes.
+  std::vector<std::vector<const OrtNode*>> partitions;
+
+  /// The record for `explainFile`: one line of JSON.
+  std::string explain() const;
+};
+
+Placement place_nodes(const OrtGraph* graph, const Options& options, const Limits& limits);
+
+}  // namespace reprise

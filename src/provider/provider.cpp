@@ -1,0 +1,154 @@
+#include "provider/provider.h"
+
+#include <charconv>
+
+#include "base/platform.h"
+#include "provider/current_run.h"
+#include "provider/fused_node.h"
+#include "provider/partition.h"
+#include "provider/transfer.h"
+
+namespace reprise {
+namespace {
+
+Provider& self(OrtEp* ep) { return *static_cast<Provider*>(ep); }
+const Provider& self(const OrtEp* ep) { return *static_cast<const Provider*>(ep); }
+
+const char* run_option(const OrtRunOptions* options, const char* key) {
+  return options == nullptr ? nullptr : ort().GetRunConfigEntry(options, key);
+}
+
+int graph_id_of(const OrtRunOptions* options) {
+  const char* given = run_option(options, "gpu_graph_id");
+  const std::string_view text = given == nullptr || *given == '\0' ? "0" : given;
+  int id = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), id);
+  require(error == std::errc() && end == text.data() + text.size() && id >= Run::kNoGraph,
+          "gpu_graph_id cannot be '", text, "': the allowed values are whole numbers from -1");
+  return id;
+}
+
+}  // namespace
+
+Provider::Provider(Options options, std::shared_ptr<Device> device,
+                   const OrtKernelRegistry* copy_kernels, const OrtLogger* logger)
+    : OrtEp27{{kProviderVersion}},
+      options_(std::move(options)),
+      session_(device, options_.runtime),
+      compilation_(std::make_shared<Compilation>()),
+      copy_kernels_(copy_kernels),
+      logger_(logger) {
+  compilation_->options = {target_for(options_, *device), options_.fuse,
+                           !options_.explain_file.empty()};
+  if (!options_.explain_file.empty()) {
+    compilation_->explain = [path = options_.explain_file](const std::string& record) {
+      static std::mutex mutex;
+      const std::lock_guard lock(mutex);
+      append_to_file(path, record);
+    };
+    compilation_->explain("");
+  }
+  for (const std::string& name : options_.without_effect) {
+    log(logger_, ORT_LOGGING_LEVEL_WARNING, cat("The option ", name, " has no effect in Reprise."));
+  }
+  GetName = [](const OrtEp*) noexcept { return kProviderName; };
+  install_graph_callbacks();
+  install_run_callbacks();
+}
+
+void Provider::install_graph_callbacks() {
+  GetCapability = [](OrtEp* ep, const OrtGraph* graph, OrtEpGraphSupportInfo* support) noexcept {
+    return guarded([&] { self(ep).claim(graph, support); });
+  };
+  Compile = [](OrtEp* ep, const OrtGraph** graphs, const OrtNode** fused, size_t count,
+               OrtNodeComputeInfo** infos, OrtNode**) noexcept {
+    return guarded([&] {
+      std::vector<std::unique_ptr<FusedNode>> nodes(count);
+      for (size_t i = 0; i < count; ++i) {
+        nodes[i] = std::make_unique<FusedNode>(graphs[i], fused[i], self(ep).session_,
+                                               self(ep).compilation_);
+      }
+      for (size_t i = 0; i < count; ++i) infos[i] = nodes[i].release();
+    });
+  };
+  ReleaseNodeComputeInfos = [](OrtEp*, OrtNodeComputeInfo** infos, size_t count) noexcept {
+    for (size_t i = 0; i < count; ++i) delete static_cast<FusedNode*>(infos[i]);
+  };
+  GetKernelRegistry = [](OrtEp* ep, const OrtKernelRegistry** registry) noexcept {
+    return guarded([&] { *registry = self(ep).copy_kernels_; });
+  };
+  CreateAllocator = [](OrtEp* ep, const OrtMemoryInfo* info, OrtAllocator** allocator) noexcept {
+    return guarded([&] {
+      *allocator = make_allocator(info, [memory = self(ep).session_.memory] { return memory; });
+    });
+  };
+}
+
+void Provider::install_run_callbacks() {
+  OnRunStart = [](OrtEp* ep, const OrtRunOptions* options) noexcept {
+    return guarded([&] { self(ep).start_run(options); });
+  };
+  OnRunEnd = [](OrtEp* ep, const OrtRunOptions*, bool) noexcept {
+    return guarded([&] { end_run(self(ep).session_); });
+  };
+  IsGraphCaptureEnabled = [](const OrtEp* ep) noexcept {
+    // Asked once all the nodes are placed.
+    ort().ReleaseStatus(guarded([&] { self(ep).warn_if_capture_is_limited(); }));
+    return self(ep).names_graphs();
+  };
+  IsGraphCaptured = [](const OrtEp* ep, int id) noexcept {
+    return just_ran(self(ep).session_, id);
+  };
+  ReplayGraph = [](OrtEp*, int) noexcept {
+    // Reached only if the last run on this thread failed outside Reprise, after Reprise's part of
+    // it.
+    return ort().CreateStatus(
+        ORT_FAIL, "the last run on this thread failed, and this one was not started: run it again");
+  };
+  ReleaseCapturedGraph = [](OrtEp* ep, int id) {
+    return guarded([&] { self(ep).session_.graphs->release(id); });
+  };
+}
+
+void Provider::claim(const OrtGraph* graph, OrtEpGraphSupportInfo* support) {
+  // The body of an If or a Loop is offered before its parent. It is taken with the parent, or not
+  // at all.
+  if (get<const OrtNode*>(ort().Graph_GetParentNode, graph) != nullptr) return;
+  const Placement placement = place_nodes(graph, options_, compilation_->options.target.limits);
+  const OrtNodeFusionOptions fusion{kHeaderVersion, true};
+  for (const auto& nodes : placement.partitions) {
+    check(ort_ep().EpGraphSupportInfo_AddNodesToFuse(support, nodes.data(), nodes.size(), &fusion));
+  }
+  cpu_nodes_.clear();
+  for (const Placement::Node& node : placement.nodes) {
+    if (!node.why_on_cpu) continue;
+    cpu_nodes_.push_back(node.name);
+    log(logger_, ORT_LOGGING_LEVEL_INFO,
+        cat("Node '", node.name, "' (", node.op, ") stays off the device: ", *node.why_on_cpu));
+  }
+  if (compilation_->explain) compilation_->explain(placement.explain());
+}
+
+/// ONNX Runtime refuses to create a capturing session that has nodes on the CPU.
+bool Provider::names_graphs() const { return options_.graph_capture && cpu_nodes_.empty(); }
+
+void Provider::warn_if_capture_is_limited() const {
+  if (!options_.graph_capture || cpu_nodes_.empty()) return;
+  std::call_once(capture_warning_, [&] {
+    log(logger_, ORT_LOGGING_LEVEL_WARNING,
+        cat("Graphs replay from a bounded cache, and gpu_graph_id and release have no effect, "
+            "because these nodes "
+            "run on the CPU: ",
+            join(cpu_nodes_, ", ")));
+  });
+}
+
+void Provider::start_run(const OrtRunOptions* run_options) {
+  const char* inject = run_option(run_options, "reprise.inject_device_loss");
+  if (inject != nullptr && std::string_view(inject) == "1")
+    session_.memory->device()->lose("injected by a run option");
+  session_.memory->device()->check();
+  begin_run(session_, names_graphs() ? std::optional(graph_id_of(run_options)) : std::nullopt);
+}
+
+}  // namespace reprise

@@ -1,0 +1,41 @@
+// The execution provider of one session.
+#pragma once
+
+#include "provider/options.h"
+#include "provider/ort.h"
+#include "provider/stages.h"
+
+namespace reprise {
+
+/// `OrtEp` as version 27 of the API lays it out.
+struct OrtEp27 : OrtEp {
+  void* OnSessionInitializationEnd = nullptr;
+  void* GetDefaultMemoryDevice = nullptr;
+  OrtStatus*(ORT_API_CALL* ReleaseCapturedGraph)(OrtEp* self, int graph_id) = nullptr;
+};
+static_assert(ORT_API_VERSION == kHeaderVersion, "newer headers declare these members themselves");
+
+class Provider : public OrtEp27 {
+ public:
+  /// `copy_kernels` and `logger` outlive the provider.
+  Provider(Options options, std::shared_ptr<Device> device, const OrtKernelRegistry* copy_kernels,
+           const OrtLogger* logger);
+
+ private:
+  void install_graph_callbacks();
+  void install_run_callbacks();
+  void claim(const OrtGraph* graph, OrtEpGraphSupportInfo* support);
+  void start_run(const OrtRunOptions* run_options);
+  bool names_graphs() const;
+  void warn_if_capture_is_limited() const;
+
+  Options options_;
+  Session session_;
+  std::shared_ptr<Compilation> compilation_;
+  const OrtKernelRegistry* copy_kernels_;
+  const OrtLogger* logger_;
+  std::vector<std::string> cpu_nodes_;
+  mutable std::once_flag capture_warning_;
+};
+
+}  // namespace reprise

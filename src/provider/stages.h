@@ -1,0 +1,22 @@
+// Joins the compiler to the runtime, which knows nothing of ONNX.
+#pragma once
+
+#include "ops/subgraph.h"
+#include "runtime/stage.h"
+
+namespace reprise {
+
+struct Compilation {
+  CompileOptions options;
+  /// Gets the explanation of each Program. May be empty.
+  std::function<void(const std::string&)> explain;
+};
+
+/// The first stage of `subgraph`. Each stage compiles, and makes the next, when a run reaches it.
+StagePtr make_stage(const Subgraph& subgraph,
+                    const std::shared_ptr<const Compilation>& compilation);
+
+/// Compiles `first` now, if the model fixes all that a Program depends on.
+void compile_if_static(const Subgraph& subgraph, Stage& first, Session& session);
+
+}  // namespace reprise

@@ -1,0 +1,127 @@
+#include "provider/transfer.h"
+
+#include <cstring>
+
+#include "provider/current_run.h"
+#include "runtime/tensor.h"
+
+namespace reprise {
+namespace {
+
+struct Allocator : OrtAllocator {
+  const OrtMemoryInfo* info;
+  std::function<std::shared_ptr<Memory>()> memory;
+};
+
+void* ORT_API_CALL allocate(OrtAllocator* self, size_t size) {
+  try {
+    return register_allocation(std::make_shared<Allocation>(static_cast<Allocator*>(self)->memory(),
+                                                            static_cast<int64_t>(size)));
+  } catch (const std::exception&) {
+    return nullptr;
+  }
+}
+
+bool is_ours(const OrtMemoryDevice* device) {
+  return ort_ep().MemoryDevice_GetDeviceType(device) == OrtMemoryInfoDeviceType_GPU &&
+         ort_ep().MemoryDevice_GetVendorId(device) == 0 &&
+         ort_ep().MemoryDevice_GetMemoryType(device) == OrtDeviceMemoryType_DEFAULT;
+}
+
+bool is_host(const OrtMemoryDevice* device) {
+  return ort_ep().MemoryDevice_GetDeviceType(device) == OrtMemoryInfoDeviceType_CPU;
+}
+
+void copy_tensor(const OrtValue* source, OrtValue* target) {
+  const size_t size = get<size_t>(ort().GetTensorSizeInBytes, source);
+  require(size == get<size_t>(ort().GetTensorSizeInBytes, target), "cannot copy a tensor of shape ",
+          info_of(source).shape, " to one of another size");
+  if (size == 0) return;
+  const auto bytes = static_cast<int64_t>(size);
+  const auto* from = static_cast<const std::byte*>(get<const void*>(ort().GetTensorData, source));
+  auto* to = static_cast<std::byte*>(get<void*>(ort().GetTensorMutableData, target));
+  const bool from_device = is_ours(ort_ep().Value_GetMemoryDevice(source));
+  const bool to_device = is_ours(ort_ep().Value_GetMemoryDevice(target));
+  if (from_device && to_device) {
+    copy_bytes(locate(from, bytes), locate(to, bytes), bytes);
+  } else if (to_device) {
+    const Location place = locate(to, bytes);
+    place.allocation->upload(place.offset, {from, size});
+  } else if (from_device) {
+    const Location place = locate(from, bytes);
+    place.allocation->download(place.offset, {to, size});
+  } else {
+    std::memmove(to, from, size);
+  }
+}
+
+OrtStatus* ORT_API_CALL create_copy_kernel(void*, const OrtKernelInfo*, OrtKernelImpl** kernel) {
+  return guarded([&] {
+    *kernel = new OrtKernelImpl{kHeaderVersion};
+    (*kernel)->Release = [](OrtKernelImpl* self) noexcept { delete self; };
+    (*kernel)->Compute = [](OrtKernelImpl*, OrtKernelContext* context) noexcept {
+      return noting_failure(guarded([&] {
+        const auto* source = get<const OrtValue*>(ort().KernelContext_GetInput, context, size_t{0});
+        const std::vector<int64_t> shape = info_of(source).shape;
+        copy_tensor(source, get<OrtValue*>(ort().KernelContext_GetOutput, context, size_t{0},
+                                           shape.data(), shape.size()));
+      }));
+    };
+  });
+}
+
+}  // namespace
+
+OrtAllocator* make_allocator(const OrtMemoryInfo* info,
+                             std::function<std::shared_ptr<Memory>()> memory) {
+  auto* allocator = new Allocator{{kHeaderVersion}, info, std::move(memory)};
+  allocator->Alloc = allocate;
+  allocator->Reserve = allocate;
+  allocator->Free = [](OrtAllocator*, void* address) { unregister_allocation(address); };
+  allocator->Info = [](const OrtAllocator* self) {
+    return static_cast<const Allocator*>(self)->info;
+  };
+  return allocator;
+}
+
+void release_allocator(OrtAllocator* allocator) { delete static_cast<Allocator*>(allocator); }
+
+OrtDataTransferImpl* make_data_transfer() {
+  auto* transfer = new OrtDataTransferImpl{kHeaderVersion};
+  transfer->Release = [](OrtDataTransferImpl* self) noexcept { delete self; };
+  transfer->CanCopy = [](const OrtDataTransferImpl*, const OrtMemoryDevice* from,
+                         const OrtMemoryDevice* to) noexcept {
+    return is_ours(from) ? is_ours(to) || is_host(to) : is_host(from) && is_ours(to);
+  };
+  transfer->CopyTensors = [](OrtDataTransferImpl*, const OrtValue** from, OrtValue** to,
+                             OrtSyncStream**, size_t count) noexcept {
+    return noting_failure(guarded([&] {
+      for (size_t i = 0; i < count; ++i) copy_tensor(from[i], to[i]);
+    }));
+  };
+  return transfer;
+}
+
+Owned<OrtKernelRegistry> make_copy_kernels() {
+  const OrtEpApi& api = ort_ep();
+  Owned<OrtKernelRegistry> registry(get<OrtKernelRegistry*>(api.CreateKernelRegistry),
+                                    api.ReleaseKernelRegistry);
+  for (const bool from_host : {true, false}) {
+    const Owned<OrtKernelDefBuilder> builder(get<OrtKernelDefBuilder*>(api.CreateKernelDefBuilder),
+                                             api.ReleaseKernelDefBuilder);
+    check(api.KernelDefBuilder_SetOperatorType(builder.get(),
+                                               from_host ? "MemcpyFromHost" : "MemcpyToHost"));
+    check(api.KernelDefBuilder_SetDomain(builder.get(), ""));
+    check(api.KernelDefBuilder_SetSinceVersion(builder.get(), 1, 1));
+    check(api.KernelDefBuilder_SetExecutionProvider(builder.get(), kProviderName));
+    check(from_host ? api.KernelDefBuilder_SetInputMemType(builder.get(), 0, OrtMemTypeCPUInput)
+                    : api.KernelDefBuilder_SetOutputMemType(builder.get(), 0, OrtMemTypeCPUOutput));
+    const Owned<OrtKernelDef> definition(
+        get<OrtKernelDef*>(api.KernelDefBuilder_Build, builder.get()), api.ReleaseKernelDef);
+    check(api.KernelRegistry_AddKernel(registry.get(), definition.get(), create_copy_kernel,
+                                       nullptr));
+  }
+  return registry;
+}
+
+}  // namespace reprise

@@ -1,0 +1,40 @@
+#include "runtime/executable.h"
+
+#include "base/parallel.h"
+#include "device/adapters.h"
+
+namespace reprise {
+
+std::vector<BufferPtr> WeightStore::buffers(const std::vector<WeightPtr>& weights) {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(known_, [](const auto& entry) { return entry.second.expired(); });
+  std::vector<BufferPtr> result;
+  std::vector<size_t> missing;
+  for (const WeightPtr& weight : weights) {
+    std::weak_ptr<Buffer>& known = known_[weight->key];
+    BufferPtr buffer = known.lock();
+    if (!buffer) {
+      known = buffer = memory_->allocate(weight->bytes(), Buffer::Usage::storage, "weight");
+      missing.push_back(result.size());
+    }
+    result.push_back(std::move(buffer));
+  }
+  // If this fails, the new buffers go with `result`, so none is ever found half written.
+  parallel_for(missing.size(), [&](size_t i) {
+    with_bytes(*weights[missing[i]],
+               [&](auto bytes) { memory_->device()->write(*result[missing[i]], 0, bytes); });
+  });
+  return result;
+}
+
+Executable::Executable(Program compiled, const std::shared_ptr<Device>& device, WeightStore& store,
+                       bool checked)
+    : program(std::move(compiled)),
+      pipelines(program.shaders.size()),
+      weights(store.buffers(program.weights)) {
+  parallel_for(pipelines.size(), [&](size_t i) {
+    pipelines[i] = cached_pipeline(device, program.shaders[i], checked);
+  });
+}
+
+}  // namespace reprise

@@ -1,0 +1,39 @@
+// A Program with its pipelines and weights, which all of its Instances share.
+#pragma once
+
+#include <atomic>
+#include <mutex>
+#include <unordered_map>
+
+#include "plan/program.h"
+#include "runtime/memory.h"
+
+namespace reprise {
+
+/// A session's weights on the device, each once however many Programs read it.
+class WeightStore {
+ public:
+  explicit WeightStore(std::shared_ptr<Memory> memory) : memory_(std::move(memory)) {}
+
+  /// Packs and uploads those that are missing.
+  std::vector<BufferPtr> buffers(const std::vector<WeightPtr>& weights);
+
+ private:
+  std::shared_ptr<Memory> memory_;
+  std::mutex mutex_;
+  std::unordered_map<std::string, std::weak_ptr<Buffer>> known_;
+};
+
+struct Executable {
+  Executable(Program compiled, const std::shared_ptr<Device>& device, WeightStore& store,
+             bool checked);
+
+  Program program;
+  std::vector<PipelinePtr> pipelines;  ///< one for each shader
+  std::vector<BufferPtr> weights;
+  /// No run will choose it again, so its Instances can go.
+  mutable std::atomic<bool> retired = false;
+};
+using ExecutablePtr = std::shared_ptr<const Executable>;
+
+}  // namespace reprise

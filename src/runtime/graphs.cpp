@@ -1,0 +1,132 @@
+#include "runtime/graphs.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace reprise {
+namespace {
+
+struct Sessions {
+  std::mutex mutex;
+  std::map<uint64_t, Graphs*> alive;
+};
+
+/// Never destroyed: sessions may outlive this library's static objects.
+Sessions& sessions() {
+  static Sessions& instance = *new Sessions;
+  return instance;
+}
+
+}  // namespace
+
+std::unique_ptr<Instance> CapturedGraph::lease(const Executable& executable) {
+  const std::lock_guard lock(mutex_);
+  auto found = idle_.extract(&executable);
+  if (!found) return nullptr;
+  bytes_ -= found.mapped().bytes;
+  return std::move(found.mapped().instance);
+}
+
+void CapturedGraph::give_back(std::unique_ptr<Instance> instance) {
+  const int64_t bytes = instance->bytes();
+  const Executable* executable = instance->executable().get();
+  const std::lock_guard lock(mutex_);
+  idle_.emplace(executable, Idle{std::move(instance), bytes});
+  bytes_ += bytes;
+  if (idle_.size() <= sweep_at_) return;
+  std::erase_if(idle_, [&](const auto& entry) {
+    const bool retired = entry.first->retired;
+    if (retired) bytes_ -= entry.second.bytes;
+    return retired;
+  });
+  sweep_at_ = idle_.size();
+}
+
+bool CapturedGraph::drop_idle() {
+  decltype(idle_) dropped;
+  const std::lock_guard lock(mutex_);
+  dropped.swap(idle_);
+  bytes_ = 0;
+  return !dropped.empty();
+}
+
+int64_t CapturedGraph::dispatches() const {
+  const std::lock_guard lock(mutex_);
+  int64_t total = 0;
+  const Executable* last = nullptr;
+  for (const auto& [executable, idle] : idle_) {
+    if (std::exchange(last, executable) != executable) total += idle.instance->dispatches();
+  }
+  return total;
+}
+
+Graphs::Graphs(uint64_t session) : session_(session) {
+  const std::lock_guard lock(sessions().mutex);
+  sessions().alive.emplace(session, this);
+}
+
+Graphs::~Graphs() {
+  const std::lock_guard lock(sessions().mutex);
+  sessions().alive.erase(session_);
+}
+
+CapturedGraphPtr Graphs::named(int id) {
+  const std::lock_guard lock(mutex_);
+  CapturedGraphPtr& graph = named_[id];
+  if (!graph) graph = std::make_shared<CapturedGraph>();
+  return graph;
+}
+
+CapturedGraphPtr Graphs::unnamed(const ExecutablePtr& first) {
+  decltype(unnamed_) dropped;  // destroyed outside the lock
+  const std::lock_guard lock(mutex_);
+  const auto found =
+      std::ranges::find_if(unnamed_, [&](const auto& entry) { return entry.first == first; });
+  if (found == unnamed_.end()) {
+    unnamed_.emplace_front(first, std::make_shared<CapturedGraph>());
+  } else {
+    unnamed_.splice(unnamed_.begin(), unnamed_, found);
+  }
+  size_t count = 1;
+  int64_t bytes = 0;
+  for (auto next = std::next(unnamed_.begin()); next != unnamed_.end();) {
+    const auto entry = next++;
+    if (entry->first->retired || ++count > kMostUnnamed ||
+        (bytes += entry->second->bytes()) > kMostUnnamedBytes) {
+      dropped.splice(dropped.end(), unnamed_, entry);
+    }
+  }
+  return unnamed_.front().second;
+}
+
+void Graphs::release(int id) {
+  decltype(named_)::node_type released;  // destroyed outside the lock
+  const std::lock_guard lock(mutex_);
+  released = named_.extract(id);
+}
+
+bool Graphs::drop_unnamed() {
+  const std::lock_guard lock(mutex_);
+  for (auto entry = unnamed_.end(); entry != unnamed_.begin();) {
+    if (!(--entry)->second->drop_idle()) continue;
+    // A graph that a run is using stays listed, to take that run's Instances back.
+    if (entry->second.use_count() == 1) unnamed_.erase(entry);
+    return true;
+  }
+  return false;
+}
+
+std::vector<GraphReport> Graphs::report_all() {
+  std::vector<GraphReport> reports;
+  const std::lock_guard all_lock(sessions().mutex);
+  for (const auto& [session, graphs] : sessions().alive) {
+    const std::lock_guard lock(graphs->mutex_);
+    for (const auto& [id, graph] : graphs->named_)
+      reports.push_back({session, id, graph->bytes(), graph->dispatches()});
+    for (const auto& [first, graph] : graphs->unnamed_)
+      reports.push_back({session, {}, graph->bytes(), graph->dispatches()});
+  }
+  return reports;
+}
+
+}  // namespace reprise

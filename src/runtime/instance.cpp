@@ -1,0 +1,240 @@
+#include "runtime/instance.h"
+
+#include <algorithm>
+
+#include "base/arithmetic.h"
+#include "base/counters.h"
+#include "base/error.h"
+#include "runtime/index_check.h"
+
+namespace reprise {
+namespace {
+
+using Place = Program::Tensor::Place;
+
+/// Enough for a caller who alternates between sets of tensors, and for a Loop's carried values.
+constexpr size_t kMostRecordings = 4;
+
+BufferRange whole(const BufferPtr& buffer) { return {buffer, 0, buffer->size()}; }
+
+}  // namespace
+
+Instance::Instance(ExecutablePtr executable, std::shared_ptr<Memory> memory, bool poison)
+    : executable_(std::move(executable)),
+      program_(executable_->program),
+      memory_(std::move(memory)),
+      poison_(poison),
+      used_(program_.inputs.size() + program_.outputs.size()),
+      slots_(program_.slots),
+      stand_ins_(used_.size()) {
+  for (const Program::Tensor& tensor : program_.tensors) {
+    if (tensor.place == Place::input) used_[tensor.number] = true;
+    if (tensor.place == Place::output) used_[program_.inputs.size() + tensor.number] = true;
+    if (tensor.place == Place::error_record)
+      reserve(error_record_, sizeof(ErrorRecord), Buffer::Usage::storage, "errors");
+  }
+}
+
+int64_t Instance::bytes() const {
+  int64_t total = 0;
+  for (const auto& buffers : {slots_, stand_ins_, {parameters_, error_record_, staging_}}) {
+    for (const BufferPtr& buffer : buffers) total += buffer ? buffer->size() : 0;
+  }
+  return total;
+}
+
+void Instance::reserve(BufferPtr& buffer, int64_t bytes, Buffer::Usage usage,
+                       const std::string& label) {
+  const int64_t held = buffer ? buffer->size() : 0;
+  if (bytes <= held) return;
+  // The old buffer goes first, with everything that names it, so the two are never held together.
+  recordings_.clear();
+  std::erase_if(bound_, [&](const auto& entry) {
+    return std::ranges::any_of(entry.second.ranges,
+                               [&](const BufferRange& range) { return range.buffer == buffer; });
+  });
+  buffer.reset();
+  const int64_t grown =
+      memory_->has_budget()
+          ? 0
+          : std::min(held + held / 4, program_.limits.buffer_bytes - kBufferGranule);
+  buffer = memory_->allocate(std::max(bytes, grown), usage, label);
+}
+
+void Instance::bind_sizes(const Sizes& sizes) {
+  Layout layout = bind(program_, sizes);
+  if (layout.dispatches != layout_.dispatches) recordings_.clear();
+  for (size_t i = 0; i < slots_.size(); ++i)
+    reserve(slots_[i], layout.slot_bytes[i], Buffer::Usage::storage, "slot");
+  if (layout.parameters != layout_.parameters) {
+    const auto bytes = std::as_bytes(std::span(layout.parameters));
+    reserve(parameters_, std::ssize(bytes), Buffer::Usage::parameters, "sizes");
+    memory_->device()->write(*parameters_, 0, bytes);
+  }
+  layout_ = std::move(layout);
+}
+
+std::unique_lock<std::mutex> Instance::stage_outputs(Key& key, size_t first_output) {
+  std::unique_lock<std::mutex> lock;
+  if (readback_) lock = std::unique_lock(readback_->mutex, std::try_to_lock);
+  if (!lock) {
+    // The first run, or another thread is still waiting for the last one's results.
+    readback_ = std::make_shared<Readback>();
+    readback_->fetched.assign(program_.outputs.size(), true);
+    lock = std::unique_lock(readback_->mutex);
+    recordings_.clear();
+    staging_.reset();
+  }
+  int64_t end = key.reads_errors ? sizeof(ErrorRecord) : 0;
+  for (size_t i = 0; i < program_.outputs.size(); ++i) {
+    const int64_t bytes = round_up(key.tensors[first_output + i].size, kBufferGranule);
+    const bool staged =
+        readback_->fetched[i] && bytes > 0 && end + bytes <= program_.limits.buffer_bytes;
+    key.staged.push_back(staged ? end : -1);
+    if (staged) end += bytes;
+    if (bytes > 0) readback_->fetched[i] = false;
+  }
+  ++readback_->run;
+  readback_->buffer.reset();
+  if (staging_) staging_->unmap();
+  reserve(staging_, end, Buffer::Usage::readback, "results");
+  readback_->buffer = staging_;
+  return lock;
+}
+
+std::vector<BufferRange> Instance::bindable(const Key& key, std::vector<Command>& before,
+                                            std::vector<Command>& after) {
+  std::unordered_map<const Buffer*, int> users;
+  for (const BufferRange& range : key.tensors) ++users[range.buffer.get()];
+  std::vector<BufferRange> ranges = key.tensors;
+  for (size_t i = 0; i < ranges.size(); ++i) {
+    BufferRange& range = ranges[i];
+    if (!range.buffer) continue;
+    const bool is_output = i >= program_.inputs.size();
+    const int64_t words = round_up(range.size, 4);
+    range.size = round_up(range.size, kBufferGranule);
+    // A dispatch may not bind one buffer both to read and to write, even at different offsets.
+    if (range.offset % program_.limits.offset_alignment == 0 &&
+        !(is_output && users[range.buffer.get()] > 1))
+      continue;
+    reserve(stand_ins_[i], range.size, Buffer::Usage::storage, "stand-in");
+    if (is_output) {
+      after.emplace_back(CopyCommand{{stand_ins_[i], 0, words}, range.buffer, range.offset});
+    } else {
+      before.emplace_back(CopyCommand{{range.buffer, range.offset, words}, stand_ins_[i], 0});
+    }
+    range = whole(stand_ins_[i]);
+  }
+  return ranges;
+}
+
+DispatchCommand Instance::command_for(const Layout::Dispatch& planned,
+                                      const std::vector<BufferRange>& tensors) {
+  const Program::Dispatch& dispatch = *planned.dispatch;
+  std::vector<BufferRange> ranges;
+  if (dispatch.parameters >= 0) {
+    const int64_t* offsets = &layout_.parameter_offsets[dispatch.parameters];
+    ranges.push_back({parameters_, offsets[0], offsets[1] - offsets[0]});
+  }
+  for (const Program::Binding& binding : dispatch.bindings) {
+    const Program::Tensor& tensor = program_.tensors[binding.tensor];
+    BufferRange range;
+    switch (tensor.place) {
+      case Place::input:
+        range = tensors[tensor.number];
+        break;
+      case Place::output:
+        range = tensors[program_.inputs.size() + tensor.number];
+        break;
+      case Place::weight:
+        range = whole(executable_->weights[tensor.number]);
+        break;
+      case Place::slot:
+        range = whole(slots_[tensor.number]);
+        break;
+      case Place::error_record:
+        range = whole(error_record_);
+        break;
+    }
+    const int64_t skipped = binding.segment * program_.limits.binding_bytes;
+    ranges.push_back({range.buffer, range.offset + skipped,
+                      std::min(range.size - skipped, program_.limits.binding_bytes)});
+  }
+  Bound& bound = bound_[&dispatch];
+  if (bound.ranges != ranges)
+    bound = {ranges, memory_->device()->bind(executable_->pipelines[dispatch.shader], ranges)};
+  return {bound.bindings, planned.groups};
+}
+
+Recording& Instance::recording_for(const Key& key) {
+  const auto known =
+      std::ranges::find_if(recordings_, [&](const auto& entry) { return entry.first == key; });
+  if (known != recordings_.end()) {
+    ++counters().replays;
+    recordings_.splice(recordings_.begin(), recordings_, known);
+    return *known->second;
+  }
+  std::vector<Command> commands;
+  std::vector<Command> after;
+  const std::vector<BufferRange> tensors = bindable(key, commands, after);
+  if (key.reads_errors) {
+    commands.emplace_back(ClearCommand{whole(error_record_)});
+    after.emplace_back(CopyCommand{whole(error_record_), staging_, 0});
+  }
+  for (const Layout::Dispatch& dispatch : layout_.dispatches)
+    commands.emplace_back(command_for(dispatch, tensors));
+  commands.insert(commands.end(), after.begin(), after.end());
+  for (size_t i = 0; i < key.staged.size(); ++i) {
+    const size_t output = program_.inputs.size() + i;
+    const BufferRange from{tensors[output].buffer, tensors[output].offset,
+                           round_up(key.tensors[output].size, 4)};
+    if (key.staged[i] >= 0) commands.emplace_back(CopyCommand{from, staging_, key.staged[i]});
+  }
+  ++counters().captures;
+  if (recordings_.size() == kMostRecordings) recordings_.pop_back();
+  return *recordings_.emplace_front(key, memory_->device()->record(std::move(commands))).second;
+}
+
+void Instance::run(const std::vector<int64_t>& symbols, const Sizes& sizes,
+                   std::span<const DeviceTensor> inputs, const OutputProvider& provide) {
+  Key key{.reads_errors = !check_indices_on_host(program_, sizes, inputs) && error_record_};
+  if (symbols_ != symbols) {
+    symbols_.reset();
+    bind_sizes(sizes);
+    symbols_ = symbols;
+  }
+  std::vector<DeviceTensor> outputs(program_.outputs.size());
+  for (size_t i = 0; i < outputs.size(); ++i)
+    outputs[i] = provide(i, program_.outputs[i].type, layout_.output_shapes[i]);
+  if (layout_.dispatches.empty()) return;
+
+  for (size_t i = 0; i < used_.size(); ++i) {
+    const DeviceTensor& tensor = i < inputs.size() ? inputs[i] : outputs[i - inputs.size()];
+    if (used_[i] && tensor.allocation->device() != memory_->device()) {
+      tensor.allocation->device()->check();
+      fail(Fault::invalid, "a tensor of shape ", tensor.shape,
+           " is on another adapter than the session");
+    }
+    key.tensors.push_back(
+        used_[i] ? BufferRange{tensor.allocation->buffer(), tensor.offset, tensor.bytes()}
+                 : BufferRange{});
+  }
+  for (const BufferPtr& slot : slots_) {
+    if (poison_ && slot)
+      memory_->device()->write(*slot, 0, std::vector(slot->size(), std::byte{0xFF}));
+  }
+
+  const auto lock = stage_outputs(key, inputs.size());
+  Recording& recording = recording_for(key);
+  recording.submit();
+  counters().dispatches += layout_.dispatches.size();
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (outputs[i].bytes() == 0) continue;
+    outputs[i].allocation->written(outputs[i].offset, outputs[i].bytes(),
+                                   {readback_, readback_->run, i, key.staged[i]});
+  }
+  recording.prepare();
+  if (key.reads_errors) check_error_record(program_, sizes, staging_->map());
+}
+
+}  // namespace reprise

@@ -1,0 +1,71 @@
+// One Program's buffers and recordings. One run uses it at a time.
+#pragma once
+
+#include <list>
+
+#include "plan/layout.h"
+#include "runtime/executable.h"
+#include "runtime/tensor.h"
+
+namespace reprise {
+
+/// Gives the tensor that output `number` of a Program is written to.
+using OutputProvider =
+    std::function<DeviceTensor(size_t number, DType type, const std::vector<int64_t>& shape)>;
+
+class Instance {
+ public:
+  Instance(ExecutablePtr executable, std::shared_ptr<Memory> memory, bool poison);
+
+  /// Submits the Program. It waits only if an index that the host could not check may be out of
+  /// range. `symbols` are the values that `sizes` was made from.
+  void run(const std::vector<int64_t>& symbols, const Sizes& sizes,
+           std::span<const DeviceTensor> inputs, const OutputProvider& provide);
+
+  const ExecutablePtr& executable() const { return executable_; }
+  /// Of the buffers that it alone holds.
+  int64_t bytes() const;
+  int64_t dispatches() const { return std::ssize(layout_.dispatches); }
+
+ private:
+  /// All that a recording depends on, apart from the layout and this Instance's own buffers.
+  struct Key {
+    std::vector<BufferRange> tensors;  ///< the inputs, then the outputs
+    std::vector<int64_t> staged;       ///< for each output, its offset in the readback buffer or -1
+    bool reads_errors = false;
+    bool operator==(const Key&) const = default;
+  };
+
+  struct Bound {
+    std::vector<BufferRange> ranges;
+    std::shared_ptr<Bindings> bindings;
+  };
+
+  void bind_sizes(const Sizes& sizes);
+  void reserve(BufferPtr& buffer, int64_t bytes, Buffer::Usage usage, const std::string& label);
+  std::unique_lock<std::mutex> stage_outputs(Key& key, size_t first_output);
+  Recording& recording_for(const Key& key);
+  std::vector<BufferRange> bindable(const Key& key, std::vector<Command>& before,
+                                    std::vector<Command>& after);
+  DispatchCommand command_for(const Layout::Dispatch& dispatch,
+                              const std::vector<BufferRange>& tensors);
+
+  ExecutablePtr executable_;
+  const Program& program_;
+  std::shared_ptr<Memory> memory_;
+  bool poison_;
+
+  std::optional<std::vector<int64_t>> symbols_;
+  Layout layout_;
+  std::vector<bool> used_;  ///< for each input and output, whether a kernel binds it
+  std::vector<BufferPtr> slots_;
+  std::vector<BufferPtr> stand_ins_;  ///< for the inputs and outputs that cannot be bound directly
+  BufferPtr parameters_;
+  BufferPtr error_record_;
+  BufferPtr staging_;
+  std::shared_ptr<Readback> readback_;
+  std::unordered_map<const Program::Dispatch*, Bound> bound_;
+  std::list<std::pair<Key, std::unique_ptr<Recording>>> recordings_;  ///< the latest first
+};
+
+}  // namespace reprise

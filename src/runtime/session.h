@@ -1,0 +1,47 @@
+// What all the runs of one session share, and the state of one run.
+#pragma once
+
+#include "runtime/graphs.h"
+
+namespace reprise {
+
+struct RuntimeOptions {
+  int64_t memory_budget = Memory::kNoBudget;
+  bool checked_shaders = false;
+  bool poison_scratch = false;
+};
+
+class Session {
+ public:
+  Session(std::shared_ptr<Device> device, const RuntimeOptions& options);
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+  ~Session();
+
+  const RuntimeOptions options;
+  const uint64_t id;
+  const std::shared_ptr<Memory> memory;
+  WeightStore weights;
+  const std::shared_ptr<Graphs> graphs;
+};
+
+class Run {
+ public:
+  /// A run that keeps no graph.
+  static constexpr int kNoGraph = -1;
+
+  /// Without an id, the run uses the session's cache of graphs.
+  Run(Session& session, std::optional<int> graph_id) : session_(session), graph_id_(graph_id) {}
+
+  Session& session() const { return session_; }
+
+  /// Calls `use` with an Instance of this run's graph that no other run has.
+  void with_instance(const ExecutablePtr& executable, const std::function<void(Instance&)>& use);
+
+ private:
+  Session& session_;
+  std::optional<int> graph_id_;
+  CapturedGraphPtr graph_;
+};
+
+}  // namespace reprise

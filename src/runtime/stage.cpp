@@ -1,0 +1,141 @@
+#include "runtime/stage.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/error.h"
+
+namespace reprise {
+
+const DeviceTensor& Frame::define(int value, DType type, const std::vector<int64_t>& shape) {
+  std::optional<DeviceTensor> given = destination(value, type, shape);
+  return values[value] =
+             given ? std::move(*given) : DeviceTensor::allocate(run.session().memory, type, shape);
+}
+
+void run_stages(StagePtr first, Frame& frame) {
+  while (first) first = first->run(frame);
+}
+
+std::span<const std::byte> StageInputs::data(size_t input) {
+  if (!data_[input]) data_[input] = tensors_[input].read();
+  return *data_[input];
+}
+
+std::optional<std::vector<int64_t>> symbol_values(const Program& program, StageInputs& inputs) {
+  const std::vector<DeviceTensor>& tensors = inputs.tensors();
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    const auto may_be = [](int64_t actual, Dim size) {
+      return !size.is_constant() || size == actual;
+    };
+    if (tensors[i].type != program.inputs[i].type ||
+        !std::ranges::equal(tensors[i].shape, program.inputs[i].shape, may_be)) {
+      return std::nullopt;
+    }
+  }
+  std::vector<int64_t> values;
+  values.reserve(program.symbol_sources.size());
+  for (const SymbolSource& source : program.symbol_sources) {
+    const DeviceTensor& tensor = tensors[source.input];
+    if (!source.is_element) {
+      values.push_back(tensor.shape[source.position]);
+      continue;
+    }
+    if (source.position >= element_count(tensor.shape)) return std::nullopt;
+    const Scalar element =
+        read_scalar(tensor.type, inputs.data(source.input).data(), source.position);
+    values.push_back(is_float(tensor.type) ? std::bit_cast<int64_t>(element.real)
+                                           : element.integer);
+  }
+  return values;
+}
+
+ProgramStage::~ProgramStage() {
+  // The chain of stages is taken apart in a loop, since it can be too long to recurse through.
+  std::vector<std::shared_ptr<const Entries>> pending{std::move(entries_)};
+  while (!pending.empty()) {
+    const auto entries = std::move(pending.back());
+    pending.pop_back();
+    if (!entries) continue;
+    for (const auto& entry : *entries) {
+      entry->executable->retired = true;
+      auto* next = dynamic_cast<ProgramStage*>(entry->next.get());
+      if (next != nullptr && entry.use_count() == 1 && entry->next.use_count() == 1)
+        pending.push_back(std::move(next->entries_));
+    }
+  }
+}
+
+std::optional<ProgramStage::Match> ProgramStage::match(const std::shared_ptr<Entry>& entry,
+                                                       StageInputs& inputs) {
+  auto symbols = symbol_values(entry->executable->program, inputs);
+  if (!symbols) return std::nullopt;
+  Sizes sizes(*entry->executable->program.symbols, *symbols);
+  if (sizes.failed_guard()) return std::nullopt;
+  return Match{entry, std::move(*symbols), std::move(sizes)};
+}
+
+std::optional<ProgramStage::Match> ProgramStage::find(StageInputs& inputs) {
+  std::shared_ptr<const Entries> entries;
+  {
+    const std::lock_guard lock(entries_mutex_);
+    entries = entries_;
+  }
+  for (const auto& entry : *entries) {
+    if (auto found = match(entry, inputs)) {
+      entry->last_used = ++clock_;
+      return found;
+    }
+  }
+  return std::nullopt;
+}
+
+ProgramStage::Match ProgramStage::find_or_compile(Session& session, StageInputs& inputs) {
+  if (auto found = find(inputs)) return std::move(*found);
+  const std::lock_guard compiling(compile_mutex_);
+  if (auto found = find(inputs)) return std::move(*found);
+
+  Compiled compiled = compile_(inputs);
+  auto entry = std::make_shared<Entry>();
+  entry->executable =
+      std::make_shared<Executable>(std::move(compiled.program), session.memory->device(),
+                                   session.weights, session.options.checked_shaders);
+  entry->outputs = std::move(compiled.outputs);
+  entry->next = std::move(compiled.next);
+  entry->last_used = ++clock_;
+  auto found = match(entry, inputs);
+  ensure(found.has_value(), "a Program's guards fail for the inputs that it was compiled for");
+
+  auto entries = std::make_shared<Entries>(*entries_);
+  if (entries->size() == kMostPrograms) {
+    const auto oldest =
+        std::ranges::min_element(*entries, {}, [](const auto& e) { return e->last_used.load(); });
+    (*oldest)->executable->retired = true;
+    entries->erase(oldest);
+  }
+  entries->push_back(entry);
+  const std::lock_guard lock(entries_mutex_);
+  entries_ = std::move(entries);
+  return std::move(*found);
+}
+
+void ProgramStage::prepare(Session& session, StageInputs& inputs) {
+  find_or_compile(session, inputs);
+}
+
+StagePtr ProgramStage::run(Frame& frame) {
+  std::vector<DeviceTensor> tensors(inputs_.size());
+  std::ranges::transform(inputs_, tensors.begin(),
+                         [&](int value) { return frame.values.at(value); });
+  StageInputs inputs(std::move(tensors));
+  const Match found = find_or_compile(frame.run.session(), inputs);
+  frame.run.with_instance(found.entry->executable, [&](Instance& instance) {
+    instance.run(found.symbols, found.sizes, inputs.tensors(),
+                 [&](size_t number, DType type, const auto& shape) {
+                   return frame.define(found.entry->outputs[number], type, shape);
+                 });
+  });
+  return found.entry->next;
+}
+
+}  // namespace reprise

@@ -1,0 +1,98 @@
+// A subgraph runs as a chain of stages. One ends where a size depends on data, or a Loop begins.
+#pragma once
+
+#include "runtime/session.h"
+
+namespace reprise {
+
+/// The tensors of a run, by numbers that the stages agree on.
+struct Frame {
+  Run& run;
+  std::unordered_map<int, DeviceTensor> values;
+  /// The caller's tensor for a value that leaves the subgraph. Nothing for any other value.
+  std::function<std::optional<DeviceTensor>(int value, DType type,
+                                            const std::vector<int64_t>& shape)>
+      destination;
+
+  /// A tensor to write `value` to.
+  const DeviceTensor& define(int value, DType type, const std::vector<int64_t>& shape);
+};
+
+class Stage;
+using StagePtr = std::shared_ptr<Stage>;
+
+/// Safe for any number of runs at once.
+class Stage : public Resource {
+ public:
+  /// Returns the stage that follows, or null.
+  virtual StagePtr run(Frame& frame) = 0;
+};
+
+void run_stages(StagePtr first, Frame& frame);
+
+/// A stage's inputs in one run. It reads each one's values from the device at most once.
+class StageInputs {
+ public:
+  explicit StageInputs(std::vector<DeviceTensor> tensors)
+      : tensors_(std::move(tensors)), data_(tensors_.size()) {}
+
+  const std::vector<DeviceTensor>& tensors() const { return tensors_; }
+  std::span<const std::byte> data(size_t input);
+
+ private:
+  std::vector<DeviceTensor> tensors_;
+  std::vector<std::shared_ptr<const std::vector<std::byte>>> data_;
+};
+
+struct Compiled {
+  Program program;
+  std::vector<int> outputs;
+  StagePtr next;
+};
+
+/// Runs the first of its Programs whose guards hold, and compiles another if none does.
+class ProgramStage final : public Stage {
+ public:
+  static constexpr size_t kMostPrograms = 32;
+  using Compiler = std::function<Compiled(StageInputs&)>;
+
+  ProgramStage(std::vector<int> inputs, Compiler compile)
+      : inputs_(std::move(inputs)), compile_(std::move(compile)) {}
+  ~ProgramStage() override;
+
+  StagePtr run(Frame& frame) override;
+  /// Compiles for these inputs ahead of the first run.
+  void prepare(Session& session, StageInputs& inputs);
+
+ private:
+  struct Entry {
+    ExecutablePtr executable;
+    std::vector<int> outputs;
+    StagePtr next;
+    std::atomic<uint64_t> last_used;
+  };
+  using Entries = std::vector<std::shared_ptr<Entry>>;
+
+  struct Match {
+    std::shared_ptr<Entry> entry;
+    std::vector<int64_t> symbols;
+    Sizes sizes;
+  };
+
+  static std::optional<Match> match(const std::shared_ptr<Entry>& entry, StageInputs& inputs);
+  std::optional<Match> find(StageInputs& inputs);
+  Match find_or_compile(Session& session, StageInputs& inputs);
+
+  std::vector<int> inputs_;
+  Compiler compile_;
+  std::mutex compile_mutex_;
+  std::mutex entries_mutex_;
+  std::shared_ptr<const Entries> entries_ =
+      std::make_shared<Entries>();  ///< replaced, never changed
+  std::atomic<uint64_t> clock_ = 0;
+};
+
+/// The values of a Program's symbols for these inputs. Nothing if their ranks or sizes rule it out.
+std::optional<std::vector<int64_t>> symbol_values(const Program& program, StageInputs& inputs);
+
+}  // namespace reprise

@@ -1,0 +1,165 @@
+#include "runtime/tensor.h"
+
+#include <algorithm>
+
+#include "base/arithmetic.h"
+#include "base/error.h"
+#include "shape/shape.h"
+
+namespace reprise {
+namespace {
+
+/// Shapes, indices and token ids up to this size stay known to the host.
+constexpr int64_t kLargestHostCopy = 64 << 10;
+
+struct AddressTable {
+  std::mutex mutex;
+  std::map<uintptr_t, std::shared_ptr<Allocation>> allocations;
+  /// Outside what any processor maps, so a stray access on the host faults.
+  uintptr_t next = uintptr_t{1} << 61U;
+};
+
+/// Never destroyed: tensors may outlive this library's static objects.
+AddressTable& addresses() {
+  static AddressTable& table = *new AddressTable;
+  return table;
+}
+
+}  // namespace
+
+Allocation::~Allocation() {
+  if (buffer_) memory_->give_back(std::move(buffer_));
+}
+
+BufferPtr Allocation::buffer() {
+  const std::lock_guard lock(mutex_);
+  if (!buffer_) buffer_ = memory_->take(size_);
+  return buffer_;
+}
+
+void Allocation::replace(Shortcut shortcut) {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(shortcuts_, [&](const Shortcut& old) {
+    return old.offset < shortcut.offset + shortcut.bytes &&
+           shortcut.offset < old.offset + old.bytes;
+  });
+  if (shortcut.host || shortcut.ticket.run != 0) shortcuts_.push_back(std::move(shortcut));
+}
+
+Allocation::Shortcut Allocation::shortcut(int64_t offset, int64_t bytes) {
+  const std::lock_guard lock(mutex_);
+  const auto found = std::ranges::find_if(
+      shortcuts_, [&](const Shortcut& s) { return s.offset == offset && s.bytes == bytes; });
+  return found == shortcuts_.end() ? Shortcut{} : *found;
+}
+
+void Allocation::written(int64_t offset, int64_t bytes, Ticket ticket) {
+  replace({offset, bytes, std::move(ticket)});
+}
+
+std::shared_ptr<const std::vector<std::byte>> Allocation::host_copy(int64_t offset, int64_t bytes) {
+  return shortcut(offset, bytes).host;
+}
+
+void Allocation::upload(int64_t offset, std::span<const std::byte> data) {
+  Shortcut copy{offset, std::ssize(data)};
+  if (copy.bytes <= kLargestHostCopy)
+    copy.host = std::make_shared<std::vector<std::byte>>(data.begin(), data.end());
+  device()->write(*buffer(), offset, data);
+  replace(std::move(copy));
+}
+
+void Allocation::download(int64_t offset, std::span<std::byte> data) {
+  device()->check();
+  const Shortcut known = shortcut(offset, std::ssize(data));
+  if (known.host) {
+    std::ranges::copy(*known.host, data.begin());
+    return;
+  }
+  if (const auto readback = known.ticket.readback.lock()) {
+    const std::lock_guard lock(readback->mutex);
+    readback->fetched[known.ticket.output] = true;
+    if (readback->run == known.ticket.run && known.ticket.offset >= 0) {
+      std::ranges::copy(readback->buffer->map().subspan(known.ticket.offset, data.size()),
+                        data.begin());
+      return;
+    }
+  }
+  download_by_copy(offset, data);
+}
+
+void Allocation::download_by_copy(int64_t offset, std::span<std::byte> data) {
+  const int64_t bytes = round_up(std::ssize(data), 4);
+  // Not charged to the budget: fetching a result must not fail for lack of one.
+  const BufferPtr staging =
+      device()->create_buffer(round_up(bytes, kBufferGranule), Buffer::Usage::readback, "download");
+  device()->record({CopyCommand{{buffer(), offset, bytes}, staging, 0}})->submit();
+  std::ranges::copy(staging->map().first(data.size()), data.begin());
+}
+
+DeviceTensor DeviceTensor::allocate(const std::shared_ptr<Memory>& memory, DType type,
+                                    std::vector<int64_t> shape) {
+  DeviceTensor tensor{type, std::move(shape)};
+  tensor.allocation = std::make_shared<Allocation>(memory, tensor.bytes());
+  return tensor;
+}
+
+int64_t DeviceTensor::bytes() const { return byte_size(type, element_count(shape)); }
+
+std::shared_ptr<const std::vector<std::byte>> DeviceTensor::read() const {
+  if (auto known = bytes() > 0 ? allocation->host_copy(offset, bytes()) : nullptr) return known;
+  auto data = std::make_shared<std::vector<std::byte>>(bytes());
+  if (!data->empty()) allocation->download(offset, *data);
+  return data;
+}
+
+void copy_bytes(const Location& from, const Location& to, int64_t bytes) {
+  const bool direct =
+      from.allocation != to.allocation && from.allocation->device() == to.allocation->device();
+  if (!direct || from.allocation->host_copy(from.offset, bytes)) {
+    std::vector<std::byte> data(bytes);
+    from.allocation->download(from.offset, data);
+    return to.allocation->upload(to.offset, data);
+  }
+  const CopyCommand copy{{from.allocation->buffer(), from.offset, round_up(bytes, 4)},
+                         to.allocation->buffer(),
+                         to.offset};
+  to.allocation->device()->record({copy})->submit();
+  to.allocation->written(to.offset, bytes);
+}
+
+void* register_allocation(std::shared_ptr<Allocation> allocation) {
+  // A gap follows each range, so that the end of one is not the start of the next.
+  constexpr int64_t kPage = 4096;
+  constexpr int64_t kLargest = int64_t{1} << 44;
+  if (allocation->size() < 0 || allocation->size() > kLargest) return nullptr;
+  AddressTable& table = addresses();
+  const std::lock_guard lock(table.mutex);
+  const uintptr_t address = table.next;
+  table.next += round_up(allocation->size() + 1, kPage);
+  table.allocations.emplace(address, std::move(allocation));
+  return reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+
+void unregister_allocation(void* address) {
+  decltype(AddressTable::allocations)::node_type removed;  // destroyed outside the lock
+  const std::lock_guard lock(addresses().mutex);
+  removed = addresses().allocations.extract(reinterpret_cast<uintptr_t>(address));
+}
+
+Location locate(const void* address, int64_t bytes) {
+  const auto wanted = reinterpret_cast<uintptr_t>(address);
+  const std::lock_guard lock(addresses().mutex);
+  auto found = addresses().allocations.upper_bound(wanted);
+  const bool inside =
+      found != addresses().allocations.begin() &&
+      wanted - (--found)->first + bytes <= static_cast<uint64_t>(found->second->size());
+  require(inside, "a tensor of ", bytes,
+          " bytes is not inside Reprise's device memory: it was freed, is too small, or belongs to "
+          "another provider");
+  const auto offset = static_cast<int64_t>(wanted - found->first);
+  require(offset % 4 == 0, "a device tensor must start at a multiple of 4 bytes");
+  return {found->second, offset};
+}
+
+}  // namespace reprise

@@ -1,0 +1,97 @@
+// Device tensors, and the one table of the addresses by which ONNX Runtime knows them.
+#pragma once
+
+#include <optional>
+
+#include "base/dtype.h"
+#include "runtime/memory.h"
+
+namespace reprise {
+
+/// The staging buffer that an Instance's recording copies results into, so that fetching them takes
+/// no second submit. A run cannot know which results will be fetched: it stages those that were
+/// last time.
+struct Readback {
+  std::mutex mutex;  ///< held while reading; a run that finds it held makes a new Readback
+  BufferPtr buffer;
+  uint64_t run = 0;
+  std::vector<bool> fetched;
+};
+
+/// Where a result of one run waits in a Readback.
+struct Ticket {
+  std::weak_ptr<Readback> readback;
+  uint64_t run = 0;
+  size_t output = 0;
+  int64_t offset = -1;  ///< negative if it was not staged
+};
+
+/// One range of addresses. It gets its buffer when first used, where a failure can be reported.
+class Allocation {
+ public:
+  Allocation(std::shared_ptr<Memory> memory, int64_t size)
+      : memory_(std::move(memory)), size_(size) {}
+  Allocation(const Allocation&) = delete;
+  Allocation& operator=(const Allocation&) = delete;
+  ~Allocation();
+
+  const std::shared_ptr<Device>& device() const { return memory_->device(); }
+  int64_t size() const { return size_; }
+  BufferPtr buffer();
+
+  void upload(int64_t offset, std::span<const std::byte> data);
+  void download(int64_t offset, std::span<std::byte> data);
+  /// The bytes, if they can be had without the device.
+  std::shared_ptr<const std::vector<std::byte>> host_copy(int64_t offset, int64_t bytes);
+  /// Tells that submitted work writes this range.
+  void written(int64_t offset, int64_t bytes, Ticket ticket = {});
+
+ private:
+  /// A faster way to a range's current bytes.
+  struct Shortcut {
+    int64_t offset;
+    int64_t bytes;
+    Ticket ticket;
+    std::shared_ptr<const std::vector<std::byte>> host;
+  };
+
+  void replace(Shortcut shortcut);
+  Shortcut shortcut(int64_t offset, int64_t bytes);
+  void download_by_copy(int64_t offset, std::span<std::byte> data);
+
+  std::shared_ptr<Memory> memory_;
+  int64_t size_;
+  std::mutex mutex_;
+  BufferPtr buffer_;
+  std::vector<Shortcut> shortcuts_;
+};
+
+struct DeviceTensor {
+  DType type = DType::f32;
+  std::vector<int64_t> shape;
+  std::shared_ptr<Allocation> allocation;  ///< may be null if the tensor is empty
+  int64_t offset = 0;
+
+  static DeviceTensor allocate(const std::shared_ptr<Memory>& memory, DType type,
+                               std::vector<int64_t> shape);
+  int64_t bytes() const;
+  /// Waits for the device unless the host has a copy.
+  std::shared_ptr<const std::vector<std::byte>> read() const;
+};
+
+struct Location {
+  std::shared_ptr<Allocation> allocation;
+  int64_t offset = 0;
+};
+
+/// Goes through the host if the two are on different devices.
+void copy_bytes(const Location& from, const Location& to, int64_t bytes);
+
+/// ONNX Runtime does arithmetic on device pointers, so each allocation has a range of addresses.
+/// They point at nothing, and are never used twice.
+void* register_allocation(std::shared_ptr<Allocation> allocation);
+void unregister_allocation(void* address);
+/// Fails unless `bytes` from `address` lie inside one allocation.
+Location locate(const void* address, int64_t bytes);
+
+}  // namespace reprise

@@ -1,0 +1,130 @@
+#include "shader/builder.h"
+
+#include <algorithm>
+
+#include "base/arithmetic.h"
+#include "base/error.h"
+
+namespace reprise::shader {
+
+size_t Builder::Hash::operator()(const Instruction& instruction) const {
+  uint64_t hash = hash_combine(static_cast<uint64_t>(instruction.op) << 32U, instruction.number);
+  for (const int operand : instruction.operands) hash = hash_combine(hash, operand);
+  return hash;
+}
+
+Value Builder::emit(Op op, Type type, std::initializer_list<Value> operands, uint32_t number) {
+  Instruction instruction{.op = op, .type = type, .number = number};
+  int depth = 0;
+  int* slot = instruction.operands.data();
+  for (const Value operand : operands) {
+    *slot = operand.is_literal() ? emit(Op::literal, operand.type(), {}, operand.bits()).id()
+                                 : operand.id();
+    depth = std::max(depth, depths_[*slot++]);
+  }
+  const int id = static_cast<int>(program_.instructions.size());
+  const bool is_load = op == Op::load || op == Op::load_quad;
+  if (is_pure(op) || (is_load && program_.memories[number].access == Access::read)) {
+    const auto [known, is_new] = available_.emplace(instruction, id);
+    if (!is_new) return {this, known->second, type};
+    made_available_.push_back(id);
+  } else {
+    depth = loop_depth_;
+  }
+  program_.instructions.push_back(instruction);
+  program_.names.push_back(nullptr);
+  depths_.push_back(depth);
+  return {this, id, type};
+}
+
+void Builder::name(Value value, const char* name) {
+  if (program_.names[value.id()] == nullptr) program_.names[value.id()] = name;
+}
+
+Value named(const char* name, Value value) {
+  if (!value.is_literal()) value.builder()->name(value, name);
+  return value;
+}
+
+Value Builder::parameter(int number) {
+  program_.parameters = std::max(program_.parameters, number + 1);
+  return emit(Op::parameter, Type::u32, {}, number);
+}
+
+Array Builder::binding(std::string name, Type type, Access access) {
+  program_.memories.push_back({access, type, std::move(name)});
+  return {this, static_cast<uint32_t>(program_.memories.size() - 1)};
+}
+
+Array Builder::shared(std::string name, Type type, int64_t length) {
+  const Array array = binding(std::move(name), type, Access::shared);
+  program_.memories.back().length = round_up(length, 4);
+  return array;
+}
+
+Variable Builder::variable(const char* name, Value initial) {
+  return Variable(named(name, emit(Op::variable, initial.type(), {initial})));
+}
+
+void Builder::block(const std::function<void()>& body) {
+  const size_t outer = made_available_.size();
+  body();
+  for (; made_available_.size() > outer; made_available_.pop_back()) {
+    available_.erase(program_.instructions[made_available_.back()]);
+  }
+  emit(Op::end, Type::u32, {});
+}
+
+void Builder::when(Value condition, const std::function<void()>& body) {
+  ensure(condition.type() == Type::boolean, "a condition is not a bool");
+  if (condition.is_literal()) {
+    if (condition.bits() != 0) body();
+    return;
+  }
+  emit(Op::when, Type::u32, {condition});
+  block(body);
+}
+
+void Builder::loop(const char* name, Value begin, Value end, Value step,
+                   const std::function<void(Value)>& body) {
+  ++loop_depth_;
+  const Value counter = named(name, emit(Op::loop, Type::u32, {begin, end, step}));
+  block([&] { body(counter); });
+  --loop_depth_;
+}
+
+Value Variable::get() const {
+  return declaration_.builder()->emit(Op::read, declaration_.type(), {declaration_});
+}
+
+void Variable::set(Value value) const {
+  const Type type = declaration_.type();
+  ensure(value.is_literal() || value.type() == type, "a variable is given another type");
+  declaration_.builder()->emit(Op::assign, type, {declaration_, convert(value, type)});
+}
+
+Value Array::loaded(Op op, Value index) const {
+  const Type type = builder_->program().memories[number_].type;
+  return builder_->emit(op, type == Type::f16 ? Type::f32 : type, {index}, number_);
+}
+
+Value Array::load(Value index) const { return loaded(Op::load, index); }
+
+Quad Array::load_quad(Value quad) const {
+  const Value whole = loaded(Op::load_quad, quad);
+  Quad values;
+  for (uint32_t lane = 0; lane < 4; ++lane)
+    values[lane] = builder_->emit(Op::component, whole.type(), {whole}, lane);
+  return values;
+}
+
+void Array::store(Value index, Value value) const {
+  builder_->emit(Op::store, value.type(), {index, value}, number_);
+}
+
+void Array::store_quad(Value quad, const Quad& values) const {
+  builder_->emit(Op::store_quad, values[0].type(),
+                 {quad, values[0], values[1], values[2], values[3]}, number_);
+}
+
+}  // namespace reprise::shader

@@ -1,0 +1,152 @@
+// The kernel builder. A C++ loop unrolls, and `Builder::loop` stays a loop. Equal expressions are
+// computed once, and operations on literals are done here, so a kernel need not care for either.
+#pragma once
+
+#include <bit>
+#include <functional>
+#include <type_traits>
+#include <unordered_map>
+
+#include "shader/program.h"
+
+namespace reprise::shader {
+
+class Builder;
+
+/// A scalar. C++ integers are u32 literals, and a literal takes the type of the value that it
+/// meets.
+class Value {
+ public:
+  Value() = default;
+  template <class T>
+    requires std::is_arithmetic_v<T>
+  Value(T number) {  // NOLINT(google-explicit-constructor)
+    if constexpr (std::is_floating_point_v<T>) {
+      *this = literal(Type::f32, std::bit_cast<uint32_t>(static_cast<float>(number)));
+    } else {
+      *this = literal(std::is_same_v<T, bool> ? Type::boolean : Type::u32,
+                      static_cast<uint32_t>(number));
+    }
+  }
+  Value(Builder* builder, int id, Type type) : builder_(builder), id_(id), type_(type) {}
+  static Value literal(Type type, uint32_t bits) { return {nullptr, static_cast<int>(bits), type}; }
+
+  Type type() const { return type_; }
+  bool is_literal() const { return builder_ == nullptr; }
+  uint32_t bits() const { return static_cast<uint32_t>(id_); }
+  int id() const { return id_; }
+  Builder* builder() const { return builder_; }
+
+ private:
+  Builder* builder_ = nullptr;
+  int id_ = 0;
+  Type type_ = Type::u32;
+};
+
+using Quad = std::array<Value, 4>;
+
+/// Any operation from `add` to `to_half`.
+Value compute(Op op, Value a);
+Value compute(Op op, Value a, Value b);
+Value fma(Value a, Value b, Value c);
+Value select(Value condition, Value if_true, Value if_false);
+Value convert(Value value, Type type);
+Value bitcast(Value value, Type type);
+
+inline Value operator+(Value a, Value b) { return compute(Op::add, a, b); }
+inline Value operator-(Value a, Value b) { return compute(Op::subtract, a, b); }
+inline Value operator*(Value a, Value b) { return compute(Op::multiply, a, b); }
+inline Value operator/(Value a, Value b) { return compute(Op::divide, a, b); }
+inline Value operator%(Value a, Value b) { return compute(Op::remainder, a, b); }
+inline Value operator&(Value a, Value b) { return compute(Op::bit_and, a, b); }
+inline Value operator|(Value a, Value b) { return compute(Op::bit_or, a, b); }
+inline Value operator^(Value a, Value b) { return compute(Op::bit_xor, a, b); }
+inline Value operator<<(Value a, Value b) { return compute(Op::shift_left, a, b); }
+inline Value operator>>(Value a, Value b) { return compute(Op::shift_right, a, b); }
+inline Value operator-(Value a) { return compute(Op::negate, a); }
+inline Value operator~(Value a) { return compute(Op::invert, a); }
+inline Value operator<(Value a, Value b) { return compute(Op::less, a, b); }
+inline Value operator<=(Value a, Value b) { return compute(Op::less_equal, a, b); }
+inline Value operator>(Value a, Value b) { return b < a; }
+inline Value operator>=(Value a, Value b) { return b <= a; }
+inline Value equal(Value a, Value b) { return compute(Op::equal, a, b); }
+inline Value min(Value a, Value b) { return compute(Op::min, a, b); }
+inline Value max(Value a, Value b) { return compute(Op::max, a, b); }
+inline Value abs(Value a) { return compute(Op::abs, a); }
+inline Value exp(Value a) { return compute(Op::exp, a); }
+
+/// Gives `value` a name in the printed shader. `name` is a string literal.
+Value named(const char* name, Value value);
+
+class Variable {
+ public:
+  explicit Variable(Value declaration) : declaration_(declaration) {}
+  Value get() const;
+  void set(Value value) const;
+
+ private:
+  Value declaration_;
+};
+
+/// A binding, or workgroup memory. Nothing checks the index: the kernel keeps it in range.
+class Array {
+ public:
+  Array() = default;
+  Array(Builder* builder, uint32_t number) : builder_(builder), number_(number) {}
+  Value load(Value index) const;
+  Quad load_quad(Value quad) const;
+  void store(Value index, Value value) const;
+  void store_quad(Value quad, const Quad& values) const;
+
+ private:
+  Value loaded(Op op, Value index) const;
+  Builder* builder_ = nullptr;
+  uint32_t number_ = 0;
+};
+
+class Builder {
+ public:
+  explicit Builder(int threads) { program_.threads = threads; }
+  Builder(const Builder&) = delete;
+  Builder& operator=(const Builder&) = delete;
+
+  int threads() const { return program_.threads; }
+  Value local_index() { return emit(Op::local_index, Type::u32, {}); }
+  /// A grid too long for one axis is folded, and may then have a few groups to spare.
+  Value group_index() { return emit(Op::group_index, Type::u32, {}); }
+  Value parameter(int number);
+  Array binding(std::string name, Type type, Access access);
+  Array shared(std::string name, Type type, int64_t length);
+  Variable variable(const char* name, Value initial);
+
+  void when(Value condition, const std::function<void()>& body);
+  void loop(const char* name, Value begin, Value end, Value step,
+            const std::function<void(Value)>& body);
+  void leave_loop() { emit(Op::leave, Type::u32, {}); }
+  void barrier() { emit(Op::barrier, Type::u32, {}); }
+  void stop() { emit(Op::stop, Type::u32, {}); }
+
+  /// How many loops deep the operands of `value` were made. Sums that add the shallow terms first
+  /// let the driver hoist them.
+  int depth(Value value) const { return value.is_literal() ? 0 : depths_[value.id()]; }
+
+  const Program& program() const { return program_; }
+
+  // For Value, Variable and Array.
+  Value emit(Op op, Type type, std::initializer_list<Value> operands, uint32_t number = 0);
+  void name(Value value, const char* name);
+
+ private:
+  struct Hash {
+    size_t operator()(const Instruction& instruction) const;
+  };
+  void block(const std::function<void()>& body);
+
+  Program program_;
+  std::vector<int> depths_;
+  int loop_depth_ = 0;
+  std::unordered_map<Instruction, int, Hash> available_;
+  std::vector<int> made_available_;  ///< so that a block's values can be forgotten at its end
+};
+
+}  // namespace reprise::shader

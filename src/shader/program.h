@@ -1,0 +1,114 @@
+// The small typed program that a kernel builds and that a printer turns into a shader language.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace reprise::shader {
+
+/// f16 occurs only in memory: it is f32 once loaded.
+enum class Type : uint8_t { boolean, u32, i32, f32, f16 };
+
+enum class Op : uint8_t {
+  // Values that depend on their operands alone.
+  literal,
+  local_index,
+  group_index,
+  parameter,
+  add,
+  subtract,
+  multiply,
+  divide,
+  remainder,
+  bit_and,
+  bit_or,
+  bit_xor,
+  shift_left,
+  shift_right,
+  equal,
+  less,
+  less_equal,
+  negate,
+  invert,
+  min,
+  max,
+  fma,
+  abs,
+  exp,
+  exp2,
+  log,
+  log2,
+  sqrt,
+  floor,
+  ceil,
+  round,
+  trunc,
+  from_half,  ///< the f32 of the low 16 bits
+  to_half,
+  select,  ///< condition, if true, if false
+  convert,
+  bitcast,
+  component,  ///< of a load_quad
+
+  // Values that depend on when they are taken.
+  load,
+  load_quad,  ///< four elements, from four times the index
+  read,
+
+  // Statements.
+  variable,
+  assign,
+  store,
+  store_quad,
+  when,
+  loop,  ///< begin, end and step; it is also its own counter
+  end,
+  leave,  ///< the innermost loop
+  barrier,
+  stop,
+};
+
+inline bool is_pure(Op op) { return op < Op::load; }
+inline bool is_statement(Op op) { return op >= Op::variable; }
+
+struct Instruction {
+  Op op = Op::literal;
+  Type type = Type::u32;
+  std::array<int, 5> operands{-1, -1, -1, -1, -1};  ///< earlier instructions
+  uint32_t number = 0;  ///< a literal's bits, or which array, parameter or component
+  bool operator==(const Instruction&) const = default;
+};
+
+enum class Access : uint8_t { read, write, shared };
+
+struct Memory {
+  Access access;
+  Type type;
+  std::string name;    ///< an identifier of the kernel's own, never a user's text
+  int64_t length = 0;  ///< of shared memory
+};
+
+/// The bindings are the parameters, if there are any, then each memory that is not shared, in
+/// order.
+struct Program {
+  int threads = 1;
+  int parameters = 0;  ///< u32 each
+  std::vector<Memory> memories;
+  std::vector<Instruction> instructions;
+  std::vector<const char*> names;  ///< for each instruction, a name for readers, or null
+};
+
+/// A printed program, with what a device needs to bind it.
+struct Source {
+  std::string text;
+  bool has_parameters = false;
+  std::vector<Access> bindings;
+};
+
+using Printer = Source (*)(const Program&);
+
+Source print_wgsl(const Program& program);
+
+}  // namespace reprise::shader

@@ -1,0 +1,109 @@
+// Dim: an interned symbolic integer with a range. It serves for sizes and for index arithmetic.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace reprise {
+
+class Symbols;
+struct Atom;
+struct Polynomial;
+
+/// A product of atoms, sorted by id, times a coefficient.
+struct Term {
+  int64_t coefficient = 0;
+  std::vector<const Atom*> factors;
+  bool operator==(const Term&) const = default;
+};
+
+/// Bounds, both included. INT64_MIN and INT64_MAX stand for no bound.
+struct Range {
+  int64_t low = 0;
+  int64_t high = 0;
+};
+
+/// A constant, or a polynomial in normal form that a `Symbols` owns. `==` compares forms: equal
+/// forms have equal values, but only `Symbols::equal` can tell that two values differ.
+class Dim {
+ public:
+  Dim(int64_t value = 0) : value_(value) {}  // NOLINT(google-explicit-constructor)
+  static Dim of(const Polynomial& polynomial);
+
+  bool is_constant() const { return polynomial_ == nullptr; }
+  int64_t constant() const;
+  /// The value in the run being compiled, with every index at zero.
+  int64_t hint() const { return value_; }
+  Range range() const;
+  bool has_index() const;
+  std::vector<Term> terms() const;
+  /// Null for a constant.
+  const Polynomial* polynomial() const { return polynomial_; }
+  uint64_t hash() const;
+
+  bool operator==(const Dim&) const = default;
+
+ private:
+  int64_t value_;
+  const Polynomial* polynomial_ = nullptr;
+};
+
+struct Atom {
+  enum class Kind : uint8_t {
+    symbol,  ///< a size or a value that is read from the inputs at each run
+    index,   ///< a position from 0 to `a` - 1
+    divide,
+    modulo,
+    min,
+    max,
+  };
+  Kind kind;
+  int number = 0;  ///< which symbol or index
+  Dim a;
+  Dim b;
+  Range range;
+  int64_t hint = 0;
+  bool has_index = false;
+  int id = 0;
+  int slot = -1;  ///< its place among the values of `Sizes`, unless it has an index
+  Symbols* owner = nullptr;
+};
+
+struct Polynomial {
+  std::vector<Term> terms;
+  Range range;
+  int64_t hint = 0;
+  bool has_index = false;
+  Symbols* owner = nullptr;
+};
+
+Dim operator+(Dim a, Dim b);
+Dim operator-(Dim a, Dim b);
+Dim operator-(Dim a);
+Dim operator*(Dim a, Dim b);
+/// Division rounds down. The divisor is positive, and a dividend with an index is not negative.
+Dim operator/(Dim a, Dim b);
+Dim operator%(Dim a, Dim b);
+Dim min(Dim a, Dim b);
+Dim max(Dim a, Dim b);
+inline Dim ceil_divide(Dim a, Dim b) { return (a + b - 1) / b; }
+
+Dim sum_of(std::vector<Term> terms);
+Dim dim_of(const Atom& atom);
+
+/// Whether `a` <= `b` follows from the ranges alone.
+bool provably_at_most(Dim a, Dim b);
+inline bool provably_multiple(Dim a, int64_t factor) { return a % factor == 0; }
+
+/// Replaces every symbol and index by what `leaf` returns for it, and simplifies.
+Dim substitute(Dim dim, const std::function<Dim(const Atom&)>& leaf);
+
+/// Turns `b * (a / b) + a % b` back into `a`, wherever it is part of the sum.
+Dim recombine(Dim dim);
+
+std::string to_string(Dim dim);
+
+}  // namespace reprise

@@ -1,0 +1,87 @@
+// The owner of one compilation's Dims, and the guards that the compilation relied on.
+#pragma once
+
+#include <deque>
+#include <optional>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "shape/dim.h"
+
+namespace reprise {
+
+/// Something that held in the run being compiled, and is checked again at every Bind.
+struct Guard {
+  enum class Relation : uint8_t { equal, unequal, at_most };
+  Dim a;
+  Relation relation;
+  Dim b;
+  bool operator==(const Guard&) const = default;
+};
+
+std::string to_string(const Guard& guard);
+
+/// Not synchronised: arithmetic on Dims interns new ones. Once compiled, it is only read.
+class Symbols {
+ public:
+  Symbols() = default;
+  Symbols(const Symbols&) = delete;
+  Symbols& operator=(const Symbols&) = delete;
+
+  /// A new unknown. Its range is guarded too.
+  Dim symbol(int64_t hint, Range range);
+  /// The position `number`, which runs from 0 to `extent` - 1.
+  Dim index(int number, Dim extent);
+
+  // Questions. What cannot be proved is answered from the hints, and guarded.
+  bool equal(Dim a, Dim b);
+  bool at_most(Dim a, Dim b);
+  bool less(Dim a, Dim b) { return !at_most(b, a); }
+  /// The value in this run, guarded exactly. Every other value then needs another Program.
+  int64_t fix(Dim dim);
+
+  /// `dim` without the symbols that guarded equalities have shown to be redundant. Lowering again
+  /// from resolved inputs turns those equalities into identical forms.
+  Dim resolve(Dim dim);
+  size_t resolved_count() const { return replacements_.size(); }
+
+  const std::vector<Guard>& guards() const { return guards_; }
+
+  // For Dim's arithmetic.
+  Dim intern(std::vector<Term> terms);
+  Dim operation(Atom::Kind kind, Dim a, Dim b);
+
+ private:
+  friend class Sizes;
+
+  Dim intern(Atom atom);
+  void guard(const Guard& guard);
+  void learn_equality(Dim difference);
+
+  std::deque<Atom> atoms_;
+  std::deque<Polynomial> polynomials_;
+  std::unordered_multimap<uint64_t, const Atom*> atom_table_;
+  std::unordered_multimap<uint64_t, const Polynomial*> polynomial_table_;
+  std::vector<const Atom*> size_atoms_;  ///< those without an index, operands first
+  int symbol_count_ = 0;
+  std::vector<Guard> guards_;
+  std::unordered_map<int, Dim> replacements_;
+};
+
+/// The value of every size in one run.
+class Sizes {
+ public:
+  /// `values` has one value for each symbol, in the order of their creation.
+  Sizes(const Symbols& symbols, std::span<const int64_t> values);
+
+  int64_t operator()(Dim dim) const;
+  /// The first guard that does not hold, as text.
+  std::optional<std::string> failed_guard() const;
+
+ private:
+  const Symbols* symbols_;
+  std::vector<int64_t> atoms_;
+};
+
+}  // namespace reprise
