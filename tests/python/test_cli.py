@@ -246,8 +246,7 @@ def test_a_failed_run_names_the_node_and_keeps_older_outputs(command):
     np.save("index.npy", np.array([1, 800]))
     Path("out.npz").write_bytes(b"older")
     message = command.error("run lookup.onnx -i index.npy --save out.npz")
-    assert "pick" in message
-    assert "ONNXRuntimeError" not in message
+    assert message.startswith("reprise: cannot run lookup.onnx: node 'pick'")
     assert Path("out.npz").read_bytes() == b"older"
 
 

@@ -20,9 +20,12 @@ from .tensor_files import Tensor
 _CPU = "CPUExecutionProvider"
 _LOG_WARNINGS, _LOG_FATAL = 2, 4
 
-# ORT's status code, and the place in its own source, which tell a user nothing.
+# What ORT puts around a message that tells a user nothing: its status code, the place in its own
+# source, and the name that it made up for the provider's subgraph.
 _ORT_NOISE = re.compile(
-    r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(?:cc|cpp|h):\d+ [^(\n]*\([^\n]*?\)(?: const)? "
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : "
+    r"|\S+\.(?:cc|cpp|h):\d+ [^(\n]*\([^\n]*?\)(?: const)? "
+    rf"|Non-zero status code returned while running {get_ep_name()}.*? Status Message: "
 )
 
 
