@@ -58,12 +58,27 @@ const OperatorTable& operators();
 void add_attention_operators(OperatorTable& table);
 void add_control_flow_operators(OperatorTable& table);
 void add_convolution_operators(OperatorTable& table);
+void add_einsum_operators(OperatorTable& table);
 void add_elementwise_operators(OperatorTable& table);
 void add_gather_operators(OperatorTable& table);
+void add_loss_operators(OperatorTable& table);
+void add_microsoft_operators(OperatorTable& table);
 void add_movement_operators(OperatorTable& table);
 void add_normalization_operators(OperatorTable& table);
 void add_product_operators(OperatorTable& table);
+void add_quantization_operators(OperatorTable& table);
+void add_random_operators(OperatorTable& table);
+void add_rearrangement_operators(OperatorTable& table);
+void add_recurrent_operators(OperatorTable& table);
 void add_reduction_operators(OperatorTable& table);
+void add_resize_operators(OperatorTable& table);
+void add_sampling_operators(OperatorTable& table);
+void add_scan_operators(OperatorTable& table);
+void add_scatter_operators(OperatorTable& table);
+void add_selection_operators(OperatorTable& table);
+void add_signal_operators(OperatorTable& table);
 void add_source_operators(OperatorTable& table);
+void add_transposed_convolution_operators(OperatorTable& table);
+void add_trigonometry_operators(OperatorTable& table);
 
 }  // namespace reprise

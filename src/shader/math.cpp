@@ -93,13 +93,17 @@ Value sqrt(Value x) {
 }
 
 Value pow(Value base, Value exponent) {
+  if (exponent.is_literal() && exponent.bits() == bits(0.5).bits()) return sqrt(base);
   const Value size = abs(base);
   const Value at_edge = is_zero(base) | is_infinite(base) | is_infinite(exponent);
   const Value edge = select((size > 1.0) ^ (exponent < 0.0), kInfinity, 0.0);
   const Value power = select(at_edge, edge, compute(Op::exp2, exponent * compute(Op::log2, size)));
   const Value whole = equal(compute(Op::floor, exponent), exponent);
   const Value odd = whole & ~equal(compute(Op::floor, exponent * 0.5) * 2.0, exponent);
-  const Value unit = select(equal(size, 1.0), 1.0, power);
+  // A whole power of a whole number is whole, and the estimate is close enough to say which.
+  const Value counts = whole & (exponent > 0.0) & equal(compute(Op::floor, size), size);
+  const Value unit =
+      select(equal(size, 1.0), 1.0, select(counts, compute(Op::round, power), power));
   const Value undefined =
       is_nan(base) | is_nan(exponent) | ((base < 0.0) & is_finite(base) & ~whole);
   return select(is_zero(exponent) | equal(bits(base), bits(1.0)), 1.0,

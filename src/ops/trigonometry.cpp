@@ -1,0 +1,8 @@
+// Inverse and hyperbolic functions.
+#include "ops/table.h"
+
+namespace reprise {
+
+void add_trigonometry_operators(OperatorTable& /*table*/) {}
+
+}  // namespace reprise
