@@ -1,13 +1,12 @@
 // Convolution and pooling. They compute with channels last; the transposes between neighbours
 // cancel, which is how a whole network comes to run in that layout.
+#include "ops/convolution.h"
+
 #include "ops/table.h"
 #include "ops/window.h"
 
 namespace reprise {
 namespace {
-
-Tensor channels_last(Tensor x) { return move_axis(x, 1, -1); }
-Tensor channels_first(Tensor x) { return move_axis(x, -1, 1); }
 
 /// Each output channel reads one input channel.
 Tensor depthwise(const Window& window, Tensor x, Tensor weights) {
@@ -45,28 +44,8 @@ Tensor as_product(const Window& window, Tensor x, Tensor weights, Dim groups) {
 }
 
 Tensor convolution(Context& c) {
-  Symbols& symbols = c.symbols();
-  const Tensor weights = c[1];
-  require_rank(c[0], 3);
-  require_rank(weights, c[0]->rank(), c[0]->rank());
-  const int64_t groups = c.integer("group", 1);
-  const Dim outputs = weights->dim(0);
-  require(groups > 0 && symbols.equal(c[0]->dim(1), weights->dim(1) * groups) &&
-              symbols.equal(outputs % groups, 0),
-          "the channels do not fit the weights in ", groups, " groups");
-  const Window window(c, part(c[0]->shape, 2), part(weights->shape, 2));
-  require(!c.has("kernel_shape") ||
-              same_shape(symbols, window.kernel, shape_of(c.integers("kernel_shape"))),
-          "kernel_shape does not fit the weights");
-
-  constexpr int64_t kMostUnrolledTaps = 81;
-  const bool own_kernel = groups > 1 && weights->dim(1) == 1 &&
-                          product(window.kernel).is_constant() &&
-                          product(window.kernel).hint() <= kMostUnrolledTaps;
-  const Tensor x = channels_last(c[0]);
-  const Tensor y =
-      own_kernel ? depthwise(window, x, weights) : as_product(window, x, weights, groups);
-  return channels_first(c.has(2) ? y + reshape(c[2], {outputs}) : y);
+  const Tensor y = convolve(c, c[0], c[1]);
+  return channels_first(c.has(2) ? y + reshape(c[2], {y->dim(-1)}) : y);
 }
 
 Window pooling_window(const Context& c) {
@@ -124,6 +103,28 @@ Lowering global_pool(Reduction reduction) {
 }
 
 }  // namespace
+
+Tensor convolve(const Context& c, Tensor input, Tensor weights) {
+  Symbols& symbols = c.symbols();
+  require_rank(input, 3);
+  require_rank(weights, input->rank(), input->rank());
+  const int64_t groups = c.integer("group", 1);
+  const Dim outputs = weights->dim(0);
+  require(groups > 0 && symbols.equal(input->dim(1), weights->dim(1) * groups) &&
+              symbols.equal(outputs % groups, 0),
+          "the channels do not fit the weights in ", groups, " groups");
+  const Window window(c, part(input->shape, 2), part(weights->shape, 2));
+  require(!c.has("kernel_shape") ||
+              same_shape(symbols, window.kernel, shape_of(c.integers("kernel_shape"))),
+          "kernel_shape does not fit the weights");
+
+  constexpr int64_t kMostUnrolledTaps = 81;
+  const bool own_kernel = is_float(input->type) && groups > 1 && weights->dim(1) == 1 &&
+                          product(window.kernel).is_constant() &&
+                          product(window.kernel).hint() <= kMostUnrolledTaps;
+  const Tensor x = channels_last(input);
+  return own_kernel ? depthwise(window, x, weights) : as_product(window, x, weights, groups);
+}
 
 void add_convolution_operators(OperatorTable& table) {
   table.add("Conv", 1, convolution);
