@@ -45,6 +45,12 @@ enum class Primitive : uint8_t {
   stencil,    ///< the sum over a short, static last axis of the product of two inputs
   attention,  ///< query, transposed key, value, an element-wise function of `scores`, and `scores`;
               ///< `flag`: rows whose softmax is NaN give zero
+  // Anchors that depend on order, along the last axis. ir/order.h says more.
+  scan,      ///< running `op`, which starts again wherever the second input, if any, rises
+  merge,     ///< keys, and positions sorted in runs of `dims[0]`. Every `number` runs become one,
+             ///< cut to `dims[1]`; `flag`: descending
+  search,    ///< how many of the first input, which is sorted, are below each of the second
+  suppress,  ///< boxes, which of them compete, and an overlap: 1 for up to `dims[0]` that are kept
 };
 
 enum class Reduction : uint8_t { sum, mean, product, min, max, arg_min, arg_max };

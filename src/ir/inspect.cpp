@@ -16,6 +16,7 @@ std::string details(const Node& node) {
   if (node.is(Primitive::input) || node.is(Primitive::copy)) text += cat(' ', node.number);
   if (node.is(Primitive::reduce))
     text += cat(' ', kReductions[static_cast<size_t>(node.reduction)]);
+  if (node.is(Primitive::scan)) text += cat(' ', node.op);
   if (!node.axes.empty()) text += cat(" axes=", node.axes);
   if (!node.dims.empty()) text += cat(' ', node.dims);
   if (node.is(Primitive::fill) || node.is(Primitive::pad) || node.is(Primitive::normalize)) {
@@ -63,6 +64,13 @@ bool fits(const Node& node) {
                    joined(part(rows, 0, -1), {first->dim(-1), node.dim(-1)}));
     case Primitive::attention:
       return alike(joined(rows, {node.inputs[2]->dim(-1)}), node.shape);
+    case Primitive::merge:
+      return alike(part(rows, 0, -1), part(node.shape, 0, -1)) &&
+             alike(part(node.inputs[1]->shape, 0, -1), part(node.shape, 0, -1));
+    case Primitive::search:
+      return alike(rows, part(node.shape, 0, -1)) && has_this_shape(node.inputs[1]);
+    case Primitive::suppress:
+      return alike(rows, node.shape) && has_this_shape(node.inputs[1]);
     default:
       return std::ranges::all_of(node.inputs, has_this_shape);
   }
@@ -71,11 +79,12 @@ bool fits(const Node& node) {
 }  // namespace
 
 std::string to_string(Primitive primitive) {
-  constexpr std::array kNames{
-      "input",   "constant",  "fill",      "sizes",     "index",  "scores",  "elementwise",
-      "reshape", "transpose", "broadcast", "view",      "gather", "pad",     "concat",
-      "copy",    "reduce",    "softmax",   "normalize", "matmul", "stencil", "attention"};
-  static_assert(kNames.size() == static_cast<size_t>(Primitive::attention) + 1);
+  constexpr std::array kNames{"input",     "constant",    "fill",      "sizes",     "index",
+                              "scores",    "elementwise", "reshape",   "transpose", "broadcast",
+                              "view",      "gather",      "pad",       "concat",    "copy",
+                              "reduce",    "softmax",     "normalize", "matmul",    "stencil",
+                              "attention", "scan",        "merge",     "search",    "suppress"};
+  static_assert(kNames.size() == static_cast<size_t>(Primitive::suppress) + 1);
   return kNames[static_cast<size_t>(primitive)];
 }
 

@@ -22,6 +22,21 @@ struct ById {
 
 bool in_memory(Tensor x) { return x->is(Primitive::input) || x->is(Primitive::constant); }
 
+bool is_checked_gather(Tensor x) { return x->is(Primitive::gather) && x->flag; }
+
+/// What `x` only rearranges, repeats or cuts.
+Tensor beneath_views(Tensor x) {
+  while (x->primitive >= Primitive::reshape && x->primitive <= Primitive::view) x = x->inputs[0];
+  return x;
+}
+
+/// The user's name for what `x` computes.
+std::string label(Tensor x) {
+  if (x->origins.empty()) return cat("a ", x->primitive);
+  const Source::Operator& source = x->graph->source()->operators[x->origins.back()];
+  return cat('\'', source.name, "' (", source.type, ')');
+}
+
 std::vector<Tensor> isolate_outputs(Graph& graph, const Limits& limits) {
   std::vector<Tensor> holders;
   std::unordered_set<int> taken;
@@ -53,10 +68,17 @@ class Fuser {
       of(node).internal =
           node->is(Primitive::scores) ||
           (node->is(Primitive::elementwise) && std::ranges::any_of(node->inputs, of_scores));
+      // A sort needs the same bits each time that it reads a key. Two computations may round apart.
+      if (node->is(Primitive::merge)) {
+        const Tensor keys = beneath_views(node->inputs[0]);
+        if (!is_source(keys->primitive)) of(keys).stored = true;
+      }
+      // Its kernel works in its result, which leaves no place for an epilogue.
+      if (node->is(Primitive::suppress)) of(node).stored = true;
     }
   }
 
-  std::vector<Group> run(bool fuse) {
+  Fusion run(bool fuse) {
     // The later of two anchors takes the node where they meet: the other's result is ready by then.
     for (auto node = order_.rbegin(); node != order_.rend(); ++node) {
       if ((*node)->is(Primitive::copy) || (!fuse && (*node)->is(Primitive::elementwise)))
@@ -65,10 +87,11 @@ class Fuser {
         grow_epilogue(*node, fuse);
     }
     find_regions();
+    expose_checks();
     for (const Tensor node : order_) inline_or_store(node);
     std::vector<Group> groups;
     while (!collect_groups(groups)) groups.clear();
-    return groups;
+    return {.groups = std::move(groups), .notes = std::move(notes_)};
   }
 
  private:
@@ -86,6 +109,11 @@ class Fuser {
 
   State& of(Tensor x) { return state_[x->id]; }
 
+  void store(Tensor x, std::string_view reason) {
+    of(x).stored = true;
+    notes_.push_back(cat("The result of ", label(x), " is stored, because ", reason, '.'));
+  }
+
   int bindings(Tensor x) const {
     const int64_t count = element_count(hints(x->shape));
     const bool may_widen = !in_memory(x) && is_packed(x->type, limits_);
@@ -102,20 +130,36 @@ class Fuser {
     // Kept free: the operands, the result and the error record.
     int room = limits_.storage_bindings - 1 - bindings(anchor) -
                (anchor->is(Primitive::attention) ? 6 : 2);
-    while (fuse && !of(members.back()).stored && members.size() < kLongestEpilogue) {
+    std::string obstacle = "a value on the way has to be stored";
+    while (fuse && !of(members.back()).stored) {
       pending.insert(consumers_[members.back()->id].begin(), consumers_[members.back()->id].end());
       if (pending.empty()) break;
       const Tensor next = pending.extract(pending.begin()).value();
-      if (!next->is(Primitive::elementwise) || of(next).internal || of(next).anchor) break;
+      if (!next->is(Primitive::elementwise) || of(next).internal || of(next).anchor) {
+        obstacle = cat(label(next), " needs the value in another kernel");
+        break;
+      }
       for (const Tensor input : next->inputs) {
         const bool inside = std::ranges::find(members, input) != members.end();
         if (!inside && !input->is(Primitive::fill) && sides.insert(input).second) {
           room -= bindings(input->is(Primitive::broadcast) ? input->inputs[0] : input);
         }
       }
-      if (room < 0) break;
+      if (room < 0 || members.size() == kLongestEpilogue) {
+        obstacle = room < 0 ? cat("a kernel has only ", limits_.storage_bindings, " bindings")
+                            : cat("an epilogue has at most ", kLongestEpilogue, " operations");
+        break;
+      }
       members.push_back(next);
       if (pending.empty()) length = members.size();
+    }
+    const std::vector<Tensor>& readers = consumers_[members[length - 1]->id];
+    const auto left_out = std::ranges::find_if(readers, [&](Tensor reader) {
+      return reader->is(Primitive::elementwise) && !of(reader).internal && !of(reader).anchor;
+    });
+    if (fuse && left_out != readers.end()) {
+      notes_.push_back(cat("The kernel of ", label(anchor), " ends before ", label(*left_out),
+                           ", because ", obstacle, '.'));
     }
     for (size_t i = 0; i < length; ++i) {
       of(members[i]).internal = i + 1 < length;
@@ -138,6 +182,24 @@ class Fuser {
     }
   }
 
+  /// A gather checks a position only where it is computed, so some kernel has to compute all of it.
+  void expose_checks() {
+    std::vector<bool> whole(state_.size());
+    for (auto at = order_.rbegin(); at != order_.rend(); ++at) {
+      const Tensor node = *at;
+      if (is_checked_gather(node) && !whole[node->id] && !of(node).stored &&
+          std::any_of(node->inputs.begin() + 1, node->inputs.end(),
+                      [](Tensor positions) { return beneath_views(positions)->count() != 1; })) {
+        store(node, "only a part of it is read and every index has to be checked");
+      }
+      if (!whole[node->id] && !of(node).stored) continue;
+      const bool skips = node->is(Primitive::view) || node->is(Primitive::gather) ||
+                         node->is(Primitive::pad) || node->is(Primitive::search);
+      for (size_t i = skips ? 1 : 0; i < node->inputs.size(); ++i)
+        whole[node->inputs[i]->id] = true;
+    }
+  }
+
   bool is_read_repeatedly(Tensor node) {
     const std::vector<Tensor>& readers = consumers_[node->id];
     if (readers.size() > 1 && of(node).region == node) return true;
@@ -147,7 +209,11 @@ class Fuser {
         case Primitive::matmul:
         case Primitive::stencil:
         case Primitive::attention:
+        case Primitive::merge:
+        case Primitive::suppress:
           return true;
+        case Primitive::search:
+          return reader->inputs[0] == node;
         case Primitive::gather:
         case Primitive::view:
           return element_count(hints(reader->shape)) > element_count(hints(node->shape));
@@ -176,8 +242,11 @@ class Fuser {
         if (from.leaf) state.leaf = from.leaf;
       }
       const bool dear = state.cost > kCheap || state.many_leaves;
-      state.stored = !consumers_[node->id].empty() &&
-                     (state.size > kMostInlined || (dear && is_read_repeatedly(node)));
+      if (state.size > kMostInlined && !consumers_[node->id].empty()) {
+        store(node, cat("a kernel takes expressions of at most ", kMostInlined, " operations"));
+      } else if (dear && is_read_repeatedly(node)) {
+        store(node, "it is read repeatedly and would be dear to compute each time");
+      }
     }
     if (state.stored || in_memory(node))
       state = {state.stored, false, state.anchor, state.region, 0, 0, node};
@@ -199,8 +268,8 @@ class Fuser {
   }
 
   int bindings(const Group& group) const {
-    const auto reports = [](Tensor node) { return node->is(Primitive::gather) && node->flag; };
-    int total = bindings(group.root) + (std::ranges::any_of(group.nodes, reports) ? 1 : 0);
+    int total =
+        bindings(group.root) + (std::ranges::any_of(group.nodes, is_checked_gather) ? 1 : 0);
     for (const Tensor read : group.reads) total += bindings(read);
     return total;
   }
@@ -219,7 +288,7 @@ class Fuser {
         best_gain = gain;
       }
     }
-    if (best) of(best).stored = true;
+    if (best) store(best, cat("a kernel has only ", limits_.storage_bindings, " bindings"));
     return static_cast<bool>(best);
   }
 
@@ -242,6 +311,7 @@ class Fuser {
   std::vector<Tensor> order_;
   std::vector<std::vector<Tensor>> consumers_;
   std::vector<State> state_;
+  std::vector<std::string> notes_;
 };
 
 }  // namespace
@@ -252,7 +322,9 @@ bool is_packed(DType type, const Limits& limits) {
 
 Fusion fuse_kernels(Graph& graph, const Limits& limits, bool fuse) {
   std::vector<Tensor> outputs = isolate_outputs(graph, limits);
-  return {Fuser(graph, outputs, limits).run(fuse), outputs};
+  Fusion fusion = Fuser(graph, outputs, limits).run(fuse);
+  fusion.outputs = std::move(outputs);
+  return fusion;
 }
 
 }  // namespace reprise

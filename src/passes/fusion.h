@@ -1,6 +1,7 @@
 // Which tensors are stored. Every other one is computed inside the kernels that read it.
 #pragma once
 
+#include <string>
 #include <vector>
 
 #include "base/capabilities.h"
@@ -17,8 +18,9 @@ struct Group {
 };
 
 struct Fusion {
-  std::vector<Group> groups;    ///< in an order that they can run in
-  std::vector<Tensor> outputs;  ///< for each graph output, the root that holds its bytes
+  std::vector<Group> groups;       ///< in an order that they can run in
+  std::vector<Tensor> outputs;     ///< for each graph output, the root that holds its bytes
+  std::vector<std::string> notes;  ///< why each fusion that might be expected was not made
 };
 
 /// Whether several elements of `type` share a word that one invocation has to write whole.

@@ -33,6 +33,7 @@ class Planner {
     }
     for (const Group& group : fusion_.groups) add_step(group);
     assign_slots(program_);
+    program_.notes = std::move(fusion_.notes);
     return std::move(program_);
   }
 

@@ -84,6 +84,8 @@ struct Program {
   std::map<uint32_t, Check> checks;  ///< by `ErrorRecord::node`
   /// Shapes that are not stored, but that kernels count through all the same.
   std::vector<Shape> flattened;
+  /// One sentence for each fusion that was not made, with the reason.
+  std::vector<std::string> notes;
   std::string ir;  ///< only if asked for
 };
 
