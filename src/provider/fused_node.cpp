@@ -17,6 +17,10 @@ DeviceTensor device_tensor(const OrtValue* value) {
   return tensor;
 }
 
+void copy(const DeviceTensor& from, const DeviceTensor& to) {
+  copy_bytes({from.allocation, from.offset}, {to.allocation, to.offset}, from.bytes());
+}
+
 }  // namespace
 
 FusedNode::FusedNode(const OrtGraph* graph, const OrtNode* fused, Session& session,
@@ -54,18 +58,29 @@ void FusedNode::compute(OrtKernelContext* context) {
   Run* run = current_run(session_);
   Frame frame{run != nullptr ? *run : alone};
   for (size_t i = 0; i < inputs_.size(); ++i) {
-    if (inputs_[i] != kAbsent)
-      frame.values[inputs_[i]] =
-          device_tensor(get<const OrtValue*>(ort().KernelContext_GetInput, context, i));
+    if (inputs_[i] == kAbsent) continue;
+    DeviceTensor& input = frame.values[inputs_[i]];
+    input = device_tensor(get<const OrtValue*>(ort().KernelContext_GetInput, context, i));
+    if (input.offset % 4 == 0) continue;
+    const DeviceTensor aligned = DeviceTensor::allocate(session_.memory, input.type, input.shape);
+    copy(input, aligned);
+    input = aligned;
   }
+  // Outputs that share a word with their neighbours are computed elsewhere, and copied in.
+  std::vector<std::pair<ValueId, DeviceTensor>> ragged;
   frame.destination = [&](int value, DType,
                           const std::vector<int64_t>& shape) -> std::optional<DeviceTensor> {
     const auto number = output_numbers_.find(value);
     if (number == output_numbers_.end()) return std::nullopt;
-    return device_tensor(get<OrtValue*>(ort().KernelContext_GetOutput, context, number->second,
-                                        shape.data(), shape.size()));
+    DeviceTensor output = device_tensor(get<OrtValue*>(ort().KernelContext_GetOutput, context,
+                                                       number->second, shape.data(), shape.size()));
+    if (!output.allocation || output.allocation->owns_words(output.offset, output.bytes()))
+      return output;
+    ragged.emplace_back(value, std::move(output));
+    return std::nullopt;
   };
   run_stages(first_, frame);
+  for (const auto& [value, output] : ragged) copy(frame.values.at(value), output);
 }
 
 }  // namespace reprise

@@ -28,9 +28,7 @@ OrtStatus* current_status() noexcept {
     throw;
   } catch (const Error& error) {
     const Fault fault = error.fault();
-    return ort().CreateStatus(fault == Fault::invalid       ? ORT_INVALID_ARGUMENT
-                              : fault == Fault::unsupported ? ORT_NOT_IMPLEMENTED
-                                                            : ORT_FAIL,
+    return ort().CreateStatus(fault == Fault::invalid ? ORT_INVALID_ARGUMENT : ORT_FAIL,
                               error.what());
   } catch (const std::bad_alloc&) {
     return ort().CreateStatus(ORT_FAIL, "Reprise ran out of host memory");

@@ -65,7 +65,16 @@ void Allocation::upload(int64_t offset, std::span<const std::byte> data) {
   Shortcut copy{offset, std::ssize(data)};
   if (copy.bytes <= kLargestHostCopy)
     copy.host = std::make_shared<std::vector<std::byte>>(data.begin(), data.end());
-  device()->write(*buffer(), offset, data);
+  if (owns_words(offset, copy.bytes)) {
+    device()->write(*buffer(), offset, data);
+  } else {
+    // The device writes whole words, so the neighbours' bytes have to be written back with these.
+    const int64_t first = offset / 4 * 4;
+    std::vector<std::byte> words(round_up(offset + copy.bytes, 4) - first);
+    download_by_copy(first, words);
+    std::ranges::copy(data, words.begin() + (offset - first));
+    device()->write(*buffer(), first, words);
+  }
   replace(std::move(copy));
 }
 
@@ -89,12 +98,13 @@ void Allocation::download(int64_t offset, std::span<std::byte> data) {
 }
 
 void Allocation::download_by_copy(int64_t offset, std::span<std::byte> data) {
-  const int64_t bytes = round_up(std::ssize(data), 4);
+  const int64_t skipped = offset % 4;
+  const int64_t bytes = round_up(skipped + std::ssize(data), 4);
   // Not charged to the budget: fetching a result must not fail for lack of one.
   const BufferPtr staging =
       device()->create_buffer(round_up(bytes, kBufferGranule), Buffer::Usage::readback, "download");
-  device()->record({CopyCommand{{buffer(), offset, bytes}, staging, 0}})->submit();
-  std::ranges::copy(staging->map().first(data.size()), data.begin());
+  device()->record({CopyCommand{{buffer(), offset - skipped, bytes}, staging, 0}})->submit();
+  std::ranges::copy(staging->map().subspan(skipped, data.size()), data.begin());
 }
 
 DeviceTensor DeviceTensor::allocate(const std::shared_ptr<Memory>& memory, DType type,
@@ -114,8 +124,9 @@ std::shared_ptr<const std::vector<std::byte>> DeviceTensor::read() const {
 }
 
 void copy_bytes(const Location& from, const Location& to, int64_t bytes) {
-  const bool direct =
-      from.allocation != to.allocation && from.allocation->device() == to.allocation->device();
+  const bool direct = from.allocation != to.allocation &&
+                      from.allocation->device() == to.allocation->device() &&
+                      from.offset % 4 == 0 && to.allocation->owns_words(to.offset, bytes);
   if (!direct || from.allocation->host_copy(from.offset, bytes)) {
     std::vector<std::byte> data(bytes);
     from.allocation->download(from.offset, data);
@@ -157,9 +168,7 @@ Location locate(const void* address, int64_t bytes) {
   require(inside, "a tensor of ", bytes,
           " bytes is not inside Reprise's device memory: it was freed, is too small, or belongs to "
           "another provider");
-  const auto offset = static_cast<int64_t>(wanted - found->first);
-  require(offset % 4 == 0, "a device tensor must start at a multiple of 4 bytes");
-  return {found->second, offset};
+  return {found->second, static_cast<int64_t>(wanted - found->first)};
 }
 
 }  // namespace reprise

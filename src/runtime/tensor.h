@@ -38,6 +38,11 @@ class Allocation {
   const std::shared_ptr<Device>& device() const { return memory_->device(); }
   int64_t size() const { return size_; }
   BufferPtr buffer();
+  /// Whether the range shares no word with the rest. Kernels and copies can write only such a
+  /// range.
+  bool owns_words(int64_t offset, int64_t bytes) const {
+    return offset % 4 == 0 && (bytes % 4 == 0 || offset + bytes == size_);
+  }
 
   void upload(int64_t offset, std::span<const std::byte> data);
   void download(int64_t offset, std::span<std::byte> data);

@@ -142,6 +142,8 @@ Dim Symbols::intern(std::vector<Term> terms) {
 
 bool Symbols::equal(Dim a, Dim b) {
   if (a == b) return true;
+  // What follows from the equalities guarded so far needs no guard of its own.
+  if (!replacements_.empty() && resolve(a - b) == 0) return true;
   const Range gap = (a - b).range();
   if (gap.low > 0 || gap.high < 0) return false;
   const bool holds = a.hint() == b.hint();
