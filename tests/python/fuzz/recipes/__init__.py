@@ -1,0 +1,15 @@
+"""How to draw each operator.
+
+A recipe is a function of the Builder `g`, which adds the operator `g.op`. It need not be right
+every time: a node that the CPU provider refuses is dropped, and another is drawn.
+"""
+
+from . import elementwise, images, indexing, layers, movement, quantized
+from .recipe import Recipe
+
+RECIPES = [
+    each
+    for module in (elementwise, images, indexing, layers, movement, quantized)
+    for each in vars(module).values()
+    if isinstance(each, Recipe)
+]
