@@ -213,7 +213,8 @@ Tensor gather(Tensor x, const Shape& shape, Index index, std::vector<int> axes,
   for (const int axis : axes) index[axis] = 0;
   Node node{Primitive::gather, x->type, shape, {x}, std::move(index), std::move(axes)};
   for (const Tensor position : positions) node.inputs.push_back(broadcast_to(position, shape));
-  node.flag = bounds == Bounds::check;
+  node.flag = bounds != Bounds::clamp;
+  node.number = bounds == Bounds::natural ? 1 : 0;
   return x->graph->add(std::move(node));
 }
 

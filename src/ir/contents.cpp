@@ -109,8 +109,9 @@ class Evaluator {
       const auto position =
           given ? settle(given->symbolic.value_or(given->value.integer)) : std::nullopt;
       if (!position) return std::nullopt;
-      source[node_.axes[i]] =
-          *position < 0 && node_.flag ? data->shape[node_.axes[i]] + *position : *position;
+      source[node_.axes[i]] = *position < 0 && node_.counts_from_end()
+                                  ? data->shape[node_.axes[i]] + *position
+                                  : *position;
     }
     for (size_t axis = 0; axis < source.size(); ++axis) {
       const auto from_start = at_most(0, source[axis]);

@@ -32,7 +32,8 @@ enum class Primitive : uint8_t {
   transpose,  ///< axis n is the input's `axes[n]`
   broadcast,  ///< repeats the input's axes of size 1
   view,       ///< reads the input at `dims`, expressions of the axis variables
-  gather,     ///< a view whose position on `axes[n]` is input n + 1; `flag`: report bad positions
+  gather,     ///< a view whose position on `axes[n]` is input n + 1; `flag`: report bad positions,
+              ///< and then `number` 1: negative ones are bad too
   pad,        ///< the input moved by `dims`, with `scalar` around it
   concat,     ///< along `axes[0]`
 
@@ -100,6 +101,8 @@ struct Node {
   Dim dim(int axis) const { return shape.at(axis < 0 ? axis + rank() : axis); }
   Dim count() const { return product(shape); }
   bool empty() const;
+  /// Of a gather.
+  bool counts_from_end() const { return flag && number == 0; }
   bool is(Primitive other) const { return primitive == other; }
   bool is(ScalarOp other) const { return primitive == Primitive::elementwise && op == other; }
 };

@@ -132,8 +132,10 @@ Tensor simplify_gather(Node node) {
     Dim position;
     if (positions->is(Primitive::fill) && node.flag) {
       const int64_t given = positions->scalar.integer;
-      require(symbols.at_most(-size, given) && symbols.less(given, size), "index ", given,
-              " is out of range for axis ", node.axes[i], " of the shape ", hints(data->shape));
+      require(
+          symbols.at_most(node.counts_from_end() ? -size : 0, given) && symbols.less(given, size),
+          "index ", given, " is out of range for axis ", node.axes[i], " of the shape ",
+          hints(data->shape));
       position = given < 0 ? size + given : given;
     } else if (positions->is(Primitive::index) && provably_at_most(0, positions->dims[0]) &&
                provably_at_most(positions->dims[0], size - 1)) {

@@ -160,7 +160,8 @@ Number Emitter::gathered(const Node& node, const Index& index) {
       source[node.axes[i]] = at.index(clamped, extent);
       continue;
     }
-    const Value from_end = equal(given.high, ~0U) & (given.low > INT32_MAX);
+    const Value from_end =
+        node.counts_from_end() ? equal(given.high, ~0U) & (given.low > INT32_MAX) : false;
     const Value wrapped = select(from_end, given.low + size, given.low);
     const Value valid = named("valid", (natural | from_end) & (wrapped < size));
     if (valid.is_literal() || checked_.insert(valid.id()).second) {
@@ -203,6 +204,10 @@ void Emitter::flush() {
   for (const PendingStore& pending : std::exchange(pending_, {})) {
     k.when(pending.condition, [&] { target.store(pending.address, pending.elements); });
   }
+}
+
+Number Emitter::read_result(Dim offset) {
+  return storage({Kind::tensor, job_.root}, Access::write).load(address(offset));
 }
 
 Value Emitter::read_partial(Dim offset) {

@@ -38,6 +38,8 @@ class Emitter {
   void write(const Index& row, std::span<const Lane> columns, std::span<const Value> values,
              Value condition = true);
   void flush();
+  /// An element of the root that this same invocation has stored and flushed.
+  Number read_result(Dim offset);
 
   /// From now on `write` leaves raw sums in the scratch tensor, in its part `split`.
   void write_partial(Dim split) { split_ = split; }

@@ -52,6 +52,14 @@ Kernel make_kernel(const Job& job) {
       return stencil_kernel(job);
     case Primitive::attention:
       return attention_kernel(job);
+    case Primitive::scan:
+      return scan_kernel(job);
+    case Primitive::merge:
+      return merge_kernel(job);
+    case Primitive::search:
+      return search_kernel(job);
+    case Primitive::suppress:
+      return suppress_kernel(job);
     default:
       fail(Fault::internal, "no kernel computes ", job.anchor->primitive);
   }

@@ -77,6 +77,10 @@ Kernel row_kernel(const Job& job);
 Kernel contract_kernel(const Job& job);
 Kernel stencil_kernel(const Job& job);
 Kernel attention_kernel(const Job& job);
+Kernel scan_kernel(const Job& job);
+Kernel merge_kernel(const Job& job);
+Kernel search_kernel(const Job& job);
+Kernel suppress_kernel(const Job& job);
 
 /// Adds up the `splits` partial results in the scratch tensor, and applies the epilogue.
 Launch sum_splits(const Job& job, int splits);

@@ -2,6 +2,7 @@
 // the runtime drives: every input is present, each of the body's outputs is
 // made by a node of its own, and the stacked outputs have elements of whole words.
 #include <algorithm>
+#include <utility>
 
 #include "ops/table.h"
 
@@ -85,8 +86,7 @@ void expand_loop(Expansion& e) {
   add_loop(e, loop);
 }
 
-void expand_scan(Expansion& e) {
-  const OnnxNode& scan = e.original();
+void add_scan(Expansion& e, const OnnxNode& scan) {
   OnnxNode loop = scan;
   Subgraph& body = loop.bodies.at("body");
   const int64_t count = attribute<int64_t>(scan, "num_scan_inputs");
@@ -120,6 +120,56 @@ void expand_scan(Expansion& e) {
            attribute<Integers>(scan, "scan_output_directions"));
 }
 
+/// The first Scan has a batch axis, and may have a length for each entry: a Scan within a Scan.
+void add_batched_scan(Expansion& e, const OnnxNode& scan) {
+  const int64_t count = attribute<int64_t>(scan, "num_scan_inputs");
+  require(count > 0 && count < std::ssize(scan.inputs), "node '", scan.name,
+          "' does not fit its body");
+  OnnxNode outer = scan;
+  std::erase(outer.inputs, kAbsent);
+  outer.attributes = {{"num_scan_inputs", std::ssize(outer.inputs)}};
+  Subgraph& body = outer.bodies.at("body") = {};
+  for (const ValueId input : outer.inputs) body.inputs.push_back(e.value(e.type_of(input)));
+  Expansion inside(scan, e.values(), body.nodes);
+
+  OnnxNode inner = scan;
+  const bool ragged = scan.inputs[0] != kAbsent;
+  inner.attributes["scan_input_directions"] = attribute<Integers>(scan, "directions");
+  inner.inputs.assign(body.inputs.begin() + (ragged ? 1 : 0), body.inputs.end());
+  const size_t states = inner.inputs.size() - count;
+  for (size_t i = states; ragged && i < inner.inputs.size(); ++i) {
+    const ValueId whole = std::exchange(inner.inputs[i], e.value(e.type_of(inner.inputs[i])));
+    inside.add(".ScanCut", {whole, body.inputs[0]}, {inner.inputs[i]});
+  }
+  inner.outputs = scan.bodies.at("body").outputs;
+  for (ValueId& output : inner.outputs) output = e.value(e.type_of(output));
+  add_scan(inside, inner);
+  body.outputs = inner.outputs;
+  for (size_t i = states; ragged && i < body.outputs.size(); ++i) {
+    body.outputs[i] = e.value(e.type_of(inner.outputs[i]));
+    inside.add(".ScanFill", {inner.outputs[i], body.inputs.back()}, {body.outputs[i]});
+  }
+  add_scan(e, outer);
+}
+
+void expand_scan(Expansion& e) {
+  (e.original().version < 9 ? add_batched_scan : add_scan)(e, e.original());
+}
+
+Tensor scan_cut(Context& c) {
+  require_rank(c[0], 1);
+  const Dim length = c.dim(1);
+  require(c.symbols().at_most(1, length) && c.symbols().at_most(length, c[0]->dim(0)),
+          "the sequence length ", length.hint(), " is out of range");
+  return slice(c[0], 0, 0, length);
+}
+
+Tensor scan_fill(Context& c) {
+  Shape after(c[0]->rank(), 0);
+  after[0] = c[1]->dim(0) - c[0]->dim(0);
+  return pad(c[0], Shape(c[0]->rank(), 0), after, {});
+}
+
 Tensor scan_length(Context& c) {
   const std::vector<int64_t> axes = c.integers("axes");
   const auto length = [&](size_t i) { return c[i]->dim(resolve_axis(axes[i], c[i]->rank())); };
@@ -148,7 +198,9 @@ Tensor arrange(Context& c) {
 void add_control_flow_operators(OperatorTable& table) {
   table.add("If", 1, nullptr);
   table.add_expansion("Loop", 1, expand_loop);
-  table.add_expansion("Scan", 9, expand_scan);
+  table.add_expansion("Scan", 8, expand_scan);
+  table.add("ScanCut", 1, scan_cut, kInternalDomain);
+  table.add("ScanFill", 1, scan_fill, kInternalDomain);
   table.add("ScanLength", 1, scan_length, kInternalDomain);
   table.add("ScanStep", 1, scan_step, kInternalDomain);
   table.add("Convert", 1, convert, kInternalDomain);

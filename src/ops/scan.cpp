@@ -1,8 +1,33 @@
-// Operators whose result depends on an order or on a count: sums along an axis, TopK, NonZero.
+// Running sums and products.
+#include "ir/order.h"
 #include "ops/table.h"
 
 namespace reprise {
+namespace {
 
-void add_scan_operators(OperatorTable& /*table*/) {}
+Tensor reversed(Tensor x) { return slice(x, x->rank() - 1, x->dim(-1) - 1, x->dim(-1), -1); }
+
+Lowering cumulative(ScalarOp op) {
+  return [op](Context& c) {
+    const std::vector<int64_t> axes = c.integers(1);
+    require(axes.size() == 1, "the axis must be one value, not ", axes.size());
+    const int axis = resolve_axis(axes[0], c[0]->rank());
+    Tensor x = move_axis(widen(c[0]), axis, -1);
+    if (c.flag("reverse")) x = reversed(x);
+    if (c.flag("exclusive")) {
+      const Shape others(x->rank() - 1, 0);
+      x = pad(x, joined(others, {1}), joined(others, {-1}), identity_of(op, x->type));
+    }
+    x = cast(scan(op, x), c[0]->type);
+    return move_axis(c.flag("reverse") ? reversed(x) : x, -1, axis);
+  };
+}
+
+}  // namespace
+
+void add_scan_operators(OperatorTable& table) {
+  table.add("CumProd", 26, cumulative(ScalarOp::multiply));
+  table.add("CumSum", 11, cumulative(ScalarOp::add));
+}
 
 }  // namespace reprise

@@ -1,8 +1,189 @@
-// Operators that write at positions which are data.
+// Operators that write at positions which are data. The updates are sorted by where they go, and
+// each element of the result looks up its own. So duplicates are combined in the order given, the
+// last one wins where there is no reduction, and no two invocations write the same word.
+#include "ir/order.h"
 #include "ops/table.h"
 
 namespace reprise {
+namespace {
 
-void add_scatter_operators(OperatorTable& /*table*/) {}
+using Combination = std::optional<ScalarOp>;
+
+Combination combination_of(Context& c) {
+  const std::string name = c.text("reduction", "none");
+  const bool logical = c[0]->type == DType::boolean;
+  if (name == "none") return std::nullopt;
+  if (name == "add") return logical ? ScalarOp::max : ScalarOp::add;
+  if (name == "mul") return ScalarOp::multiply;
+  support_only(name == "min" || name == "max", "the reduction '", name, "' is unknown");
+  return name == "min" ? ScalarOp::min : ScalarOp::max;
+}
+
+/// The offset within `axes` of `data` that `positions` name together. One out of range is an error.
+Tensor checked_offsets(Graph& graph, const Shape& data, const std::vector<int>& axes,
+                       const std::vector<Tensor>& positions, Bounds bounds = Bounds::check) {
+  const Index at = axis_variables(graph.symbols(), data);
+  Dim offset = 0;
+  for (const int axis : axes) offset = offset * data[axis] + at[axis];
+  const Tensor offsets = graph.add({Primitive::index, DType::i32, data, {}, {offset}});
+  return gather(offsets, positions[0]->shape, Index(data.size(), 0), axes, positions, bounds);
+}
+
+/// `data` [..., n, width] with row `targets[..., i]` replaced by, or combined with, row i of
+/// `updates`.
+Tensor scatter_rows(Tensor data, Tensor targets, Tensor updates, Combination op) {
+  Graph& graph = *data->graph;
+  const int axis = data->rank() - 2;
+  const auto column = [](Tensor x) { return reshape(x, joined(x->shape, {1})); };
+  const auto rows_at = [&](Tensor x, Tensor positions) {
+    const Shape shape = joined(positions->shape, {x->dim(-1)});
+    return gather(x, shape, axis_variables(graph.symbols(), shape), {axis}, {column(positions)},
+                  Bounds::clamp);
+  };
+  const Tensor order = sorted_positions(targets);
+  const Tensor sorted = take(targets, order);
+  const Tensor row = positions_along(graph, part(data->shape, 0, -1), axis);
+  // Where no update is at or before the row, this is clamped to one that goes elsewhere.
+  const Tensor last = search(sorted, row + 1) - 1;
+  const Tensor updated = column(equal(take(sorted, last), row));
+  if (!op) return where(updated, rows_at(updates, take(order, last)), data);
+
+  const auto as_number = [](Tensor x) {
+    return x->type == DType::boolean ? cast(x, DType::i32) : widen(x);
+  };
+  const Tensor running = scan(*op, move_axis(as_number(rows_at(updates, order)), -1, -2),
+                              move_axis(column(sorted), -1, -2));
+  const Tensor total = apply(*op, as_number(data), rows_at(move_axis(running, -1, -2), last));
+  return where(updated, cast(total, data->type), data);
+}
+
+Tensor scatter_elements(Context& c) {
+  const Combination op = combination_of(c);
+  const Tensor x = c[0];
+  const int axis = resolve_axis(c.integer("axis", 0), x->rank());
+  require_rank(c[1], x->rank(), x->rank());
+  require(same_shape(c.symbols(), c[1]->shape, c[2]->shape), "the indices and the updates differ");
+  if (c[1]->empty()) return x;
+
+  // Where the indices are smaller than the data, they are filled up with a target beyond it.
+  const Shape none(x->rank(), 0);
+  Shape missing = none;
+  for (int other = 0; other < x->rank(); ++other) {
+    if (other == axis || c.symbols().equal(c[1]->dim(other), x->dim(other))) continue;
+    missing[other] = x->dim(other) - c[1]->dim(other);
+    require(c.symbols().at_most(0, missing[other]), "the indices are larger than the data on axis ",
+            other);
+  }
+  const Tensor targets =
+      pad(checked_offsets(c.graph(), x->shape, {axis}, {c[1]}), none, missing, highest(DType::i32));
+  const auto as_rows = [&](Tensor y) {
+    const Tensor moved = move_axis(y, axis, -1);
+    return reshape(moved, joined(moved->shape, {1}));
+  };
+  const Tensor result = scatter_rows(as_rows(x), move_axis(targets, axis, -1),
+                                     as_rows(pad(c[2], none, missing, {})), op);
+  return move_axis(reshape(result, part(result->shape, 0, -1)), -1, axis);
+}
+
+Tensor scatter_nd(Context& c) {
+  const Combination op = combination_of(c);
+  const Tensor x = c[0];
+  require_rank(c[1], 1);
+  const int64_t depth = c.symbols().fix(c[1]->dim(-1));
+  const Shape head = part(c[1]->shape, 0, -1);
+  const Shape tail = part(x->shape, depth);
+  require(depth <= x->rank() && same_shape(c.symbols(), c[2]->shape, joined(head, tail)),
+          "the updates do not fit the indices and the data");
+  if (c[2]->empty()) return x;
+
+  std::vector<Tensor> positions(depth);
+  for (int64_t i = 0; i < depth; ++i)
+    positions[i] = reshape(slice(c[1], c[1]->rank() - 1, i, 1), head);
+  const Tensor targets =
+      depth == 0 ? fill(c.graph(), DType::i32, head, {})
+                 : checked_offsets(c.graph(), x->shape, axes_between(0, depth), positions);
+  const Tensor rows = reshape(x, {product(part(x->shape, 0, depth)), product(tail)});
+  return reshape(scatter_rows(rows, reshape(targets, {product(head)}),
+                              reshape(c[2], {product(head), product(tail)}), op),
+                 x->shape);
+}
+
+Tensor max_unpool(Context& c) {
+  const Tensor x = c[0];
+  const std::vector<int64_t> kernel = c.integers("kernel_shape");
+  const size_t rank = kernel.size();
+  const std::vector<int64_t> strides = c.integers("strides", std::vector<int64_t>(rank, 1));
+  const std::vector<int64_t> pads = c.integers("pads", std::vector<int64_t>(2 * rank, 0));
+  require(x->shape.size() == rank + 2 && strides.size() == rank && pads.size() == 2 * rank,
+          "the kernel, the strides or the pads do not fit the input");
+  require(same_shape(c.symbols(), x->shape, c[1]->shape), "the indices and the input differ");
+  Shape shape = x->shape;
+  for (size_t i = 0; i < rank; ++i)
+    shape[i + 2] = (shape[i + 2] - 1) * strides[i] + kernel[i] - pads[i] - pads[i + rank];
+  if (c.has(2)) {
+    // As on the CPU, the indices then count through this shape.
+    const Shape given = c.dims(2);
+    require(given.size() == shape.size() && c.symbols().at_most(product(shape), product(given)),
+            "the output shape ", hints(given), " is smaller than ", hints(shape));
+    shape = given;
+  }
+  const Tensor zeros = fill(c.graph(), x->type, shape, {});
+  if (x->empty()) return zeros;
+  const Tensor targets = checked_offsets(c.graph(), {zeros->count()}, {0}, {c[1]}, Bounds::natural);
+  return reshape(scatter_rows(reshape(zeros, {zeros->count(), 1}), reshape(targets, {x->count()}),
+                              reshape(x, {x->count(), 1}), std::nullopt),
+                 shape);
+}
+
+/// The updates of one batch entry lie side by side, so there is nothing to sort.
+Tensor tensor_scatter(Context& c) {
+  const std::string mode = c.text("mode", "linear");
+  support_only(mode == "linear" || mode == "circular", "the mode '", mode, "' is unknown");
+  const Tensor cache = c[0];
+  const Tensor update = c[1];
+  const int rank = cache->rank();
+  const int axis = resolve_axis(c.integer("axis", -2), rank);
+  require(axis > 0, "the sequence axis cannot be the batch axis");
+  require_rank(update, rank, rank);
+  const Dim capacity = cache->dim(axis);
+  const Dim length = update->dim(axis);
+  Shape fitting = cache->shape;
+  fitting[axis] = length;
+  require(same_shape(c.symbols(), update->shape, fitting) && c.symbols().at_most(length, capacity),
+          "the update does not fit the cache");
+  require(!c.has(2) || same_shape(c.symbols(), c[2]->shape, {cache->dim(0)}),
+          "there must be one write index for each batch entry");
+  if (update->empty()) return cache;
+
+  const Tensor size = sizes(c.graph(), {}, {capacity});
+  Tensor start = c.has(2) ? c[2] : fill(c.graph(), DType::i64, {1}, {});
+  Shape starts = cache->shape;
+  if (mode == "linear") {
+    starts[axis] = capacity - length + 1;
+  } else {
+    start = where(less(start, 0), start, apply(ScalarOp::remainder, start, size));
+  }
+  start = along(checked_offsets(c.graph(), starts, {axis}, {start}, Bounds::natural), 0, rank);
+
+  Tensor step = along(positions_along(c.graph(), {capacity}, 0), axis, rank) - start;
+  if (mode == "circular") step = where(less(step, 0), step + cast(size, DType::i32), step);
+  // A negative step wraps to a large one.
+  const Tensor inside =
+      less(cast(step, DType::u32), cast(sizes(c.graph(), {}, {length}), DType::u32));
+  return where(inside,
+               gather(update, cache->shape, axis_variables(c.symbols(), cache->shape), {axis},
+                      {step}, Bounds::clamp),
+               cache);
+}
+
+}  // namespace
+
+void add_scatter_operators(OperatorTable& table) {
+  table.add("MaxUnpool", 9, max_unpool);
+  table.add("Scatter", 9, scatter_elements);
+  table.add("ScatterElements", 11, scatter_elements);
+  table.add("ScatterND", 11, scatter_nd);
+  table.add("TensorScatter", 24, tensor_scatter);
+}
 
 }  // namespace reprise

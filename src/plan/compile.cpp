@@ -102,8 +102,11 @@ class Planner {
     const Source::Operator& source = graph_.source()->operators[gather->origins.at(0)];
     const bool direct = positions->is(Primitive::input) && gather->axes.size() == 1;
     program_.checks[gather->id + 1] = {cat("node '", source.name, "' (", source.type, ')'),
-                                       gather->inputs[0]->shape, positions->shape,
-                                       direct ? positions->number : -1, gather->axes[0]};
+                                       gather->inputs[0]->shape,
+                                       positions->shape,
+                                       direct ? positions->number : -1,
+                                       gather->axes[0],
+                                       gather->counts_from_end()};
   }
 
   void add_step(const Group& group) {

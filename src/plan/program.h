@@ -68,6 +68,7 @@ struct Program {
     /// If every element of this input is a position on `axis`, the host can check them instead.
     int input = -1;
     int axis = 0;
+    bool counts_from_end = true;
   };
 
   std::shared_ptr<const Symbols> symbols;

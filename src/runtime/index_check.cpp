@@ -29,7 +29,8 @@ bool check_indices_on_host(const Program& program, const Sizes& sizes,
     const int64_t count = element_count(input->shape);
     for (int64_t i = 0; i < count; ++i) {
       const int64_t position = read_scalar(input->type, copy->data(), i).integer;
-      if (position < -size || position >= size) report(check, sizes, position, check.axis);
+      if (position < (check.counts_from_end ? -size : 0) || position >= size)
+        report(check, sizes, position, check.axis);
     }
   }
   return complete;

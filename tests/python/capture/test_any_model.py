@@ -166,6 +166,8 @@ def test_everything_then_nothing_is_selected(name):
 @pytest.mark.parametrize("name", ["nonzero", "if-on-data", "loop-counted", "scan"])
 def test_one_graph_owns_every_stage_and_body(name, alive):
     session = Session(MODELS[name](), enableGraphCapture=1)
+    # A recording also holds on to a tensor's outgrown buffer, so none is left to be outgrown.
+    session.check(n=40, graph_id=-1)
 
     def capture_and_release():
         for _ in range(6):
