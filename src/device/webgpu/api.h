@@ -50,7 +50,7 @@ struct Releaser {
 REPRISE_OWNER(BindGroup);
 REPRISE_OWNER(BindGroupLayout);
 REPRISE_OWNER(Buffer);
-REPRISE_OWNER(CommandBuffer);
+
 REPRISE_OWNER(CommandEncoder);
 REPRISE_OWNER(ComputePassEncoder);
 REPRISE_OWNER(ComputePipeline);
@@ -59,6 +59,15 @@ REPRISE_OWNER(PipelineLayout);
 REPRISE_OWNER(Queue);
 REPRISE_OWNER(ShaderModule);
 #undef REPRISE_OWNER
+
+/// Frees a command buffer whether or not it was submitted; see command_buffer.cpp.
+struct CommandBufferReleaser {
+  void operator()(WGPUCommandBuffer commands) const;
+};
+using CommandBufferHandle = std::unique_ptr<WGPUCommandBufferImpl, CommandBufferReleaser>;
+
+/// Called once for each new device, before it has any other command buffer.
+void probe_command_buffers(WGPUDevice device, WGPUQueue queue);
 
 inline WGPUStringView view_of(std::string_view text) { return {text.data(), text.size()}; }
 

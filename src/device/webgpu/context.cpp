@@ -60,6 +60,7 @@ Context::Context(WGPUAdapter adapter, Capabilities capabilities)
     fail(Fault::device, "cannot open the adapter ", capabilities_.name, ": ", answer.second);
   device_.reset(answer.first);
   queue_.reset(api().DeviceGetQueue(device()));
+  probe_command_buffers(device(), queue());
 }
 
 Context::~Context() {
