@@ -165,7 +165,9 @@ Tensor tensor_scatter(Context& c) {
   }
   start = along(checked_offsets(c.graph(), starts, {axis}, {start}, Bounds::natural), 0, rank);
 
-  Tensor step = along(positions_along(c.graph(), {capacity}, 0), axis, rank) - start;
+  // Only a circular step is dear enough to be stored, so only that one is kept small.
+  Tensor step = along(positions_along(c.graph(), {capacity}, 0), axis, rank);
+  step = (mode == "linear" ? broadcast_to(step, cache->shape) : step) - start;
   if (mode == "circular") step = where(less(step, 0), step + cast(size, DType::i32), step);
   // A negative step wraps to a large one.
   const Tensor inside =
