@@ -1,0 +1,119 @@
+// What the passes recognise, what they must leave alone, and what fuses.
+#include "passes/passes.h"
+
+#include <numbers>
+
+#include "test_graph.h"
+
+namespace reprise::test {
+namespace {
+
+Tensor layer_norm(Tensor x, int axis) {
+  const Tensor centred = x - reduce(Reduction::mean, x, {axis});
+  return centred / sqrt(reduce(Reduction::mean, centred * centred, {axis}) + 0.25);
+}
+
+Tensor gelu(Tensor x, double divisor) {
+  return x * 0.5 * (apply(ScalarOp::erf, {x / divisor}) + 1);
+}
+
+TEST(Patterns, ADecomposedLayerNormIsOnePrimitive) {
+  TestGraph graph;
+  graph.outputs = {layer_norm(graph.input({graph.dynamic(8), 8}), 1)};
+  const GraphPtr result = recognize_patterns(graph);
+  const Tensor norm = result->outputs[0];
+  ASSERT_TRUE(norm->is(Primitive::normalize));
+  EXPECT_TRUE(norm->flag);
+  EXPECT_EQ(norm->scalar.real, 0.25);
+  EXPECT_TRUE(norm->inputs[0]->is(Primitive::input));
+}
+
+TEST(Patterns, ANormOfColumnsIsNotTakenForOneOfRows) {
+  TestGraph graph;
+  graph.outputs = {layer_norm(graph.input({8, 8}), 0)};
+  const GraphPtr result = recognize_patterns(graph);
+  for (const Tensor x : result->live_nodes())
+    EXPECT_FALSE(x->is(Primitive::normalize) && x->inputs[0]->is(Primitive::input));
+}
+
+TEST(Patterns, GeluNeedsItsExactConstant) {
+  TestGraph graph;
+  const Tensor x = graph.input({8});
+  graph.outputs = {gelu(x, std::numbers::sqrt2), gelu(x, 1.42)};
+  const GraphPtr result = recognize_patterns(graph);
+  EXPECT_TRUE(result->outputs[0]->is(ScalarOp::gelu));
+  EXPECT_FALSE(result->outputs[1]->is(ScalarOp::gelu));
+}
+
+TEST(Passes, SoftmaxBetweenProductsIsAttentionButItsLogarithmIsNot) {
+  for (const bool logarithm : {false, true}) {
+    TestGraph graph;
+    const Shape shape{2, graph.dynamic(9, 1), 16};
+    const Tensor query = graph.input(shape);
+    const Tensor scores = matmul(query, transpose(graph.input(shape), {0, 2, 1})) * 0.25;
+    graph.outputs = {matmul(softmax(scores, logarithm), graph.input(shape))};
+    const GraphPtr result = optimize(graph, {});
+    verify(*result);
+    EXPECT_EQ(count_of(*result, Primitive::attention), logarithm ? 0 : 1);
+    EXPECT_EQ(count_of(*result, Primitive::matmul), logarithm ? 2 : 0);
+  }
+}
+
+TEST(Passes, ProjectionsOfOneTensorMerge) {
+  TestGraph graph;
+  const Tensor x = graph.input({graph.dynamic(9), 32});
+  const Tensor query = matmul(x, graph.weight({32, 32}));
+  const Tensor key = matmul(x, graph.weight({32, 32}));
+  graph.outputs = {softmax(query), softmax(key)};
+  EXPECT_EQ(count_of(*optimize(graph, {}), Primitive::matmul), 1);
+}
+
+TEST(Passes, TransposesAroundElementwiseWorkCancel) {
+  TestGraph graph;
+  const Tensor product = matmul(graph.input({graph.dynamic(9), 32}), graph.weight({32, 16}));
+  graph.outputs = {transpose(tanh(transpose(product, {1, 0})), {1, 0})};
+  EXPECT_EQ(count_of(*optimize(graph, {}), Primitive::transpose), 0);
+}
+
+TEST(Passes, AWeightIsTransposedOnceOnTheHost) {
+  TestGraph graph;
+  const Tensor weight = graph.weight({64, 128});
+  graph.outputs = {matmul(graph.input({graph.dynamic(9), 128}), transpose(weight, {1, 0}))};
+  const GraphPtr result = pack_weights(graph);
+  const Tensor packed = result->outputs[0]->inputs[1];
+  ASSERT_TRUE(packed->is(Primitive::constant));
+  with_bytes(*packed->weight, [&](std::span<const std::byte> bytes) {
+    for (int64_t i = 0; i < 64 * 128; ++i) {
+      ASSERT_EQ(read_scalar(DType::f32, bytes.data(), i).real,
+                read_scalar(DType::f32, weight->weight->data.data(), i % 64 * 128 + i / 64).real);
+    }
+  });
+}
+
+TEST(Fusion, BiasActivationAndResidualJoinTheProduct) {
+  TestGraph graph;
+  const Tensor x = graph.input({graph.dynamic(9), 32});
+  graph.outputs = {maximum(matmul(x, graph.weight({32, 32})) + graph.weight({32}), 0) + x};
+  EXPECT_EQ(graph.compiled().steps.size(), 1U);
+  EXPECT_EQ(graph.compiled().slots, 0);
+  EXPECT_EQ(graph.compiled({}, false).steps.size(), 4U);
+}
+
+TEST(Fusion, CostlyWorkIsNotRepeatedForEachTileOfAProduct) {
+  TestGraph graph;
+  const Tensor x = graph.input({graph.dynamic(256), 256});
+  graph.outputs = {matmul(gelu(x, std::numbers::sqrt2), graph.weight({256, 256}))};
+  EXPECT_EQ(graph.compiled().steps.size(), 2U);
+}
+
+TEST(Fusion, EachOutputHasATensorOfItsOwn) {
+  TestGraph graph;
+  const Tensor x = graph.input({graph.dynamic(9)});
+  graph.outputs = {x, exp(x), exp(x)};
+  EXPECT_EQ(std::ranges::count(graph.compiled().tensors, Program::Tensor::Place::output,
+                               &Program::Tensor::place),
+            3);
+}
+
+}  // namespace
+}  // namespace reprise::test
