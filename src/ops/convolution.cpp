@@ -1,4 +1,4 @@
-// Convolution and pooling. They compute with channels last; the transposes between neighbours
+// Convolution. It computes with channels last; the transposes between neighbours
 // cancel, which is how a whole network comes to run in that layout.
 #include "ops/convolution.h"
 
@@ -48,60 +48,6 @@ Tensor convolution(Context& c) {
   return channels_first(c.has(2) ? y + reshape(c[2], {y->dim(-1)}) : y);
 }
 
-Window pooling_window(const Context& c) {
-  require_rank(c[0], 3);
-  return {c, part(c[0]->shape, 2), shape_of(c.integers("kernel_shape"))};
-}
-
-/// Reduces each window of the padded, channels-last `x`.
-Tensor pooled(const Window& window, Reduction reduction, Tensor x) {
-  const Tensor taps = window.taps(x);
-  return reshape(reduce(reduction, taps, {taps->rank() - 1}), part(taps->shape, 0, -1));
-}
-
-Tensor max_pool(Context& c) {
-  support_only(!c.wants(1), "MaxPool's indices");
-  const Window window = pooling_window(c);
-  return channels_first(
-      pooled(window, Reduction::max, window.padded(channels_last(c[0]), lowest(c[0]->type))));
-}
-
-/// How many taps of each window count towards its mean: [output..., 1].
-Tensor counted_taps(Context& c, const Window& window) {
-  const int rank = static_cast<int>(window.kernel.size());
-  const auto number = [&](Dim value) { return cast(sizes(c.graph(), {}, {value}), DType::i32); };
-  Tensor total = number(1);
-  for (int axis = 0; axis < rank; ++axis) {
-    const Dim input_end = window.before[axis] + c[0]->dim(axis + 2);
-    const Dim low = c.flag("count_include_pad") ? 0 : window.before[axis];
-    const Dim high = c.flag("count_include_pad") ? input_end + window.after[axis] : input_end;
-    const Tensor taps = number(window.kernel[axis]);
-    const Dim step = window.dilations[axis];
-    const Tensor start =
-        cast(iota(c.graph(), {window.output[axis]}, 0), DType::i32) * number(window.strides[axis]);
-    const auto taps_below = [&](Dim edge) {
-      return minimum(maximum(number(edge + step - 1) - start, 0) / number(step), taps);
-    };
-    const bool all_count =
-        low == 0 && high == input_end + window.after[axis] && window.overhang[axis] == 0;
-    total = total * (all_count ? taps : along(taps_below(high) - taps_below(low), axis, rank + 1));
-  }
-  return cast(total, DType::f32);
-}
-
-Tensor average_pool(Context& c) {
-  const Window window = pooling_window(c);
-  const Tensor sums = pooled(window, Reduction::sum, window.padded(channels_last(widen(c[0])), {}));
-  return channels_first(cast(sums / counted_taps(c, window), c[0]->type));
-}
-
-Lowering global_pool(Reduction reduction) {
-  return [reduction](Context& c) {
-    require_rank(c[0], 3);
-    return reduce(reduction, c[0], axes_between(2, c[0]->rank()));
-  };
-}
-
 }  // namespace
 
 Tensor convolve(const Context& c, Tensor input, Tensor weights) {
@@ -128,10 +74,6 @@ Tensor convolve(const Context& c, Tensor input, Tensor weights) {
 
 void add_convolution_operators(OperatorTable& table) {
   table.add("Conv", 1, convolution);
-  table.add("MaxPool", 1, max_pool);
-  table.add("AveragePool", 1, average_pool);
-  table.add("GlobalAveragePool", 1, global_pool(Reduction::mean));
-  table.add("GlobalMaxPool", 1, global_pool(Reduction::max));
 }
 
 }  // namespace reprise

@@ -34,6 +34,7 @@ const OperatorTable& operators() {
     add_microsoft_operators(*all);
     add_movement_operators(*all);
     add_normalization_operators(*all);
+    add_pooling_operators(*all);
     add_product_operators(*all);
     add_quantization_operators(*all);
     add_random_operators(*all);

@@ -65,6 +65,7 @@ void add_loss_operators(OperatorTable& table);
 void add_microsoft_operators(OperatorTable& table);
 void add_movement_operators(OperatorTable& table);
 void add_normalization_operators(OperatorTable& table);
+void add_pooling_operators(OperatorTable& table);
 void add_product_operators(OperatorTable& table);
 void add_quantization_operators(OperatorTable& table);
 void add_random_operators(OperatorTable& table);

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 namespace reprise {
-namespace {
 
 Shape per_axis(const Context& c, const char* name, size_t count, int64_t least) {
   std::vector<int64_t> values = c.integers(name);
@@ -14,18 +13,22 @@ Shape per_axis(const Context& c, const char* name, size_t count, int64_t least) 
   return shape_of(values);
 }
 
-}  // namespace
+std::string padding_mode(const Context& c) {
+  const std::string mode = c.text("auto_pad", "");
+  require(mode.empty() || mode == "NOTSET" || mode == "VALID" || mode == "SAME_UPPER" ||
+              mode == "SAME_LOWER",
+          "unknown auto_pad ", mode);
+  return mode.empty() ? "NOTSET" : mode;
+}
 
-Window::Window(const Context& c, const Shape& input, Shape kernel_shape)
+Window::Window(const Context& c, const Shape& input, Shape kernel_shape, Fit fit)
     : kernel(std::move(kernel_shape)),
       strides(per_axis(c, "strides", input.size(), 1)),
       dilations(per_axis(c, "dilations", input.size(), 1)) {
   Symbols& symbols = c.symbols();
   const size_t rank = input.size();
   require(kernel.size() == rank, "the kernel ", hints(kernel), " needs ", rank, " axes");
-  const std::string mode = c.text("auto_pad", "NOTSET");
-  const bool same = mode == "SAME_UPPER" || mode == "SAME_LOWER";
-  require(same || mode == "VALID" || mode == "NOTSET" || mode.empty(), "unknown auto_pad ", mode);
+  const std::string mode = padding_mode(c);
   const Shape pads = mode == "VALID" ? Shape(2 * rank, 0) : per_axis(c, "pads", 2 * rank, 0);
   for (size_t axis = 0; axis < rank; ++axis) {
     require(symbols.at_most(1, kernel[axis]), "the kernel ", hints(kernel), " is empty");
@@ -35,22 +38,29 @@ Window::Window(const Context& c, const Shape& input, Shape kernel_shape)
     Dim lead = pads[axis];
     Dim trail = pads[axis + rank];
     Dim count = ceil_divide(size, stride);
-    if (same) {
-      const Dim total = max((count - 1) * stride + span - size, 0);
-      lead = (mode == "SAME_LOWER" ? total + 1 : total) / 2;
-      trail = total - lead;
+    bool overhangs = false;
+    if (mode.starts_with("SAME")) {
+      const Dim total = (count - 1) * stride + span - size;
+      const Dim doubled = mode == "SAME_LOWER" ? total + 1 : total;
+      // Where a long stride leaves input over, the CPU provider centres the windows on it.
+      const bool skips = !provably_at_most(stride, span + 1);
+      lead = max(doubled, 0) / 2 - (skips ? max(-doubled, 0) / 2 : 0);
+      trail = max(total - lead, 0);
     } else if (const Dim room = size + lead + trail - span; c.flag("ceil_mode")) {
       // A window may end outside the padding, but not start after the input.
       count = min(ceil_divide(room, stride) + 1, ceil_divide(size + lead, stride));
-    } else {
-      require(symbols.at_most(0, room), "the window ", hints(kernel),
-              " is larger than the padded input");
+      overhangs = true;
+    } else if (symbols.at_most(0, room)) {
       count = room / stride + 1;
+    } else {
+      count = fit == Fit::loose ? 1 - -room / stride : -1;
+      overhangs = true;
     }
+    require(!overhangs || symbols.at_most(0, count), "the window ", hints(kernel),
+            " is larger than the padded input");
     before.push_back(lead);
     after.push_back(trail);
-    overhang.push_back(
-        c.flag("ceil_mode") ? max((count - 1) * stride + span - (lead + size + trail), 0) : 0);
+    overhang.push_back(overhangs ? max((count - 1) * stride + span - (lead + size + trail), 0) : 0);
     output.push_back(count);
   }
 }

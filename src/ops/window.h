@@ -5,10 +5,19 @@
 
 namespace reprise {
 
+/// The attribute `name`: `count` values of at least `least`, which is also their default.
+Shape per_axis(const Context& c, const char* name, size_t count, int64_t least);
+
+/// auto_pad, checked, with NOTSET for its default.
+std::string padding_mode(const Context& c);
+
 /// One value for each spatial axis in every member.
 struct Window {
+  /// Whether a window may be larger than the padded input, as the CPU provider lets a pool's be.
+  enum class Fit : uint8_t { strict, loose };
+
   /// Reads strides, dilations, pads, auto_pad and ceil_mode.
-  Window(const Context& c, const Shape& input, Shape kernel);
+  Window(const Context& c, const Shape& input, Shape kernel, Fit fit = Fit::strict);
 
   /// `x`, which is [batch, spatial..., channels], with `value` wherever a window leaves it.
   Tensor padded(Tensor x, Scalar value) const;
@@ -22,7 +31,7 @@ struct Window {
   Shape dilations;
   Shape before;
   Shape after;
-  Shape overhang;  ///< how far the last window reaches past `after`, under ceil_mode
+  Shape overhang;  ///< how far the last window reaches past `after`
   Shape output;
 };
 
