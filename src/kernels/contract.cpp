@@ -118,7 +118,16 @@ Factor::Factor(const Job& job, bool left)
 Value Factor::read(Emitter& e, const Index& batch, const Lane& outer, const Lane& k) const {
   const Index index =
       joined(batch, is_left ? Index{outer.index, k.index} : Index{k.index, outer.index});
-  return select(k.inside, e.read(tensor, index).low, 0.0);
+  return select(k.inside, e.read(tensor, index).low, zero());
+}
+
+shader::Type Factor::type() const {
+  return is_float(tensor->type) ? shader::Type::f32 : shader::Type::u32;
+}
+
+Value multiply_add(Value a, Value b, Value sum) {
+  if (sum.type() == shader::Type::f32) return fma(a, b, sum);
+  return sum + compute(shader::Op::dot_bytes, a, b);
 }
 
 Kernel contract_kernel(const Job& job) {

@@ -12,12 +12,19 @@ struct Factor {
   /// The element, or zero past the end of K. A product with zero would let a NaN through.
   Value read(Emitter& e, const Index& batch, const Lane& outer, const Lane& k) const;
 
+  /// Of the elements and of the sums: f32, or u32 for words of four bytes.
+  shader::Type type() const;
+  Value zero() const { return Value::literal(type(), 0); }
+
   Tensor tensor;
   bool is_left;
   Dim extent;
   Dim depth;
   bool along_k;  ///< it is K that is contiguous in memory
 };
+
+/// `sum` plus the product of two elements. That of two words is the dot product of their bytes.
+Value multiply_add(Value a, Value b, Value sum);
 
 Schedule tiled_product(const Job& job, const Tile& tile);
 /// For few rows, or few columns: the other operand is streamed once, through registers alone.

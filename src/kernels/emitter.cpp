@@ -32,7 +32,8 @@ Dim Emitter::invocation(Dim count) {
 const shader::Storage& Emitter::storage(KernelBinding binding, Access access) {
   const std::pair key(binding.kind, binding.tensor ? binding.tensor->id : 0);
   if (const auto known = storages_.find(key); known != storages_.end()) return known->second;
-  shader::Format format{binding.kind == Kind::scratch ? DType::f32 : DType::u32};
+  const bool real_sums = binding.kind == Kind::scratch && is_float(job_.anchor->type);
+  shader::Format format{real_sums ? DType::f32 : DType::u32};
   std::string name = binding.kind == Kind::scratch ? "partial_sums" : "error_record";
   if (binding.tensor) {
     format = *job_.format_of(binding.tensor);

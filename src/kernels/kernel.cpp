@@ -31,9 +31,14 @@ bool runs_along(const Job& job, Tensor x, int first, int second) {
     if (x->dim(axis) == 1) return INT64_MAX;
     Index index(x->shape.size(), 0);
     const int64_t origin = source_offset(job, x, index);
-    index[axis < 0 ? axis + x->rank() : axis] = 1;
-    const int64_t step = std::abs(source_offset(job, x, index) - origin);
-    return step == 0 ? INT64_MAX : step;
+    // Up to 16 quantised neighbours share a word.
+    for (const int distance : {1, 16}) {
+      if (distance > 1 && !provably_at_most(distance + 1, x->dim(axis))) break;
+      index[axis < 0 ? axis + x->rank() : axis] = distance;
+      const int64_t step = std::abs(source_offset(job, x, index) - origin);
+      if (step != 0) return step * 16 / distance;
+    }
+    return INT64_MAX;
   };
   return stride(first) <= stride(second);
 }

@@ -41,7 +41,7 @@ Schedule matrix_vector_product(const Job& job, bool few_rows) {
 
   std::vector<shader::Variable> sums;
   sums.reserve(static_cast<size_t>(count) * 4);
-  for (int i = 0; i < count * 4; ++i) sums.push_back(e.k.variable("sum", 0.0));
+  for (int i = 0; i < count * 4; ++i) sums.push_back(e.k.variable("sum", matrix.zero()));
   const Lanes outer = e.at.lanes(first_quad + team.team(), matrix.extent, span);
   e.k.loop("quad", team.member(), e.at.value(ceil_divide(matrix.depth, 4)), team.size(),
            [&](Value quad) {
@@ -50,7 +50,7 @@ Schedule matrix_vector_product(const Job& job, bool few_rows) {
                  const Value x = vectors.read(
                      e, batch, e.at.lane(first_vector + i / 4, vectors.extent, count), k);
                  const Value weight = matrix.read(e, batch, outer[i % 4], k);
-                 sums[i].set(fma(x, weight, sums[i].get()));
+                 sums[i].set(multiply_add(x, weight, sums[i].get()));
                }
              }
            });
@@ -58,7 +58,7 @@ Schedule matrix_vector_product(const Job& job, bool few_rows) {
   // Each result is summed over the team by one invocation.
   const int results = count * span;
   const shader::Array partial =
-      e.k.shared("partial", shader::Type::f32, int64_t{results} * team.size());
+      e.k.shared("partial", matrix.type(), int64_t{results} * team.size());
   for (int i = 0; i < count * 4; ++i) {
     partial.store(team.member() * results + team.team() * 4 + (i / 4 * span + i % 4),
                   sums[i].get());

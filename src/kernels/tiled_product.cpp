@@ -150,7 +150,7 @@ class TiledProduct {
     const Value begin = e_.at.value(split * steps / tile_.splits);
     const Value end = e_.at.value((split + 1) * steps / tile_.splits);
     for (int i = 0; i < tile_.thread_rows * tile_.thread_columns; ++i)
-      sums_.push_back(e_.k.variable("sum", 0.0));
+      sums_.push_back(e_.k.variable("sum", left_factor_.zero()));
 
     load_tiles(e_.at.index(begin, steps), [] {});
     if (steps != tile_.splits) {
@@ -185,7 +185,7 @@ class TiledProduct {
     batch_ = part(cell, 1, -2);
     memory_quads_ = std::max(left_.quads() + right_.quads(),
                              tile_.slices > 1 ? tile_.threads() * tile_.slices : 0);
-    memory_ = e_.k.shared("tiles", shader::Type::f32, int64_t{4} * memory_quads_);
+    memory_ = e_.k.shared("tiles", left_factor_.type(), int64_t{4} * memory_quads_);
     slice_ = tile_.slices > 1 ? named("slice", e_.k.local_index() / slice_threads()) : Value(0);
     thread_ = tile_.slices > 1 ? e_.k.local_index() % slice_threads() : e_.k.local_index();
     // Each pair of invocations shares its columns and each other pair its rows, which halves the
@@ -215,7 +215,7 @@ class TiledProduct {
         const std::vector<Value> a = left_.operands(slice_ * quads + quad, lane);
         const std::vector<Value> b = right_.operands(slice_ * quads + quad, lane);
         for (size_t i = 0; i < sums_.size(); ++i)
-          sums_[i].set(fma(a[i / b.size()], b[i % b.size()], sums_[i].get()));
+          sums_[i].set(multiply_add(a[i / b.size()], b[i % b.size()], sums_[i].get()));
       }
     };
     if (!job_.target.tuning.unroll) return e_.k.loop("quad", 0, quads, 1, multiply_quad);

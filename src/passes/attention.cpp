@@ -37,7 +37,7 @@ std::optional<Scores> match_scores(Tensor logits) {
   const std::map<int, Tensor> region = elementwise_region(logits);
   Scores scores;
   for (const auto& [id, node] : region) {
-    if (node->is(Primitive::matmul)) scores.product = node;
+    if (node->is(Primitive::matmul) && is_float(node->type)) scores.product = node;
   }
   if (!scores.product) return std::nullopt;
   Graph& graph = *logits->graph;

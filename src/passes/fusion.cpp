@@ -12,6 +12,7 @@ namespace {
 
 /// What is read more than once is computed again only up to this cost, and from one tensor.
 constexpr int kCheap = 3;
+constexpr int kDearestDecoding = 16;
 /// Bounds a kernel's text, and the depth to which its generator recurses.
 constexpr int kMostInlined = 96;
 constexpr size_t kLongestEpilogue = 40;
@@ -105,6 +106,8 @@ class Fuser {
     int size = 0;
     Tensor leaf;
     bool many_leaves = false;
+    bool varies = false;     ///< some leaf is not a constant
+    bool quantized = false;  ///< some leaf is a constant of integers, or of words that pack them
   };
 
   State& of(Tensor x) { return state_[x->id]; }
@@ -240,16 +243,22 @@ class Fuser {
         state.many_leaves |=
             from.many_leaves || (from.leaf && state.leaf && from.leaf != state.leaf);
         if (from.leaf) state.leaf = from.leaf;
+        state.varies |= from.varies;
+        state.quantized |= from.quantized;
       }
-      const bool dear = state.cost > kCheap || state.many_leaves;
+      // A quantised weight is decoded where it is read: storing it would undo its small size.
+      const bool decodes = state.quantized && !state.varies && state.cost <= kDearestDecoding;
+      const bool dear = !decodes && (state.cost > kCheap || state.many_leaves);
       if (state.size > kMostInlined && !consumers_[node->id].empty()) {
         store(node, cat("a kernel takes expressions of at most ", kMostInlined, " operations"));
       } else if (dear && is_read_repeatedly(node)) {
         store(node, "it is read repeatedly and would be dear to compute each time");
       }
     }
-    if (state.stored || in_memory(node))
-      state = {state.stored, false, state.anchor, state.region, 0, 0, node};
+    if (!state.stored && !in_memory(node)) return;
+    state = {state.stored, false, state.anchor, state.region, 0, 0, node};
+    state.varies = !node->is(Primitive::constant);
+    state.quantized = !state.varies && is_integer(node->type) && bits(node->type) <= 32;
   }
 
   Group group_of(Tensor root) {

@@ -65,7 +65,8 @@ WeightPtr repeated_row(Tensor x) {
 
 std::optional<Projection> match_projection(Tensor node,
                                            const std::vector<std::vector<Tensor>>& consumers) {
-  if (!node->is(Primitive::matmul) || node->rank() != 2 || !provably_multiple(node->dim(1), 4))
+  if (!node->is(Primitive::matmul) || !is_float(node->type) || node->rank() != 2 ||
+      !provably_multiple(node->dim(1), 4))
     return std::nullopt;
   Projection projection{node, node, as_weight(node->inputs[1])};
   if (const auto& next = consumers[node->id]; next.size() == 1 && next[0]->is(ScalarOp::add)) {

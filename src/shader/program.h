@@ -47,7 +47,8 @@ enum class Op : uint8_t {
   trunc,
   from_half,  ///< the f32 of the low 16 bits
   to_half,
-  select,  ///< condition, if true, if false
+  dot_bytes,  ///< the sum of the products of the four signed bytes of two u32s, as a u32
+  select,     ///< condition, if true, if false
   convert,
   bitcast,
   component,  ///< of a load_quad

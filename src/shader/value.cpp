@@ -108,6 +108,12 @@ Value fold_integer(Op op, Type type, uint32_t x, uint32_t y) {
       return typed(std::min(a, b));
     case Op::max:
       return typed(std::max(a, b));
+    case Op::dot_bytes: {
+      int64_t sum = 0;
+      for (uint32_t shift = 0; shift < 32; shift += 8)
+        sum += int64_t{static_cast<int8_t>(x >> shift)} * static_cast<int8_t>(y >> shift);
+      return typed(sum);
+    }
     default:
       fail(Fault::internal, "a kernel applies operation ", static_cast<int>(op), " to integers");
   }

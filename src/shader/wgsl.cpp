@@ -137,6 +137,8 @@ class WgslPrinter {
         return cat("unpack2x16float(", bare(in, 0), ").x");
       case Op::to_half:
         return cat("pack2x16float(vec2(", bare(in, 0), ", 0f))");
+      case Op::dot_bytes:
+        return cat("bitcast<u32>(dot4I8Packed(", bare(in, 0), ", ", bare(in, 1), "))");
       case Op::select:
         return cat("select(", bare(in, 2), ", ", bare(in, 1), ", ", bare(in, 0), ')');
       case Op::convert:
