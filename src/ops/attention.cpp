@@ -1,4 +1,6 @@
 // Attention is lowered to its definition. The passes recognise that, as they do an exporter's.
+#include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 
@@ -16,6 +18,10 @@ Tensor split_heads(Tensor x, int64_t heads) {
   return transpose(reshape(x, {x->dim(0), x->dim(1), heads, x->dim(2) / heads}), {0, 2, 1, 3});
 }
 
+Tensor join_heads(Tensor x) {
+  return reshape(transpose(x, {0, 2, 1, 3}), {x->dim(0), x->dim(2), x->dim(1) * x->dim(3)});
+}
+
 /// Repeats each key or value head for the query heads that share it.
 Tensor share_heads(Tensor x, Dim heads) {
   Symbols& symbols = x->graph->symbols();
@@ -27,37 +33,65 @@ Tensor share_heads(Tensor x, Dim heads) {
   return view(x, shape, index);
 }
 
-Tensor masked(Context& c, Tensor scores, Dim past) {
-  const Dim queries = scores->dim(2);
+Tensor after_past(const Context& c, size_t past, Tensor x) {
+  if (!c.has(past)) return x;
+  require_rank(c[past], 4, 4);
+  return concat({c[past], x}, 2);
+}
+
+/// A scale of 0 stands for the usual one.
+Tensor scaled_scores(const Context& c, Tensor query, Tensor key) {
+  double scale = c.real("scale", 0);
+  if (scale == 0) scale = 1 / std::sqrt(c.symbols().fix(query->dim(3)));
+  return matmul(widen(query), move_axis(share_heads(widen(key), query->dim(1)), 2, 3)) * scale;
+}
+
+Tensor weighted_values(Tensor weights, Tensor value) {
+  return matmul(weights, share_heads(widen(value), weights->dim(1)));
+}
+
+Tensor key_positions(Tensor scores) { return iota(*scores->graph, {scores->dim(3)}, 0); }
+Tensor query_positions(Tensor scores) { return iota(*scores->graph, {scores->dim(2), 1}, 0); }
+Tensor size_of(Tensor like, Dim size) { return sizes(*like->graph, {}, {size}); }
+
+Tensor with_mask(Tensor scores, Tensor mask) {
+  Symbols& symbols = scores->graph->symbols();
   const Dim keys = scores->dim(3);
-  const Tensor key = iota(c.graph(), {1, keys}, 1);
-  if (c.has(3)) {
-    Tensor mask = c[3];
-    require_rank(mask, 1, 4);
-    mask = mask->type == DType::boolean ? where(mask, literal(scores, 0), kMasked)
-                                        : cast(mask, DType::f32);
-    // A short mask hides the keys that it does not reach.
-    if (mask->dim(-1) != 1 && !c.symbols().equal(mask->dim(-1), keys)) {
-      const Shape none(mask->rank(), 0);
-      require(c.symbols().at_most(mask->dim(-1), keys), "the mask is longer than the keys");
-      mask = pad(mask, none, joined(part(none, 1), {keys - mask->dim(-1)}), {.real = kMasked});
-    }
-    scores = scores + broadcast_to(mask, scores->shape);
+  require_rank(mask, 1, 4);
+  mask = mask->type == DType::boolean ? where(mask, literal(scores, 0), kMasked)
+                                      : cast(mask, DType::f32);
+  // A short mask hides the keys that it does not reach.
+  if (mask->dim(-1) != 1 && !symbols.equal(mask->dim(-1), keys)) {
+    const Shape none(mask->rank(), 0);
+    require(symbols.at_most(mask->dim(-1), keys), "the mask is longer than the keys");
+    mask = pad(mask, none, joined(part(none, 1), {keys - mask->dim(-1)}), {.real = kMasked});
   }
-  Tensor ahead = sizes(c.graph(), {}, {past});
-  if (c.has(6)) {
-    const Tensor lengths = reshape(c[6], {scores->dim(0), 1, 1, 1});
-    scores = where(less(key, lengths), scores, kMasked);
-    ahead = lengths - sizes(c.graph(), {}, {queries});
-  }
-  if (!c.flag("is_causal")) return scores;
-  return where(less_equal(key, iota(c.graph(), {queries, 1}, 0) + ahead), scores, kMasked);
+  return scores + broadcast_to(mask, scores->shape);
+}
+
+/// Hides the keys that are padding, in the future or outside the window. They are described by a
+/// first and a last key for each query, since the fused kernel takes few side inputs.
+Tensor within_reach(const Context& c, Tensor scores, Dim past) {
+  const Tensor lengths = c.has(6) ? reshape(c[6], {scores->dim(0), 1, 1, 1}) : Tensor();
+  const bool external = lengths && !c.has(4);
+  const Tensor position =
+      query_positions(scores) +
+      (external ? lengths - size_of(scores, scores->dim(2)) : size_of(scores, past));
+  const auto window = [&](const char* name) {
+    return std::min<int64_t>(c.integer(name, -1), INT32_MAX);
+  };
+  const int64_t right = c.flag("is_causal") ? 0 : window("right_window_size");
+  Tensor last = right < 0 ? Tensor() : position + right;
+  if (lengths) last = last ? minimum(last, lengths - 1) : lengths - 1;
+  if (last) scores = where(less_equal(key_positions(scores), last), scores, kMasked);
+  const int64_t left = window("left_window_size");
+  return left < 0 ? scores
+                  : where(less_equal(position - left, key_positions(scores)), scores, kMasked);
 }
 
 Outputs attention(Context& c) {
-  support_only(c.integer("left_window_size", -1) < 0 && c.integer("right_window_size", -1) < 0,
-               "Attention's sliding window");
-  support_only(!c.wants(3), "Attention's qk_matmul_output");
+  const int64_t shown = c.integer("qk_matmul_output_mode", 0);
+  support_only(shown >= 0 && shown <= 3, "qk_matmul_output_mode is ", shown);
   const bool flat = c[0]->rank() == 3;
   const auto heads_of = [&](size_t input, const char* heads) {
     if (flat) return split_heads(c[input], c.integer(heads, 0));
@@ -65,34 +99,124 @@ Outputs attention(Context& c) {
     return c[input];
   };
   const Tensor query = heads_of(0, "q_num_heads");
-  Tensor key = heads_of(1, "kv_num_heads");
-  Tensor value = heads_of(2, "kv_num_heads");
-  const Dim fresh = key->dim(2);
-  const auto after_past = [&](size_t input, Tensor x) {
-    if (!c.has(input)) return x;
-    require_rank(c[input], 4, 4);
-    return concat({c[input], x}, 2);
-  };
-  key = after_past(4, key);
-  value = after_past(5, value);
+  const Tensor key = after_past(c, 4, heads_of(1, "kv_num_heads"));
+  const Tensor value = after_past(c, 5, heads_of(2, "kv_num_heads"));
 
-  const Dim heads = query->dim(1);
-  const double scale =
-      c.has("scale") ? c.real("scale", 1) : 1 / std::sqrt(c.symbols().fix(query->dim(3)));
-  Tensor scores = matmul(widen(query), move_axis(share_heads(widen(key), heads), 2, 3)) * scale;
-  if (const double cap = c.real("softcap", 0); cap > 0) scores = tanh(scores / cap) * cap;
-  const Tensor weights = softmax(masked(c, scores, key->dim(2) - fresh));
+  const Tensor raw = scaled_scores(c, query, key);
+  const double cap = c.real("softcap", 0);
+  const Tensor capped = cap > 0 ? tanh(raw / cap) * cap : raw;
+  const Tensor masked =
+      within_reach(c, c.has(3) ? with_mask(capped, c[3]) : capped, c.has(4) ? c[4]->dim(2) : 0);
+  Tensor weights = softmax(masked);
   // A query that may see no key gives zero.
-  const Tensor safe = where(apply(ScalarOp::is_nan, {weights}), 0, weights);
-  const bool may_hide_all = c.has(3) || c.has(6);
-  Tensor y =
-      cast(matmul(may_hide_all ? safe : weights, share_heads(widen(value), heads)), c[0]->type);
-  if (flat) y = reshape(transpose(y, {0, 2, 1, 3}), {y->dim(0), y->dim(2), heads * y->dim(3)});
-  return {y, key, value};
+  if (c.has(3) || c.has(6) || c.integer("left_window_size", -1) >= 0)
+    weights = where(apply(ScalarOp::is_nan, {weights}), 0, weights);
+  const Tensor y = cast(weighted_values(weights, value), c[0]->type);
+  return {flat ? join_heads(y) : y, key, value,
+          cast(std::array{raw, capped, masked, weights}[shown], c[0]->type)};
+}
+
+/// Which keys a com.microsoft mask keeps. It is ones and zeros, or each row's end and then start.
+Tensor kept_keys(Tensor mask, Tensor scores) {
+  Symbols& symbols = scores->graph->symbols();
+  const Dim batch = scores->dim(0);
+  require_rank(mask, 1, 3);
+  if (mask->rank() > 1) {
+    const Dim queries = mask->rank() == 3 ? mask->dim(1) : 1;
+    return less(0, reshape(mask, {mask->dim(0), 1, queries, mask->dim(-1)}));
+  }
+  const bool has_starts = !symbols.equal(mask->dim(0), batch);
+  require(!has_starts || symbols.equal(mask->dim(0), batch * 2),
+          "the mask needs one or two values for each row");
+  const auto bound = [&](Dim first) {
+    return reshape(cast(slice(mask, 0, first, batch), DType::i64), {batch, 1, 1, 1});
+  };
+  const Tensor before_end = less(key_positions(scores), bound(0));
+  return has_starts ? before_end & less_equal(bound(batch), key_positions(scores)) : before_end;
+}
+
+/// What Attention and MultiHeadAttention of com.microsoft share. `mask` and `bias` number inputs.
+Tensor microsoft_attend(const Context& c, const std::array<Tensor, 3>& qkv, Dim past, size_t mask,
+                        size_t bias) {
+  const auto [query, key, value] = qkv;
+  Tensor scores = scaled_scores(c, query, key);
+  if (c.has(bias)) scores = scores + broadcast_to(widen(c[bias]), scores->shape);
+  if (c.has(mask)) {
+    const Tensor penalty =
+        where(kept_keys(c[mask], scores), literal(scores, 0), c.real("mask_filter_value", -10000));
+    scores = scores + broadcast_to(penalty, scores->shape);
+  }
+  if (c.flag("unidirectional")) {
+    // As on the CPU, a lone query sees every key, however short the past is.
+    const Dim ahead = past + (2 - min(query->dim(2), 2)) * key->dim(2);
+    const Tensor last = query_positions(scores) + size_of(scores, ahead);
+    scores = where(less_equal(key_positions(scores), last), scores, kMasked);
+  }
+  return join_heads(cast(weighted_values(softmax(scores), value), c[0]->type));
+}
+
+Outputs multi_head_attention(Context& c) {
+  support_only(!c.has(8) && !c.has(9) && !c.wants(3),
+               "MultiHeadAttention shares its cache's buffer, or gives its scores");
+  support_only(c.has(1) && c.has(2), "MultiHeadAttention's inputs are packed together");
+  const int64_t heads = c.integer("num_heads");
+  require_rank(c[0], 3, 3);
+  const Dim width = c[0]->dim(2);
+  std::array<Tensor, 3> qkv;
+  for (size_t i = 0; i < qkv.size(); ++i) {
+    // Keys and values that are already in heads have had their bias.
+    Tensor x = c[i];
+    if (x->rank() == 3 && c.has(3)) {
+      const Dim start = width * static_cast<int64_t>(i);
+      require(c[3]->rank() == 1 && c.symbols().at_most(start + x->dim(2), c[3]->dim(0)),
+              "the bias is too short");
+      x = x + slice(c[3], 0, start, x->dim(2));
+    }
+    qkv[i] = x->rank() == 4 ? x : split_heads(x, heads);
+  }
+  // The CPU provider ignores the past unless it is asked for the present.
+  const bool cached = c.has(6) && (c.wants(1) || c.wants(2));
+  if (cached) qkv = {qkv[0], after_past(c, 6, qkv[1]), after_past(c, 7, qkv[2])};
+  return {microsoft_attend(c, qkv, cached ? c[6]->dim(2) : 0, 4, 5), qkv[1], qkv[2]};
+}
+
+/// Attention of com.microsoft, which has the projections inside.
+Outputs projected_attention(Context& c) {
+  support_only(!c.flag("do_rotary") && !c.flag("past_present_share_buffer"),
+               "Attention rotates its inputs, or shares its cache's buffer");
+  require_rank(c[0], 3, 3);
+  require_rank(c[1], 2, 2);
+  const Dim total = c[1]->dim(1);
+  const Shape widths =
+      c.has("qkv_hidden_sizes") ? shape_of(c.integers("qkv_hidden_sizes")) : Shape(3, total / 3);
+  const auto is_positive = [&](Dim width) { return c.symbols().at_most(1, width); };
+  require(widths.size() == 3 && std::ranges::all_of(widths, is_positive) &&
+              c.symbols().equal(widths[0] + widths[1] + widths[2], total),
+          "the weights do not divide into queries, keys and values");
+  Tensor projected = matmul(c[0], c[1]);
+  if (c.has(2)) projected = projected + reshape(c[2], {total});
+  const bool cached = c.has(4) && c.wants(1);
+  std::array<Tensor, 3> qkv;
+  Dim start = 0;
+  for (int i = 0; i < 3; ++i) {
+    qkv[i] = split_heads(slice(projected, 2, start, widths[i]), c.integer("num_heads"));
+    start = start + widths[i];
+    if (i == 0 || !cached) continue;
+    require(c[4]->rank() == 5 && c.symbols().equal(c[4]->dim(0), 2),
+            "the past must stack keys and values");
+    qkv[i] = concat({squeeze(slice(c[4], 0, i - 1, 1), {0}), qkv[i]}, 2);
+  }
+  const auto stacked = [](Tensor x) { return reshape(x, joined({1}, x->shape)); };
+  return {microsoft_attend(c, qkv, cached ? c[4]->dim(3) : 0, 3, 5),
+          c.wants(1) ? concat({stacked(qkv[1]), stacked(qkv[2])}, 0) : Tensor()};
 }
 
 }  // namespace
 
-void add_attention_operators(OperatorTable& table) { table.add("Attention", 23, attention); }
+void add_attention_operators(OperatorTable& table) {
+  table.add("Attention", 23, attention);
+  table.add("Attention", 1, projected_attention, kMicrosoftDomain);
+  table.add("MultiHeadAttention", 1, multi_head_attention, kMicrosoftDomain);
+}
 
 }  // namespace reprise

@@ -20,6 +20,12 @@ class Context {
   Context(const OnnxNode& node, std::vector<Tensor> inputs, Graph& graph, Contents& contents)
       : node_(node), inputs_(std::move(inputs)), graph_(graph), contents_(contents) {}
 
+  /// The context of another node that is lowered as a part of this one.
+  Context for_node(const OnnxNode& node, std::vector<Tensor> inputs) const {
+    return {node, std::move(inputs), graph_, contents_};
+  }
+
+  const OnnxNode& node() const { return node_; }
   Graph& graph() const { return graph_; }
   Symbols& symbols() const { return graph_.symbols(); }
   int version() const { return node_.version; }

@@ -1,8 +1,107 @@
-// Quantising, dequantising, and operators on quantised tensors.
+// Quantising and dequantising. Each step rounds as in ORT's CPU provider, so the integers are
+// equal.
+#include "ops/quantization.h"
+
 #include "ops/table.h"
 
 namespace reprise {
+namespace {
 
-void add_quantization_operators(OperatorTable& /*table*/) {}
+/// NaN becomes `low`.
+Tensor clamp(Tensor x, Operand low, Operand high) {
+  const Tensor raised = where(apply(ScalarOp::less, low, x), x, low);
+  return where(apply(ScalarOp::less, raised, high), raised, high);
+}
+
+/// A scale or a zero point, for the whole tensor, along an axis or in blocks, made to broadcast.
+Tensor parameter(const Context& c, size_t input) {
+  if (!c.has(input)) return {};
+  Symbols& symbols = c.symbols();
+  const Tensor x = c[0];
+  const Tensor given = c[input];
+  const int64_t block = c.integer("block_size", 0);
+  require(block >= 0 && block <= INT32_MAX, "block_size ", block, " is out of range");
+  if (block == 0 && given->rank() <= 1 && symbols.equal(given->count(), 1))
+    return reshape(given, {});
+  const int axis = resolve_axis(c.integer("axis", 1), x->rank());
+  Shape blocks = x->shape;
+  if (block > 0) blocks[axis] = ceil_divide(x->dim(axis), block);
+  const Shape expected = block > 0 ? blocks : Shape{x->dim(axis)};
+  require(same_shape(symbols, given->shape, expected), "input ", input, " must have the shape ",
+          hints(expected));
+  if (block == 0) return along(given, axis, x->rank());
+  Index index = axis_variables(symbols, x->shape);
+  index[axis] = index[axis] / block;
+  return view(given, x->shape, index);
+}
+
+DType output_type(const Context& c, DType otherwise) {
+  return c.flag("output_dtype") ? c.type("output_dtype") : otherwise;
+}
+
+Tensor quantize_linear(Context& c) {
+  const DType type = c.has(2) ? c[2]->type : output_type(c, DType::u8);
+  support_only(is_integer(type) && bits(type) <= 16, "the device does not quantise to ", type);
+  return quantize(c[0], parameter(c, 1), parameter(c, 2), type);
+}
+
+Tensor dequantize_linear(Context& c) {
+  const DType type = output_type(c, c[1]->type);
+  return cast(dequantize(c[0], parameter(c, 1), parameter(c, 2)), type);
+}
+
+Outputs dynamic_quantize_linear(Context& c) {
+  const Quantized result = quantize_dynamically(c[0]);
+  return {result.values, result.scale, result.zero};
+}
+
+}  // namespace
+
+Tensor single(const Context& c, size_t input) {
+  if (!c.has(input)) return {};
+  require(c.symbols().equal(c[input]->count(), 1), "input ", input, " must hold one value");
+  return reshape(c[input], {});
+}
+
+Tensor centred(Tensor x, Tensor zero) {
+  if (!zero) return cast(x, DType::f32);
+  if (bits(x->type) >= 32) return cast(x - zero, DType::f32);
+  return cast(x, DType::f32) - cast(zero, DType::f32);
+}
+
+Tensor dequantize(Tensor x, Tensor scale, Tensor zero) { return centred(x, zero) * widen(scale); }
+
+Tensor saturate(Tensor steps, Tensor zero, DType type) {
+  // Halves go to the even step, so the zero point is added after rounding.
+  Tensor level = apply(ScalarOp::round, {steps});
+  if (zero) level = level + cast(zero, DType::f32);
+  return cast(clamp(level, lowest(type).integer, highest(type).integer), type);
+}
+
+Tensor quantize(Tensor x, Tensor scale, Tensor zero, DType type) {
+  return saturate(cast(x, DType::f32) / cast(scale, DType::f32), zero, type);
+}
+
+Quantized quantize_dynamically(Tensor x) {
+  // The greatest of -x and of x, in one reduction. Going by rows first keeps every core busy.
+  const Dim width = x->rank() > 0 ? x->dim(-1) : 1;
+  const Tensor rows =
+      reshape(widen(x), {product(part(x->shape, 0, x->rank() > 0 ? -1 : 0)), width});
+  const Tensor both = where(less(iota(*x->graph, {2, 1, 1}, 0), 1), -rows, rows);
+  const Tensor reach = maximum(reduce(Reduction::max, reduce(Reduction::max, both, {2}), {1}), 0);
+  const Tensor below = reshape(slice(reach, 0, 0, 1), {});
+  const Tensor range = reshape(slice(reach, 0, 1, 1), {}) + below;
+  const Tensor scale = where(equal(range, 0), 1, range / 255);
+  const Tensor zero = quantize(below, scale, {}, DType::u8);
+  return {quantize(x, scale, zero, DType::u8), scale, zero};
+}
+
+void add_quantization_operators(OperatorTable& table) {
+  table.add("QuantizeLinear", 10, quantize_linear);
+  table.add("DequantizeLinear", 10, dequantize_linear);
+  table.add("DynamicQuantizeLinear", 11, dynamic_quantize_linear);
+  table.add("QuantizeLinear", 1, quantize_linear, kMicrosoftDomain);
+  table.add("DequantizeLinear", 1, dequantize_linear, kMicrosoftDomain);
+}
 
 }  // namespace reprise

@@ -36,12 +36,15 @@ const OperatorTable& operators() {
     add_normalization_operators(*all);
     add_pooling_operators(*all);
     add_product_operators(*all);
+    add_qlinear_operators(*all);
     add_quantization_operators(*all);
+    add_quantized_product_operators(*all);
     add_random_operators(*all);
     add_rearrangement_operators(*all);
     add_recurrent_operators(*all);
     add_reduction_operators(*all);
     add_resize_operators(*all);
+    add_rotary_operators(*all);
     add_sampling_operators(*all);
     add_scan_operators(*all);
     add_scatter_operators(*all);

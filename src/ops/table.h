@@ -30,6 +30,7 @@ constexpr int kNewestOpset = 28;
 
 /// The domain of the operators that `desugar` introduces. No model may use it.
 inline const std::string kInternalDomain = "reprise";
+inline const std::string kMicrosoftDomain = "com.microsoft";
 
 class OperatorTable {
  public:
@@ -67,12 +68,15 @@ void add_movement_operators(OperatorTable& table);
 void add_normalization_operators(OperatorTable& table);
 void add_pooling_operators(OperatorTable& table);
 void add_product_operators(OperatorTable& table);
+void add_qlinear_operators(OperatorTable& table);
 void add_quantization_operators(OperatorTable& table);
+void add_quantized_product_operators(OperatorTable& table);
 void add_random_operators(OperatorTable& table);
 void add_rearrangement_operators(OperatorTable& table);
 void add_recurrent_operators(OperatorTable& table);
 void add_reduction_operators(OperatorTable& table);
 void add_resize_operators(OperatorTable& table);
+void add_rotary_operators(OperatorTable& table);
 void add_sampling_operators(OperatorTable& table);
 void add_scan_operators(OperatorTable& table);
 void add_scatter_operators(OperatorTable& table);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/capabilities.h"
+#include "ir/constants.h"
 #include "ir/graph.h"
 
 namespace reprise {
@@ -26,9 +27,6 @@ GraphPtr merge_projections(const Graph& graph);
 /// Weights are stored in the order that their kernel reads them, and arithmetic on them is done
 /// once.
 GraphPtr pack_weights(const Graph& graph);
-
-/// The weight that `x` is, through reshapes and transposes, or null.
-WeightPtr as_weight(Tensor x);
 
 /// `x` with its first input replaced.
 Tensor with_input(Tensor x, Tensor input);

@@ -1,0 +1,176 @@
+// The kernels multiply signed bytes, so unsigned values and their zero points are moved down by
+// 128. Zero points then leave the sum: S(a - p)(b - q) = Sab - p Sb - q Sa + k p q.
+#include "ops/integer_product.h"
+
+#include "ir/constants.h"
+#include "ops/convolution.h"
+#include "ops/quantization.h"
+#include "ops/window.h"
+
+namespace reprise {
+namespace {
+
+constexpr uint8_t kSignBit = 0x80;
+/// So many products of two centred bytes add up exactly in f32.
+constexpr int64_t kLongestExactSum = (1 << 24) / (255 * 255);
+
+/// A weight with `width` elements of `type` for each row of `source`. `make` gets one row of each.
+WeightPtr by_rows(const WeightPtr& source, const std::string& name, DType type, int64_t width,
+                  std::function<void(std::span<const std::byte>, std::span<std::byte>)> make) {
+  auto weight = std::make_shared<Weight>(
+      Weight{cat(name, '(', source->key, source->shape, ')'), type, source->shape});
+  weight->shape.back() = width;
+  weight->produce = [source, make = std::move(make),
+                     pitch = byte_size(type, width)](std::byte* to) {
+    with_bytes(*source, [&](std::span<const std::byte> from) {
+      const int64_t length = byte_size(source->type, source->shape.back());
+      for (int64_t row = 0; row * length < std::ssize(from); ++row)
+        make(from.subspan(row * length, length), {to + row * pitch, static_cast<size_t>(pitch)});
+    });
+  };
+  return weight;
+}
+
+/// As `as_words`, with the bits of `flip` inverted in each byte of `bytes`.
+Tensor flipped_words(Tensor bytes, uint8_t flip) {
+  const Dim length = bytes->dim(-1);
+  const Dim count = ceil_divide(length, 4);
+  if (const WeightPtr weight = as_weight(bytes)) {
+    const auto pack = [flip](std::span<const std::byte> from, std::span<std::byte> to) {
+      for (size_t i = 0; i < to.size(); ++i)
+        to[i] = i < from.size() ? from[i] ^ std::byte{flip} : std::byte{};
+    };
+    return constant(*bytes->graph,
+                    by_rows(weight, cat("words", int{flip}), DType::u32, count.hint(), pack));
+  }
+  Tensor unsigned_bytes = cast(bytes, DType::u8);
+  if (flip != 0) unsigned_bytes = apply(ScalarOp::bit_xor, unsigned_bytes, flip);
+  const Shape none(bytes->rank(), 0);
+  const Tensor whole = pad(unsigned_bytes, none, joined(part(none, 1), {count * 4 - length}), {});
+  const auto lane = [&](int n) {
+    return cast(slice(whole, whole->rank() - 1, n, count, 4), DType::u32);
+  };
+  Tensor words = lane(0);
+  for (int n = 1; n < 4; ++n) words = words | apply(ScalarOp::shift_left, lane(n), 8 * n);
+  return words;
+}
+
+Tensor signed_words(Tensor x) { return flipped_words(x, x->type == DType::u8 ? kSignBit : 0); }
+
+/// The zero point of `signed_words(x)`.
+Tensor signed_zero(Tensor x, Tensor zero) {
+  const Tensor wide = zero ? cast(zero, DType::i32) : fill(*x->graph, DType::i32, {}, {});
+  return x->type == DType::u8 ? wide - kSignBit : wide;
+}
+
+/// Words of [batch..., m, k] by words of [batch..., n, k].
+Tensor dot_rows(Tensor a, Tensor b) {
+  Graph& graph = *a->graph;
+  const Dim k = b->dim(-1).is_constant() ? b->dim(-1) : a->dim(-1);
+  const Dim m = a->dim(-2);
+  const Dim n = b->dim(-2);
+  const Shape batch =
+      broadcast_shapes(graph.symbols(), part(a->shape, 0, -2), part(b->shape, 0, -2));
+  const Shape shape = joined(batch, {m, n});
+  const Tensor columns = move_axis(b, -1, -2);
+  if (b->rank() > 2) {
+    return graph.add(
+        {Primitive::matmul,
+         DType::i32,
+         shape,
+         {broadcast_to(a, joined(batch, {m, k})), broadcast_to(columns, joined(batch, {k, n}))}});
+  }
+  const Dim rows = product(batch) * m;
+  return reshape(graph.add({Primitive::matmul,
+                            DType::i32,
+                            {rows, n},
+                            {reshape(a, {rows, k}), reshape(columns, {k, n})}}),
+                 shape);
+}
+
+/// The sum of the signed bytes along the last axis, which becomes 1.
+Tensor row_sums(Tensor words) {
+  if (const WeightPtr weight = as_weight(words)) {
+    const auto add_up = [](std::span<const std::byte> from, std::span<std::byte> to) {
+      int64_t sum = 0;
+      for (const std::byte value : from) sum += static_cast<int8_t>(value);
+      write_scalar(DType::i32, to.data(), 0, make_integer(DType::i32, sum));
+    };
+    return constant(*words->graph, by_rows(weight, "sums", DType::i32, 1, add_up));
+  }
+  return dot_rows(words,
+                  fill(*words->graph, DType::u32, {1, words->dim(-1)}, {.integer = 0x01010101}));
+}
+
+/// `dot_rows` of the centred values, of which each row of words holds `depth`.
+Tensor centred_dot_rows(Tensor a, Tensor a_zero, Tensor b, Tensor b_zero, Dim depth) {
+  // The sums come first, so that the product is the latest anchor and takes the epilogue.
+  const Tensor a_sums = row_sums(a);
+  const Tensor b_sums = move_axis(row_sums(b), -1, -2);
+  Tensor result = dot_rows(a, b);
+  if (!is_filled_with(a_zero, 0)) result = result - a_zero * b_sums;
+  if (is_filled_with(b_zero, 0)) return result;
+  return result - b_zero * (a_sums - a_zero * cast(sizes(*a->graph, {}, {depth}), DType::i32));
+}
+
+void support_bytes(Tensor a, Tensor b) {
+  const auto is_byte = [](Tensor x) { return is_integer(x->type) && bits(x->type) == 8; };
+  support_only(is_byte(a) && is_byte(b), "the device multiplies only quantised values of 8 bits");
+}
+
+}  // namespace
+
+Tensor as_words(Tensor bytes) { return flipped_words(bytes, 0); }
+
+Tensor integer_matmul(Tensor a, Tensor a_zero, Tensor b, Tensor b_zero) {
+  support_bytes(a, b);
+  require(a->graph->symbols().equal(a->dim(-1), b->dim(-2)), "cannot multiply the shapes ",
+          hints(a->shape), " and ", hints(b->shape));
+  return centred_dot_rows(signed_words(a), signed_zero(a, a_zero),
+                          signed_words(move_axis(b, -1, -2)), signed_zero(b, b_zero), b->dim(-2));
+}
+
+Tensor integer_convolve(const Context& c, Tensor x, Tensor x_zero, Tensor w, Tensor w_zero) {
+  support_bytes(x, w);
+  Symbols& symbols = c.symbols();
+  require_rank(x, 3);
+  require_rank(w, x->rank(), x->rank());
+  const Dim filters = w->dim(0);
+  const Dim channels = w->dim(1);
+  const Dim depth = product(part(w->shape, 1));
+  if (w_zero) w_zero = broadcast_to(w_zero, {filters});
+  // Too few channels to fill a word: a depthwise convolution, or a network's first.
+  if (provably_at_most(channels, 3) && provably_at_most(depth, kLongestExactSum)) {
+    const Tensor weights = centred(w, w_zero ? along(w_zero, 0, w->rank()) : w_zero);
+    return cast(convolve(c, centred(x, x_zero), weights), DType::i32);
+  }
+
+  const int64_t groups = c.integer("group", 1);
+  require(groups > 0 && symbols.equal(x->dim(1), channels * groups) &&
+              symbols.equal(filters % groups, 0),
+          "the channels do not fit the weights in ", groups, " groups");
+  const Window window(c, part(x->shape, 2), part(w->shape, 2));
+  // The padding stands for zero, so it holds the zero point, which may be known only on the device.
+  const Tensor zero = x_zero ? x_zero : literal(x, 0);
+  const Tensor padded = window.padded(channels_last(x) - zero, {}) + zero;
+  const Tensor pixels =
+      signed_words(reshape(padded, joined(part(padded->shape, 0, -1), {groups, channels})));
+
+  const Shape places = joined({x->dim(0)}, window.output);
+  const Shape steps = joined(window.kernel, {pixels->dim(-1)});
+  const Shape shape{groups, product(places), product(steps)};
+  const Index at = axis_variables(symbols, shape);
+  const Index place = unflatten(at[1], places);
+  const Index step = unflatten(at[2], steps);
+  const Index spatial = window.position(part(place, 1), part(step, 0, -1));
+  const Tensor left =
+      view(pixels, shape, joined(joined({place[0]}, spatial), {at[0], step.back()}));
+  const Tensor right =
+      reshape(signed_words(channels_last(w)), {groups, filters / groups, shape[2]});
+  if (w_zero) w_zero = reshape(w_zero, {groups, 1, filters / groups});
+  const Tensor sums =
+      centred_dot_rows(left, signed_zero(x, x_zero), right, signed_zero(w, w_zero), depth);
+  return reshape(move_axis(sums, 0, 1), joined(places, {filters}));
+}
+
+}  // namespace reprise

@@ -1,0 +1,81 @@
+// The QLinear operators that ORT's quantiser writes: dequantise, apply a standard one, quantise.
+#include "ops/convolution.h"
+#include "ops/delegate.h"
+#include "ops/quantization.h"
+#include "ops/table.h"
+
+namespace reprise {
+namespace {
+
+/// Input `first`, which its scale and its zero point follow.
+Tensor real_input(const Context& c, size_t first) {
+  return dequantize(c[first], single(c, first + 1), single(c, first + 2));
+}
+
+/// `y` in `type`, by the scale that is input `scale` and the zero point after it.
+Tensor quantized_output(const Context& c, Tensor y, size_t scale, DType type) {
+  require(c.has(scale), "the output's scale is missing");
+  return quantize(y, single(c, scale), single(c, scale + 1), type);
+}
+
+Lowering wrapping(const char* type, size_t operands) {
+  return [type, operands](Context& c) {
+    std::vector<Tensor> inputs(operands);
+    for (size_t i = 0; i < operands; ++i) inputs[i] = real_input(c, 3 * i);
+    const Tensor y = lower_as(c, type, inputs, c.node().attributes);
+    return quantized_output(c, y, 3 * operands, c[0]->type);
+  };
+}
+
+Lowering pooling(const char* type) {
+  return [type](Context& c) {
+    require_rank(c[0], 3);
+    const bool last = c.flag("channels_last");
+    const Tensor x = real_input(c, 0);
+    const Tensor y = lower_as(c, type, {last ? channels_first(x) : x}, c.node().attributes);
+    return quantized_output(c, last ? channels_last(y) : y, 3, c[0]->type);
+  };
+}
+
+Tensor qlinear_concat(Context& c) {
+  std::vector<Tensor> parts;
+  for (size_t i = 2; i < c.inputs().size(); i += 3)
+    parts.push_back(quantized_output(c, real_input(c, i), 0, c[1]->type));
+  require(!parts.empty(), "there is nothing to join");
+  return lower_as(c, "Concat", parts, c.node().attributes);
+}
+
+Tensor qlinear_where(Context& c) {
+  return quantized_output(c, where(c[0], real_input(c, 1), real_input(c, 4)), 7, c[1]->type);
+}
+
+Tensor qlinear_softmax(Context& c) {
+  const Tensor x = real_input(c, 0);
+  const bool old = c.integer("opset") < 13;
+  const int axis = resolve_axis(c.integer("axis", old ? 1 : -1), x->rank());
+  const Tensor rows =
+      old ? reshape(x, joined(part(x->shape, 0, axis), {product(part(x->shape, axis))})) : x;
+  const Tensor y = reshape(move_axis(softmax(move_axis(rows, axis, -1)), -1, axis), x->shape);
+  // The CPU provider takes a whole number of steps to span the probabilities.
+  const Tensor steps = apply(ScalarOp::floor, {1 / reshape(c[3], {})});
+  return saturate(y * steps, single(c, 4), c[0]->type);
+}
+
+}  // namespace
+
+void add_qlinear_operators(OperatorTable& table) {
+  const auto add = [&](const char* name, Lowering lower) {
+    table.add(name, 1, std::move(lower), kMicrosoftDomain);
+  };
+  add("QLinearAdd", wrapping("Add", 2));
+  add("QLinearMul", wrapping("Mul", 2));
+  add("QLinearSigmoid", wrapping("Sigmoid", 1));
+  add("QLinearLeakyRelu", wrapping("LeakyRelu", 1));
+  add("QLinearAveragePool", pooling("AveragePool"));
+  add("QLinearGlobalAveragePool", pooling("GlobalAveragePool"));
+  add("QLinearConcat", qlinear_concat);
+  add("QLinearWhere", qlinear_where);
+  add("QLinearSoftmax", qlinear_softmax);
+}
+
+}  // namespace reprise

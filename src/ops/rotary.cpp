@@ -1,0 +1,81 @@
+// Rotary position embeddings.
+#include "ops/table.h"
+
+namespace reprise {
+namespace {
+
+/// The rows of `cache` at `positions`, or all of it without them, as [batch, length, pairs].
+Tensor angles_of(Tensor cache, Tensor positions, const Shape& shape) {
+  Symbols& symbols = cache->graph->symbols();
+  const int rank = positions ? 2 : 3;
+  require_rank(cache, rank, rank);
+  require(symbols.at_most(shape[2], cache->dim(-1)),
+          "the cache is narrower than half the rotated part");
+  if (!positions) return broadcast_to(slice(cache, 2, 0, shape[2]), shape);
+  require_rank(positions, 2, 2);
+  const Tensor aligned = reshape(positions, joined(positions->shape, {1}));
+  return gather(cache, shape, {0, axis_variables(symbols, shape)[2]}, {0}, {aligned},
+                Bounds::check);
+}
+
+/// Turns pairs in the first `rotary_embedding_dim` elements of each head of input 0.
+Tensor rotate(const Context& c, Tensor cosines, Tensor sines, Tensor positions) {
+  Symbols& symbols = c.symbols();
+  require_rank(c[0], 3, 4);
+  require_rank(cosines, 2, 3);
+  const bool flat = c[0]->rank() == 3;
+  Tensor x = widen(c[0]);
+  if (flat) {
+    // Without a number of heads, a head is as wide as the cache says.
+    const int64_t given = c.integer("num_heads", 0);
+    const Dim heads = given > 0 ? given : x->dim(2) / max(cosines->dim(-1) * 2, 1);
+    require(symbols.at_most(1, heads), "three-axis inputs need their number of heads");
+    x = reshape(x, {x->dim(0), x->dim(1), heads, x->dim(2) / heads});
+  }
+  const int length_axis = flat ? 1 : 2;
+  const int64_t asked = c.integer("rotary_embedding_dim", 0);
+  const Dim width = asked > 0 ? asked : x->dim(3);
+  require(
+      symbols.at_most(2, width) && symbols.at_most(width, x->dim(3)) && symbols.equal(width % 2, 0),
+      "the rotated part must be even, and fit a head");
+
+  const Dim pairs = width / 2;
+  const Shape shape = joined(part(x->shape, 0, 3), {width});
+  const Index at = axis_variables(symbols, shape);
+  const bool interleaved = c.flag("interleaved");
+  const Dim pair = interleaved ? at[3] / 2 : at[3] % pairs;
+  const Dim member = interleaved ? at[3] % 2 : at[3] / pairs;
+  const Dim other = interleaved ? pair * 2 + (1 - member) : pair + (1 - member) * pairs;
+  const auto spread = [&](Tensor cache) {
+    const Tensor angles = angles_of(cache, positions, {shape[0], shape[length_axis], pairs});
+    return widen(view(angles, shape, {at[0], at[length_axis], pair}));
+  };
+  const Tensor partner = view(x, shape, joined(part(at, 0, 3), {other}));
+  const Tensor is_first =
+      less(c.graph().add({Primitive::index, DType::i32, shape, {}, {member}}), 1);
+  const Tensor turned =
+      slice(x, 3, 0, width) * spread(cosines) + where(is_first, -partner, partner) * spread(sines);
+  const Tensor y = concat({turned, slice(x, 3, width, x->dim(3) - width)}, 3);
+  return cast(reshape(y, c[0]->shape), c[0]->type);
+}
+
+Tensor rotary_embedding(Context& c) { return rotate(c, c[1], c[2], c.has(3) ? c[3] : Tensor()); }
+
+Tensor microsoft_rotary_embedding(Context& c) {
+  support_only(!c.flag("is_packed_batching"), "the batch is packed");
+  require_rank(c[0], 3, 4);
+  // One position alone is where every row starts.
+  const bool is_start = c[1]->rank() < 2;
+  const Tensor positions =
+      is_start ? reshape(c[1], {}) + iota(c.graph(), {1, c[0]->dim(-2)}, 1) : c[1];
+  return rotate(c, c[2], c[3], positions);
+}
+
+}  // namespace
+
+void add_rotary_operators(OperatorTable& table) {
+  table.add("RotaryEmbedding", 23, rotary_embedding);
+  table.add("RotaryEmbedding", 1, microsoft_rotary_embedding, kMicrosoftDomain);
+}
+
+}  // namespace reprise
