@@ -174,7 +174,7 @@ Outputs multi_head_attention(Context& c) {
     }
     qkv[i] = x->rank() == 4 ? x : split_heads(x, heads);
   }
-  // The CPU provider ignores the past unless it is asked for the present.
+  // The past counts only if the present is asked for.
   const bool cached = c.has(6) && (c.wants(1) || c.wants(2));
   if (cached) qkv = {qkv[0], after_past(c, 6, qkv[1]), after_past(c, 7, qkv[2])};
   return {microsoft_attend(c, qkv, cached ? c[6]->dim(2) : 0, 4, 5), qkv[1], qkv[2]};

@@ -4,20 +4,6 @@
 namespace reprise {
 namespace {
 
-/// The rows of `cache` at `positions`, or all of it without them, as [batch, length, pairs].
-Tensor angles_of(Tensor cache, Tensor positions, const Shape& shape) {
-  Symbols& symbols = cache->graph->symbols();
-  const int rank = positions ? 2 : 3;
-  require_rank(cache, rank, rank);
-  require(symbols.at_most(shape[2], cache->dim(-1)),
-          "the cache is narrower than half the rotated part");
-  if (!positions) return broadcast_to(slice(cache, 2, 0, shape[2]), shape);
-  require_rank(positions, 2, 2);
-  const Tensor aligned = reshape(positions, joined(positions->shape, {1}));
-  return gather(cache, shape, {0, axis_variables(symbols, shape)[2]}, {0}, {aligned},
-                Bounds::check);
-}
-
 /// Turns pairs in the first `rotary_embedding_dim` elements of each head of input 0.
 Tensor rotate(const Context& c, Tensor cosines, Tensor sines, Tensor positions) {
   Symbols& symbols = c.symbols();
@@ -46,9 +32,20 @@ Tensor rotate(const Context& c, Tensor cosines, Tensor sines, Tensor positions) 
   const Dim pair = interleaved ? at[3] / 2 : at[3] % pairs;
   const Dim member = interleaved ? at[3] % 2 : at[3] / pairs;
   const Dim other = interleaved ? pair * 2 + (1 - member) : pair + (1 - member) * pairs;
+  // Without positions, a cache has a row for each token already.
   const auto spread = [&](Tensor cache) {
-    const Tensor angles = angles_of(cache, positions, {shape[0], shape[length_axis], pairs});
-    return widen(view(angles, shape, {at[0], at[length_axis], pair}));
+    const int rank = positions ? 2 : 3;
+    require_rank(cache, rank, rank);
+    require(symbols.at_most(pairs, cache->dim(-1)),
+            "the cache is narrower than half the rotated part");
+    const Shape tokens{shape[0], shape[length_axis]};
+    const Index token{at[0], at[length_axis]};
+    if (!positions) {
+      return widen(
+          view(broadcast_to(cache, joined(tokens, {cache->dim(2)})), shape, joined(token, {pair})));
+    }
+    const Tensor rows = view(broadcast_to(positions, tokens), shape, token);
+    return widen(gather(cache, shape, {0, pair}, {0}, {rows}, Bounds::check));
   };
   const Tensor partner = view(x, shape, joined(part(at, 0, 3), {other}));
   const Tensor is_first =

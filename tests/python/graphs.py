@@ -136,6 +136,8 @@ class Graph:
         ]
         graph = helper.make_graph(self.nodes, "test", inputs, outputs, initializers)
         opsets = [helper.make_opsetid("", self.opset)]
+        if any(node.domain == "com.microsoft" for node in self.nodes):
+            opsets.append(helper.make_opsetid("com.microsoft", 1))
         return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
     def feed(self, rng=None, **sizes):

@@ -5,9 +5,10 @@ import pytest
 import onnxruntime_ep_reprise as reprise
 from graphs import F16, I64, Graph, normal
 from harness import Reference, Session, check_dynamic, check_static
-from operator_cases import elementwise, movement, reductions
+from operator_cases import elementwise, microsoft, movement, quantization, reductions
 
 CASES = [*elementwise.CASES, *movement.CASES, *reductions.CASES]
+CASES += [*microsoft.CASES, *quantization.CASES]
 STATIC = {"n": 7, "k": 11}
 DYNAMIC = [{"n": n, "k": k} for n, k in [(70, 67), (1, 1), (0, 2), (3, 33), (70, 67)]]
 TESTED_ELSEWHERE = {"Gemm", "MatMul", "Conv", "MaxPool", "AveragePool"}

@@ -1,0 +1,100 @@
+"""Attention's windows, lengths and scores, and rotary embeddings."""
+
+import numpy as np
+import pytest
+
+from graphs import BOOL, F16, F32, Graph, constant, integers, normal
+from harness import ORT_ERRORS, Reference, Session, along, check_dynamic
+
+
+class WindowedAttention:
+    """The specification in float64, for two query heads to each key head."""
+
+    def __init__(self, left, right):
+        self.left, self.right = (np.inf if size < 0 else size for size in (left, right))
+
+    def run(self, feed):
+        q = feed["q"].astype(float)
+        k, v = (np.repeat(feed[name], 2, axis=1).astype(float) for name in ("key", "v"))
+        lengths = feed["lengths"][:, None, None, None]
+        position = np.arange(q.shape[2])[:, None] + lengths - q.shape[2]
+        keys = np.arange(k.shape[2])
+        seen = (keys >= position - self.left) & (keys <= position + self.right)
+        seen &= (keys < lengths) & feed["mask"]
+        weights = np.exp(q @ k.swapaxes(2, 3) / np.sqrt(q.shape[3])) * seen
+        return [(weights / np.maximum(weights.sum(-1, keepdims=True), 1e-99) @ v).astype(F32)]
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "causal"), [(2, 1, 0), (0, -1, 0), (-1, 3, 0), (5, -1, 1)]
+)
+def test_windows_stay_in_the_fused_kernel(left, right, causal):
+    attributes = f"left_window_size = {left}, right_window_size = {right}, is_causal = {causal}"
+    graph = Graph(
+        f'y = Attention<{attributes}>(q, key, v, mask, "", "", lengths)',
+        opset=25,
+        q=normal(3, 4, "queries", 8),
+        key=normal(3, 2, 37, 8),
+        v=normal(3, 2, 37, 8),
+        mask=integers(0, 4, "queries", 37, dtype=BOOL),
+        lengths=integers(0, 38, 3),
+    )
+    reference = WindowedAttention(left, 0 if causal else right)
+    session = check_dynamic(graph, along("queries", 20, 1, 41), reference=reference)
+    assert session.kernels.count("attention") == len(session.programs)
+
+
+@pytest.mark.parametrize("mode", range(4))
+def test_scores_as_an_output(mode):
+    graph = Graph(
+        f"""y, all_keys, all_v, scores =
+            Attention<qk_matmul_output_mode = {mode}, softcap = 2.0>(q, key, v, mask, old_key, old_v)""",
+        opset=23,
+        **{name: normal(2, 2, 3, 8) for name in ("q", "key", "v")},
+        **{name: normal(2, 2, "past", 8) for name in ("old_key", "old_v")},
+        mask=normal(3, "total"),
+    )
+    check_dynamic(graph, [{"past": past, "total": past + 3} for past in (9, 1)])
+
+
+def test_multi_head_attention_ignores_a_past_that_has_no_present():
+    """The CPU provider gives arbitrary numbers here, so the reference is the node without a past."""
+    text = "y = com.microsoft.MultiHeadAttention<num_heads = 2, unidirectional = 1>(q, key, v{})"
+    qkv = {name: normal(2, 7, 16) for name in ("q", "key", "v")}
+    past = constant(normal(2, 2, 5, 8))
+    graph = Graph(text.format(', "", "", "", past, past'), past=past, **qkv)
+    Session(graph, reference=Reference(Graph(text.format(""), **qkv))).check()
+
+
+def rotary(attributes, x, pairs):
+    return Graph(
+        f"y = RotaryEmbedding<{attributes}>(x, cos, sin, at)",
+        opset=23,
+        x=x,
+        cos=constant(normal(50, pairs, dtype=x.dtype)),
+        sin=constant(normal(50, pairs, dtype=x.dtype)),
+        at=integers(0, 50, 2, "length"),
+    )
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        rotary("interleaved = 0", normal(2, 3, "length", 16), 8),
+        rotary("interleaved = 1, rotary_embedding_dim = 6", normal(2, 3, "length", 9), 3),
+        rotary("num_heads = 3, rotary_embedding_dim = 4", normal(2, "length", 24, dtype=F16), 2),
+    ],
+    ids=["halves", "interleaved-part", "flat-f16"],
+)
+def test_rotary_embedding(graph):
+    reference = Reference(graph, numpy=F16 in graph.types())
+    session = check_dynamic(graph, along("length", 33, 1, 7), reference=reference)
+    assert session.kernels == ["map"] * len(session.programs)
+
+
+def test_a_position_past_the_cache_is_an_error():
+    graph = rotary("interleaved = 0", normal(2, 3, "length", 16), 8)
+    feed = graph.feed(length=4)
+    feed["at"][1, 2] = 50
+    with pytest.raises(ORT_ERRORS, match=r"50.*out of range"):
+        Session(graph).run(feed)
