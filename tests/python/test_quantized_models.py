@@ -1,0 +1,136 @@
+"""Models that ORT's quantiser and optimisers have rewritten run wholly on the device."""
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+import pytest
+from onnxruntime import quantization
+from onnxruntime.quantization import QuantFormat, QuantType
+
+from graphs import Graph, constant, normal, weights
+from harness import Reference, Session
+from samples import MINILM, SENTENCES, download, minilm_path, tokenize, with_token_types
+
+
+def check_against_the_original(quantized, original, feeds, **options):
+    """One step of difference spreads through a model, so compare the errors of the providers."""
+    session, exact = Session(quantized, **options), Reference(original)
+    for feed in feeds:
+        results = session.run(feed), session.reference.run(feed), exact.run(feed)
+        for ours, theirs, truth in zip(*results, strict=True):
+            assert (ours.shape, ours.dtype) == (truth.shape, truth.dtype)
+            allowed = 1.5 * np.linalg.norm(theirs - truth)
+            assert np.linalg.norm(ours - truth) <= allowed < 0.5 * np.linalg.norm(truth)
+    return session
+
+
+def operators_in(path):
+    return {node.op_type for node in onnx.load(path).graph.node}
+
+
+@pytest.fixture
+def classifier(tmp_path):
+    graph = Graph(
+        """stem = Conv<pads = [1, 1, 1, 1], strides = [2, 2]>(x, w1, b1)
+           active = Relu(stem)
+           spread = Conv<pads = [1, 1, 1, 1], group = 8>(active, w2)
+           gate = Sigmoid(spread)
+           gated = Mul(spread, gate)
+           mixed = Conv<pads = [1, 1, 1, 1]>(gated, w3, b1)
+           leaky = LeakyRelu<alpha = 0.1>(mixed)
+           residual = Add(leaky, active)
+           both = Concat<axis = 1>(residual, gated)
+           peaks = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(both)
+           pooled = GlobalAveragePool(peaks)
+           features = Flatten(pooled)
+           hidden = MatMul(features, w4)
+           logits = Gemm<transB = 1>(hidden, w5, b5)
+           y = Softmax(logits)""",
+        x=normal("batch", 3, 16, 16),
+        w1=weights(8, 3, 3, 3, fan_in=27),
+        b1=constant(normal(8, std=0.2)),
+        w2=weights(8, 1, 3, 3, fan_in=9),
+        w3=weights(8, 8, 3, 3, fan_in=72),
+        w4=weights(16, 24, fan_in=16),
+        w5=weights(10, 24, fan_in=24),
+        b5=constant(normal(10, std=0.2)),
+    )
+    path = tmp_path / "classifier.onnx"
+    onnx.save(onnx.shape_inference.infer_shapes(graph.proto()), path)
+    return path, [graph.feed(batch=batch) for batch in (16, 5)]
+
+
+class Calibration(quantization.CalibrationDataReader):
+    def __init__(self, feeds):
+        self.feeds = iter(feeds)
+
+    def get_next(self):
+        return next(self.feeds, None)
+
+
+@pytest.mark.parametrize(
+    ("form", "activations", "per_channel", "written"),
+    [
+        (QuantFormat.QDQ, QuantType.QInt8, True, {"Conv", "DequantizeLinear"}),
+        (QuantFormat.QDQ, QuantType.QUInt16, False, {"Conv", "DequantizeLinear"}),
+        (QuantFormat.QOperator, QuantType.QUInt8, True, {"QLinearConv", "QLinearAdd", "QGemm"}),
+    ],
+    ids=["qdq-int8", "qdq-uint16", "operators"],
+)
+def test_static_quantisation(classifier, form, activations, per_channel, written):
+    original, feeds = classifier
+    path = original.with_stem("quantized")
+    quantization.quantize_static(
+        original,
+        path,
+        Calibration(feeds),
+        form,
+        per_channel=per_channel,
+        activation_type=activations,
+        reduce_range=True,
+    )
+    assert written <= operators_in(path)
+    check_against_the_original(path, original, feeds)
+
+
+def test_dynamic_quantisation(classifier):
+    original, feeds = classifier
+    path = original.with_stem("quantized")
+    quantization.quantize_dynamic(original, path, weight_type=QuantType.QUInt8)
+    assert {"ConvInteger", "MatMulInteger", "DynamicQuantizeLinear"} <= operators_in(path)
+    check_against_the_original(path, original, feeds)
+
+
+def sentences():
+    return [with_token_types(tokenize(MINILM, each)) for each in (SENTENCES, SENTENCES[:1])]
+
+
+def optimized_for_the_cpu(original, path):
+    settings = ort.SessionOptions()
+    settings.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    settings.optimized_model_filepath = str(path)
+    ort.InferenceSession(original, settings, ["CPUExecutionProvider"])
+    return path
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("optimized", [False, True])
+def test_minilm_in_int8(optimized, tmp_path):
+    path = download(MINILM, "onnx/model_quantized.onnx")
+    if optimized:
+        path = optimized_for_the_cpu(path, tmp_path / "optimized.onnx")
+    assert ("DynamicQuantizeMatMul" if optimized else "MatMulInteger") in operators_in(path)
+    session = check_against_the_original(path, minilm_path(), sentences())
+    assert session.kernels.count("attention") == 6 * len(session.programs)
+
+
+@pytest.mark.full
+def test_minilm_after_the_transformer_optimiser(tmp_path):
+    from onnxruntime.transformers.optimizer import optimize_model
+
+    path = tmp_path / "optimized.onnx"
+    optimize_model(minilm_path(), "bert", 12, 384, opt_level=0).save_model_to_file(str(path))
+    assert {"Attention", "SkipLayerNormalization", "BiasGelu"} <= operators_in(path)
+    session = Session(path)
+    for feed in sentences():
+        session.check(feed)
