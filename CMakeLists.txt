@@ -24,6 +24,8 @@ target_link_libraries(reprise_webgpu PRIVATE reprise_webgpu_headers)
 
 reprise_target(reprise_core STATIC ${core_sources} $<TARGET_OBJECTS:reprise_webgpu>)
 target_link_libraries(reprise_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+set_source_files_properties(src/trace/verbose.cpp PROPERTIES
+  COMPILE_DEFINITIONS REPRISE_VERSION="${PROJECT_VERSION}")
 
 reprise_target(onnxruntime_ep_reprise SHARED ${provider_sources})
 target_link_libraries(onnxruntime_ep_reprise PRIVATE reprise_core reprise_ort_headers)

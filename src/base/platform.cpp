@@ -1,6 +1,7 @@
 #include "base/platform.h"
 
 #include <cerrno>
+#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <system_error>
@@ -75,6 +76,11 @@ void* SharedLibrary::symbol(const char* name) const {
 int64_t process_id() { return getpid(); }
 
 #endif
+
+std::string environment_variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
 
 void append_to_file(const std::string& path, std::string_view text) {
   std::ofstream file(std::filesystem::path(std::u8string(path.begin(), path.end())),

@@ -23,6 +23,16 @@ class SharedLibrary {
 
 int64_t process_id();
 
+/// Windows ends a process's other threads before it runs a library's exit handlers.
+#ifdef _WIN32
+constexpr bool kThreadsRunAtExit = false;
+#else
+constexpr bool kThreadsRunAtExit = true;
+#endif
+
+/// Empty if it is not set.
+std::string environment_variable(const char* name);
+
 /// Appends to the file with this UTF-8 name, and fails with the reason if it cannot.
 void append_to_file(const std::string& path, std::string_view text);
 

@@ -95,7 +95,7 @@ void finish_all_devices() noexcept {
 }
 
 PipelinePtr cached_pipeline(const std::shared_ptr<Device>& device, const shader::Source& source,
-                            bool checked) {
+                            bool checked, bool* compiled) {
   const std::string key = cat(checked, source.text);
   {
     const std::lock_guard lock(registry().mutex);
@@ -105,6 +105,7 @@ PipelinePtr cached_pipeline(const std::shared_ptr<Device>& device, const shader:
   }
   PipelinePtr made = device->create_pipeline(source, checked);
   ++counters().shader_compilations;
+  if (compiled != nullptr) *compiled = true;
   const std::lock_guard lock(registry().mutex);
   if (Opened* opened = registry().find(device)) {
     opened->pipelines[key] = made;

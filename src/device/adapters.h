@@ -31,8 +31,9 @@ std::shared_ptr<Device> open_device(size_t adapter);
 /// down.
 void finish_all_devices() noexcept;
 
-/// Shares pipelines with equal source, and keeps recent ones for the next session.
+/// Shares pipelines with equal source, and keeps recent ones for the next session. `compiled`, if
+/// given, is set when there was none to share.
 PipelinePtr cached_pipeline(const std::shared_ptr<Device>& device, const shader::Source& source,
-                            bool checked);
+                            bool checked, bool* compiled = nullptr);
 
 }  // namespace reprise

@@ -9,6 +9,8 @@
 #include <vector>
 
 #include "base/capabilities.h"
+#include "base/clock.h"
+#include "base/error.h"
 #include "shader/program.h"
 
 namespace reprise {
@@ -73,11 +75,23 @@ struct ClearCommand {
 
 using Command = std::variant<DispatchCommand, CopyCommand, ClearCommand>;
 
+/// When the dispatches of one submit ran. A completion callback of the device supplies it.
+class PendingTimes : public Resource {
+ public:
+  /// Sleeps until the work is done, and is called once. There is an interval for each dispatch, on
+  /// the host's clock; they do not overlap.
+  virtual std::vector<Interval> read() = 0;
+};
+
 /// Commands that can be submitted any number of times, from one thread at a time.
 class Recording : public Resource {
  public:
   virtual void submit() = 0;
-  /// Does the host's work for the next submit, while the device is busy with the last.
+  /// Submits the same work with timestamps, and does not wait. If it fails, nothing was submitted.
+  virtual std::unique_ptr<PendingTimes> submit_timed() {
+    fail(Fault::unsupported, "the device has no timestamps");
+  }
+  /// Does the host's work for another submit like the last, while the device is busy with that.
   virtual void prepare() = 0;
 };
 

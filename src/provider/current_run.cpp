@@ -20,11 +20,14 @@ thread_local std::optional<std::pair<uint64_t, int>> finished;
 
 }  // namespace
 
-void begin_run(Session& session, std::optional<int> graph_id) {
+Run& begin_run(Session& session, std::optional<int> graph_id) {
   // A run that failed before it got going has had no end.
   std::erase_if(active, [&](const Active& run) { return run.session == session.id; });
   active.push_back({session.id, graph_id, Run(session, graph_id)});
   finished.reset();
+  Run& run = active.back().run;
+  run.trace().run.number = ++session.runs;
+  return run;
 }
 
 Run* current_run(const Session& session) {

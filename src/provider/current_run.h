@@ -6,7 +6,7 @@
 
 namespace reprise {
 
-void begin_run(Session& session, std::optional<int> graph_id);
+Run& begin_run(Session& session, std::optional<int> graph_id);
 /// Null if this thread did not start one.
 Run* current_run(const Session& session);
 /// Marks this thread's run as failed if `status` is a failure, and returns it.

@@ -3,6 +3,7 @@
 #include "ops/desugar.h"
 #include "provider/current_run.h"
 #include "provider/import.h"
+#include "provider/profiler.h"
 
 namespace reprise {
 namespace {
@@ -57,6 +58,7 @@ void FusedNode::compute(OrtKernelContext* context) {
   Run alone(session_, std::nullopt);
   Run* run = current_run(session_);
   Frame frame{run != nullptr ? *run : alone};
+  frame.run.trace().profile = current_profile(session_.id);
   for (size_t i = 0; i < inputs_.size(); ++i) {
     if (inputs_[i] == kAbsent) continue;
     DeviceTensor& input = frame.values[inputs_[i]];

@@ -2,10 +2,20 @@
 
 #include <new>
 
+#include "trace/verbose.h"
+
 namespace reprise {
 namespace {
 
 const OrtApi* api = nullptr;
+
+OrtStatus* logged_status(OrtErrorCode code, const char* message) noexcept {
+  try {
+    Verbose::from_environment().error(message);
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the status still tells
+  }
+  return ort().CreateStatus(code, message);
+}
 
 }  // namespace
 
@@ -28,14 +38,13 @@ OrtStatus* current_status() noexcept {
     throw;
   } catch (const Error& error) {
     const Fault fault = error.fault();
-    return ort().CreateStatus(fault == Fault::invalid ? ORT_INVALID_ARGUMENT : ORT_FAIL,
-                              error.what());
+    return logged_status(fault == Fault::invalid ? ORT_INVALID_ARGUMENT : ORT_FAIL, error.what());
   } catch (const std::bad_alloc&) {
-    return ort().CreateStatus(ORT_FAIL, "Reprise ran out of host memory");
+    return logged_status(ORT_FAIL, "Reprise ran out of host memory");
   } catch (const std::exception& error) {
-    return ort().CreateStatus(ORT_RUNTIME_EXCEPTION, error.what());
+    return logged_status(ORT_RUNTIME_EXCEPTION, error.what());
   } catch (...) {
-    return ort().CreateStatus(ORT_RUNTIME_EXCEPTION, "internal error in Reprise");
+    return logged_status(ORT_RUNTIME_EXCEPTION, "internal error in Reprise");
   }
 }
 

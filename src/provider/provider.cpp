@@ -6,6 +6,7 @@
 #include "provider/current_run.h"
 #include "provider/fused_node.h"
 #include "provider/partition.h"
+#include "provider/profiler.h"
 #include "provider/transfer.h"
 
 namespace reprise {
@@ -16,6 +17,19 @@ const Provider& self(const OrtEp* ep) { return *static_cast<const Provider*>(ep)
 
 const char* run_option(const OrtRunOptions* options, const char* key) {
   return options == nullptr ? nullptr : ort().GetRunConfigEntry(options, key);
+}
+
+bool is_set(const OrtRunOptions* options, const char* key) {
+  const char* value = run_option(options, key);
+  return value != nullptr && std::string_view(value) == "1";
+}
+
+RuntimeOptions runtime_options(const Options& options, const OrtLogger* logger) {
+  RuntimeOptions runtime = options.runtime;
+  runtime.trace = {
+      Verbose::from_environment(), !options.baseline_limits,
+      [logger](const std::string& text) { log(logger, ORT_LOGGING_LEVEL_WARNING, text); }};
+  return runtime;
 }
 
 int graph_id_of(const OrtRunOptions* options) {
@@ -34,7 +48,7 @@ Provider::Provider(Options options, std::shared_ptr<Device> device,
                    const OrtKernelRegistry* copy_kernels, const OrtLogger* logger)
     : OrtEp27{{kProviderVersion}},
       options_(std::move(options)),
-      session_(device, options_.runtime),
+      session_(device, runtime_options(options_, logger)),
       compilation_(std::make_shared<Compilation>()),
       copy_kernels_(copy_kernels),
       logger_(logger) {
@@ -91,6 +105,9 @@ void Provider::install_run_callbacks() {
   OnRunEnd = [](OrtEp* ep, const OrtRunOptions*, bool) noexcept {
     return guarded([&] { end_run(self(ep).session_); });
   };
+  CreateProfiler = [](OrtEp* ep, OrtEpProfilerImpl** profiler) noexcept {
+    return guarded([&] { *profiler = make_profiler(self(ep).session_.id); });
+  };
   IsGraphCaptureEnabled = [](const OrtEp* ep) noexcept {
     // Asked once all the nodes are placed.
     ort().ReleaseStatus(guarded([&] { self(ep).warn_if_capture_is_limited(); }));
@@ -119,10 +136,15 @@ void Provider::claim(const OrtGraph* graph, OrtEpGraphSupportInfo* support) {
   for (const auto& nodes : placement.partitions) {
     check(ort_ep().EpGraphSupportInfo_AddNodesToFuse(support, nodes.data(), nodes.size(), &fusion));
   }
+  const std::set<std::string> told(cpu_nodes_.begin(), cpu_nodes_.end());
   cpu_nodes_.clear();
   for (const Placement::Node& node : placement.nodes) {
     if (!node.why_on_cpu) continue;
     cpu_nodes_.push_back(node.name);
+    if (!told.contains(node.name)) {
+      session_.tracer.explain(
+          cat("node '", node.name, "' (", node.op, ") runs on the CPU: ", *node.why_on_cpu));
+    }
     log(logger_, ORT_LOGGING_LEVEL_INFO,
         cat("Node '", node.name, "' (", node.op, ") stays off the device: ", *node.why_on_cpu));
   }
@@ -144,11 +166,12 @@ void Provider::warn_if_capture_is_limited() const {
 }
 
 void Provider::start_run(const OrtRunOptions* run_options) {
-  const char* inject = run_option(run_options, "reprise.inject_device_loss");
-  if (inject != nullptr && std::string_view(inject) == "1")
+  if (is_set(run_options, "reprise.inject_device_loss"))
     session_.memory->device()->lose("injected by a run option");
   session_.memory->device()->check();
-  begin_run(session_, names_graphs() ? std::optional(graph_id_of(run_options)) : std::nullopt);
+  Run& run =
+      begin_run(session_, names_graphs() ? std::optional(graph_id_of(run_options)) : std::nullopt);
+  run.trace().inject_failure = is_set(run_options, "reprise.inject_timing_failure");
 }
 
 }  // namespace reprise

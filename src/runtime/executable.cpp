@@ -31,9 +31,13 @@ Executable::Executable(Program compiled, const std::shared_ptr<Device>& device, 
                        bool checked)
     : program(std::move(compiled)),
       pipelines(program.shaders.size()),
+      creations(pipelines.size()),
       weights(store.buffers(program.weights)) {
   parallel_for(pipelines.size(), [&](size_t i) {
-    pipelines[i] = cached_pipeline(device, program.shaders[i], checked);
+    const int64_t start = host_time();
+    bool is_new = false;
+    pipelines[i] = cached_pipeline(device, program.shaders[i], checked, &is_new);
+    creations[i] = {!is_new, {start, host_time()}};
   });
 }
 

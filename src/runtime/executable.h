@@ -25,11 +25,18 @@ class WeightStore {
 };
 
 struct Executable {
+  /// How a pipeline was come by.
+  struct Creation {
+    bool cached = false;
+    Interval time;
+  };
+
   Executable(Program compiled, const std::shared_ptr<Device>& device, WeightStore& store,
              bool checked);
 
   Program program;
   std::vector<PipelinePtr> pipelines;  ///< one for each shader
+  std::vector<Creation> creations;     ///< likewise
   std::vector<BufferPtr> weights;
   /// No run will choose it again, so its Instances can go.
   mutable std::atomic<bool> retired = false;

@@ -72,6 +72,7 @@ void Instance::bind_sizes(const Sizes& sizes) {
     memory_->device()->write(*parameters_, 0, bytes);
   }
   layout_ = std::move(layout);
+  kernels_.reset();
 }
 
 std::unique_lock<std::mutex> Instance::stage_outputs(Key& key, size_t first_output) {
@@ -166,13 +167,13 @@ DispatchCommand Instance::command_for(const Layout::Dispatch& planned,
   return {bound.bindings, planned.groups};
 }
 
-Recording& Instance::recording_for(const Key& key) {
-  const auto known =
-      std::ranges::find_if(recordings_, [&](const auto& entry) { return entry.first == key; });
+const Instance::Recorded& Instance::recording_for(const Key& key) {
+  const auto known = std::ranges::find(recordings_, key, &Recorded::key);
   if (known != recordings_.end()) {
     ++counters().replays;
     recordings_.splice(recordings_.begin(), recordings_, known);
-    return *known->second;
+    known->replayed = true;
+    return *known;
   }
   std::vector<Command> commands;
   std::vector<Command> after;
@@ -192,11 +193,14 @@ Recording& Instance::recording_for(const Key& key) {
   }
   ++counters().captures;
   if (recordings_.size() == kMostRecordings) recordings_.pop_back();
-  return *recordings_.emplace_front(key, memory_->device()->record(std::move(commands))).second;
+  std::unique_ptr<Recording> recording = memory_->device()->record(commands);
+  recordings_.push_front({key, std::move(commands), std::move(recording)});
+  return recordings_.front();
 }
 
 void Instance::run(const std::vector<int64_t>& symbols, const Sizes& sizes,
-                   std::span<const DeviceTensor> inputs, const OutputProvider& provide) {
+                   std::span<const DeviceTensor> inputs, const OutputProvider& provide,
+                   const RunTrace* trace) {
   Key key{.reads_errors = !check_indices_on_host(program_, sizes, inputs) && error_record_};
   if (symbols_ != symbols) {
     symbols_.reset();
@@ -225,8 +229,14 @@ void Instance::run(const std::vector<int64_t>& symbols, const Sizes& sizes,
   }
 
   const auto lock = stage_outputs(key, inputs.size());
-  Recording& recording = recording_for(key);
-  recording.submit();
+  const Recorded& recorded = recording_for(key);
+  Recording& recording = *recorded.recording;
+  if (trace == nullptr) {
+    recording.submit();
+  } else {
+    if (!kernels_) kernels_ = describe_kernels(layout_, sizes);
+    trace->tracer.submit(recording, recorded.commands, *trace, kernels_, recorded.replayed);
+  }
   counters().dispatches += layout_.dispatches.size();
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (outputs[i].bytes() == 0) continue;

@@ -6,6 +6,7 @@
 #include "plan/layout.h"
 #include "runtime/executable.h"
 #include "runtime/tensor.h"
+#include "runtime/tracer.h"
 
 namespace reprise {
 
@@ -18,9 +19,11 @@ class Instance {
   Instance(ExecutablePtr executable, std::shared_ptr<Memory> memory, bool poison);
 
   /// Submits the Program. It waits only if an index that the host could not check may be out of
-  /// range. `symbols` are the values that `sizes` was made from.
+  /// range. `symbols` are the values that `sizes` was made from. With `trace`, the kernels are
+  /// timed.
   void run(const std::vector<int64_t>& symbols, const Sizes& sizes,
-           std::span<const DeviceTensor> inputs, const OutputProvider& provide);
+           std::span<const DeviceTensor> inputs, const OutputProvider& provide,
+           const RunTrace* trace = nullptr);
 
   const ExecutablePtr& executable() const { return executable_; }
   /// Of the buffers that it alone holds.
@@ -41,10 +44,17 @@ class Instance {
     std::shared_ptr<Bindings> bindings;
   };
 
+  struct Recorded {
+    Key key;
+    std::vector<Command> commands;  ///< for timing them one by one
+    std::unique_ptr<Recording> recording;
+    bool replayed = false;
+  };
+
   void bind_sizes(const Sizes& sizes);
   void reserve(BufferPtr& buffer, int64_t bytes, Buffer::Usage usage, const std::string& label);
   std::unique_lock<std::mutex> stage_outputs(Key& key, size_t first_output);
-  Recording& recording_for(const Key& key);
+  const Recorded& recording_for(const Key& key);
   std::vector<BufferRange> bindable(const Key& key, std::vector<Command>& before,
                                     std::vector<Command>& after);
   DispatchCommand command_for(const Layout::Dispatch& dispatch,
@@ -57,6 +67,7 @@ class Instance {
 
   std::optional<std::vector<int64_t>> symbols_;
   Layout layout_;
+  KernelList kernels_;      ///< describes the layout, once a run has been timed
   std::vector<bool> used_;  ///< for each input and output, whether a kernel binds it
   std::vector<BufferPtr> slots_;
   std::vector<BufferPtr> stand_ins_;  ///< for the inputs and outputs that cannot be bound directly
@@ -65,7 +76,7 @@ class Instance {
   BufferPtr staging_;
   std::shared_ptr<Readback> readback_;
   std::unordered_map<const Program::Dispatch*, Bound> bound_;
-  std::list<std::pair<Key, std::unique_ptr<Recording>>> recordings_;  ///< the latest first
+  std::list<Recorded> recordings_;  ///< the latest first
 };
 
 }  // namespace reprise

@@ -9,6 +9,7 @@ struct RuntimeOptions {
   int64_t memory_budget = Memory::kNoBudget;
   bool checked_shaders = false;
   bool poison_scratch = false;
+  TraceOptions trace;
 };
 
 class Session {
@@ -23,6 +24,8 @@ class Session {
   const std::shared_ptr<Memory> memory;
   WeightStore weights;
   const std::shared_ptr<Graphs> graphs;
+  Tracer tracer;
+  std::atomic<uint64_t> runs = 0;  ///< begun so far
 };
 
 class Run {
@@ -31,9 +34,13 @@ class Run {
   static constexpr int kNoGraph = -1;
 
   /// Without an id, the run uses the session's cache of graphs.
-  Run(Session& session, std::optional<int> graph_id) : session_(session), graph_id_(graph_id) {}
+  Run(Session& session, std::optional<int> graph_id)
+      : session_(session),
+        graph_id_(graph_id),
+        trace_{session.tracer, {session.id, graph_id, session.runs}} {}
 
   Session& session() const { return session_; }
+  RunTrace& trace() { return trace_; }
 
   /// Calls `use` with an Instance of this run's graph that no other run has.
   void with_instance(const ExecutablePtr& executable, const std::function<void(Instance&)>& use);
@@ -41,6 +48,7 @@ class Run {
  private:
   Session& session_;
   std::optional<int> graph_id_;
+  RunTrace trace_;
   CapturedGraphPtr graph_;
 };
 

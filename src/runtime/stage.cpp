@@ -90,11 +90,30 @@ std::optional<ProgramStage::Match> ProgramStage::find(StageInputs& inputs) {
   return std::nullopt;
 }
 
-ProgramStage::Match ProgramStage::find_or_compile(Session& session, StageInputs& inputs) {
+void ProgramStage::explain_misses(const Tracer& tracer, StageInputs& inputs) const {
+  std::vector<std::string> given;
+  for (const DeviceTensor& tensor : inputs.tensors())
+    given.push_back(cat(tensor.type, tensor.shape));
+  for (const auto& entry : *entries_) {
+    const Program& program = entry->executable->program;
+    const auto symbols = symbol_values(program, inputs);
+    std::vector<std::string> taken;
+    for (const Program::Value& input : program.inputs)
+      taken.push_back(cat(input.type, input.shape));
+    const std::string guard =
+        symbols ? Sizes(*program.symbols, *symbols).failed_guard().value_or("") : "on the shapes";
+    tracer.explain(cat("compiling again for the inputs ", join(given, " "), ": the guard ", guard,
+                       " failed in the program for ", join(taken, " ")));
+  }
+}
+
+ProgramStage::Match ProgramStage::find_or_compile(Session& session, const RunInfo& run,
+                                                  StageInputs& inputs) {
   if (auto found = find(inputs)) return std::move(*found);
   const std::lock_guard compiling(compile_mutex_);
   if (auto found = find(inputs)) return std::move(*found);
 
+  if (session.tracer.verbose().shows_dispatch()) explain_misses(session.tracer, inputs);
   Compiled compiled = compile_(inputs);
   auto entry = std::make_shared<Entry>();
   entry->executable =
@@ -105,6 +124,7 @@ ProgramStage::Match ProgramStage::find_or_compile(Session& session, StageInputs&
   entry->last_used = ++clock_;
   auto found = match(entry, inputs);
   ensure(found.has_value(), "a Program's guards fail for the inputs that it was compiled for");
+  session.tracer.compiled(*entry->executable, found->sizes, run);
 
   auto entries = std::make_shared<Entries>(*entries_);
   if (entries->size() == kMostPrograms) {
@@ -120,7 +140,7 @@ ProgramStage::Match ProgramStage::find_or_compile(Session& session, StageInputs&
 }
 
 void ProgramStage::prepare(Session& session, StageInputs& inputs) {
-  find_or_compile(session, inputs);
+  find_or_compile(session, {session.id}, inputs);
 }
 
 StagePtr ProgramStage::run(Frame& frame) {
@@ -128,12 +148,15 @@ StagePtr ProgramStage::run(Frame& frame) {
   std::ranges::transform(inputs_, tensors.begin(),
                          [&](int value) { return frame.values.at(value); });
   StageInputs inputs(std::move(tensors));
-  const Match found = find_or_compile(frame.run.session(), inputs);
+  const RunTrace& trace = frame.run.trace();
+  const Match found = find_or_compile(frame.run.session(), trace.run, inputs);
   frame.run.with_instance(found.entry->executable, [&](Instance& instance) {
-    instance.run(found.symbols, found.sizes, inputs.tensors(),
-                 [&](size_t number, DType type, const auto& shape) {
-                   return frame.define(found.entry->outputs[number], type, shape);
-                 });
+    instance.run(
+        found.symbols, found.sizes, inputs.tensors(),
+        [&](size_t number, DType type, const auto& shape) {
+          return frame.define(found.entry->outputs[number], type, shape);
+        },
+        trace.tracer.times(trace) ? &trace : nullptr);
   });
   return found.entry->next;
 }

@@ -81,7 +81,8 @@ class ProgramStage final : public Stage {
 
   static std::optional<Match> match(const std::shared_ptr<Entry>& entry, StageInputs& inputs);
   std::optional<Match> find(StageInputs& inputs);
-  Match find_or_compile(Session& session, StageInputs& inputs);
+  Match find_or_compile(Session& session, const RunInfo& run, StageInputs& inputs);
+  void explain_misses(const Tracer& tracer, StageInputs& inputs) const;
 
   std::vector<int> inputs_;
   Compiler compile_;

@@ -25,7 +25,9 @@ namespace reprise::webgpu {
   X(DeviceCreateShaderModule) X(DeviceCreateShaderModuleTrusted) X(DeviceGetQueue) X(DevicePoll)   \
   X(DeviceRelease) X(InstanceEnumerateAdapters) X(PipelineLayoutRelease)                           \
   X(QueueOnSubmittedWorkDone) X(QueueRelease) X(QueueSubmit) X(QueueWriteBuffer)                   \
-  X(ShaderModuleRelease)
+  X(ShaderModuleRelease)                                                                           \
+  X(CommandEncoderResolveQuerySet) X(ComputePassEncoderWriteTimestamp) X(DeviceCreateQuerySet)     \
+  X(QuerySetRelease) X(QueueGetTimestampPeriod)
 // clang-format on
 
 struct Api {
@@ -56,6 +58,7 @@ REPRISE_OWNER(ComputePassEncoder);
 REPRISE_OWNER(ComputePipeline);
 REPRISE_OWNER(Device);
 REPRISE_OWNER(PipelineLayout);
+REPRISE_OWNER(QuerySet);
 REPRISE_OWNER(Queue);
 REPRISE_OWNER(ShaderModule);
 #undef REPRISE_OWNER

@@ -31,7 +31,19 @@ void Signal::raise(void* token, bool succeeded) {
   const std::unique_ptr<std::shared_ptr<Signal>> signal(
       static_cast<std::shared_ptr<Signal>*>(token));
   (*signal)->succeeded = succeeded;
+  (*signal)->time = host_time();
   (*signal)->done = true;
+}
+
+std::shared_ptr<Signal> start_mapping(WGPUBuffer buffer, size_t bytes) {
+  auto signal = std::make_shared<Signal>();
+  const auto on_mapped = [](WGPUMapAsyncStatus status, WGPUStringView, void* token, void*) {
+    Signal::raise(token, status == WGPUMapAsyncStatus_Success);
+  };
+  api().BufferMapAsync(
+      buffer, WGPUMapMode_Read, 0, bytes,
+      {nullptr, WGPUCallbackMode_AllowSpontaneous, on_mapped, Signal::token(signal)});
+  return signal;
 }
 
 Context::Context(WGPUAdapter adapter, Capabilities capabilities)
@@ -41,6 +53,13 @@ Context::Context(WGPUAdapter adapter, Capabilities capabilities)
   limits.maxImmediateSize = 0;
   std::vector<WGPUFeatureName> features;
   if (capabilities_.limits.f16) features.push_back(WGPUFeatureName_ShaderF16);
+  if (capabilities_.limits.timestamps) {
+    const auto inside = static_cast<WGPUFeatureName>(WGPUNativeFeature_TimestampQueryInsidePasses);
+    stamps_inside_passes_ = api().AdapterHasFeature(adapter, inside) != 0 &&
+                            environment_variable("REPRISE_TIMESTAMP_PASSES") != "1";
+    features.push_back(WGPUFeatureName_TimestampQuery);
+    if (stamps_inside_passes_) features.push_back(inside);
+  }
   WGPUDeviceDescriptor descriptor{};
   descriptor.requiredFeatureCount = features.size();
   descriptor.requiredFeatures = features.data();

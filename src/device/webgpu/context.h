@@ -13,6 +13,7 @@ namespace reprise::webgpu {
 struct Signal {
   std::atomic<bool> done = false;
   bool succeeded = false;
+  int64_t time = 0;  ///< the host's, when it was raised
 
   /// A callback's user data, which keeps `signal` alive until `raise` is called with it.
   static void* token(const std::shared_ptr<Signal>& signal) {
@@ -20,6 +21,9 @@ struct Signal {
   }
   static void raise(void* token, bool succeeded);
 };
+
+/// Asks to read the first `bytes` of a buffer once the work submitted so far has written them.
+std::shared_ptr<Signal> start_mapping(WGPUBuffer buffer, size_t bytes);
 
 class Context {
  public:
@@ -31,6 +35,8 @@ class Context {
   WGPUDevice device() const { return device_.get(); }
   WGPUQueue queue() const { return queue_.get(); }
   const Capabilities& capabilities() const { return capabilities_; }
+  /// Without this, each timed dispatch needs a pass of its own.
+  bool stamps_inside_passes() const { return stamps_inside_passes_; }
 
   /// Fails if the device is lost, or belongs to the process that this one was forked from.
   void check() const;
@@ -48,6 +54,7 @@ class Context {
  private:
   Capabilities capabilities_;
   int64_t process_;
+  bool stamps_inside_passes_ = false;
   std::atomic<bool> lost_ = false;
   mutable std::mutex reason_mutex_;
   std::string reason_;

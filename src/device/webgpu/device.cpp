@@ -9,7 +9,8 @@ namespace {
 
 class WebDevice final : public Device {
  public:
-  explicit WebDevice(std::shared_ptr<Context> context) : context_(std::move(context)) {}
+  explicit WebDevice(std::shared_ptr<Context> context)
+      : context_(std::move(context)), stopwatch_(std::make_shared<Stopwatch>(context_)) {}
 
   const Capabilities& capabilities() const override { return context_->capabilities(); }
   shader::Printer printer() const override { return shader::print_wgsl; }
@@ -75,7 +76,7 @@ class WebDevice final : public Device {
   }
 
   std::unique_ptr<Recording> record(std::vector<Command> commands) override {
-    return make_recording(context_, std::move(commands));
+    return make_recording(stopwatch_, std::move(commands));
   }
 
   void write(Buffer& buffer, int64_t offset, std::span<const std::byte> data) override {
@@ -140,6 +141,7 @@ class WebDevice final : public Device {
   }
 
   std::shared_ptr<Context> context_;
+  std::shared_ptr<Stopwatch> stopwatch_;
   std::atomic<size_t> written_ = 0;
 };
 
@@ -148,15 +150,8 @@ class WebDevice final : public Device {
 std::span<const std::byte> WebBuffer::map() {
   context_->check();
   if (!mapped_.empty()) return mapped_;
-  const auto signal = std::make_shared<Signal>();
-  const auto on_mapped = [](WGPUMapAsyncStatus status, WGPUStringView, void* token, void*) {
-    Signal::raise(token, status == WGPUMapAsyncStatus_Success);
-  };
   const auto bytes = static_cast<size_t>(size());
-  api().BufferMapAsync(
-      handle_.get(), WGPUMapMode_Read, 0, bytes,
-      {nullptr, WGPUCallbackMode_AllowSpontaneous, on_mapped, Signal::token(signal)});
-  context_->wait(*signal);
+  context_->wait(*start_mapping(handle_.get(), bytes));
   mapped_ = {
       static_cast<const std::byte*>(api().BufferGetConstMappedRange(handle_.get(), 0, bytes)),
       bytes};

@@ -9,18 +9,27 @@ namespace {
 
 class Encoder {
  public:
-  explicit Encoder(const Context& context)
-      : context_(context), encoder_(api().DeviceCreateCommandEncoder(context.device(), nullptr)) {}
+  /// `stamps` is null unless the dispatches are timed.
+  Encoder(const Context& context, Stamps* stamps)
+      : context_(context),
+        stamps_(stamps),
+        encoder_(api().DeviceCreateCommandEncoder(context.device(), nullptr)) {}
 
   void operator()(const DispatchCommand& command) {
     const auto& bindings = static_cast<const WebBindings&>(*command.bindings);
-    if (!pass_) pass_.reset(api().CommandEncoderBeginComputePass(encoder_.get(), nullptr));
+    if (!pass_) begin_pass();
     const int64_t rows =
         ceil_divide(command.groups, context_.capabilities().limits.groups_per_axis);
     api().ComputePassEncoderSetPipeline(pass_.get(), bindings.pipeline->handle.get());
     api().ComputePassEncoderSetBindGroup(pass_.get(), 0, bindings.handle.get(), 0, nullptr);
     api().ComputePassEncoderDispatchWorkgroups(pass_.get(), ceil_divide(command.groups, rows), rows,
                                                1);
+    if (stamps_ == nullptr) return;
+    if (context_.stamps_inside_passes()) {
+      stamps_->end_dispatch(pass_.get());
+    } else {
+      end_pass();
+    }
   }
 
   void operator()(const CopyCommand& command) {
@@ -38,53 +47,89 @@ class Encoder {
 
   CommandBufferHandle finish() {
     end_pass();
+    if (stamps_ != nullptr) stamps_->resolve(encoder_.get());
     CommandBufferHandle commands(api().CommandEncoderFinish(encoder_.get(), nullptr));
     context_.check("encode commands");
     return commands;
   }
 
  private:
+  void begin_pass() {
+    const bool around = stamps_ != nullptr && !context_.stamps_inside_passes();
+    const WGPUPassTimestampWrites writes =
+        around ? stamps_->around_pass() : WGPUPassTimestampWrites{};
+    const WGPUComputePassDescriptor descriptor{.timestampWrites = around ? &writes : nullptr};
+    pass_.reset(api().CommandEncoderBeginComputePass(encoder_.get(), &descriptor));
+    if (stamps_ != nullptr && !around) stamps_->start_pass(pass_.get());
+  }
+
   void end_pass() {
     if (pass_) api().ComputePassEncoderEnd(pass_.get());
     pass_.reset();
   }
 
   const Context& context_;
+  Stamps* stamps_;
   CommandEncoderHandle encoder_;
   ComputePassEncoderHandle pass_;
 };
 
 class WebRecording final : public Recording {
  public:
-  WebRecording(std::shared_ptr<Context> context, std::vector<Command> commands)
-      : context_(std::move(context)), commands_(std::move(commands)) {}
+  WebRecording(std::shared_ptr<Stopwatch> stopwatch, std::vector<Command> commands)
+      : stopwatch_(std::move(stopwatch)), commands_(std::move(commands)) {}
 
   void submit() override {
-    prepare();
-    const CommandBufferHandle encoded = std::move(next_);
-    context_->submit(encoded.get());
+    stopwatch_->context().submit(take(false).get());
     ++counters().submits;
   }
 
+  std::unique_ptr<PendingTimes> submit_timed() override {
+    const CommandBufferHandle encoded = take(true);
+    stamps_->submit(encoded.get());
+    ++counters().submits;
+    return std::move(stamps_);
+  }
+
   void prepare() override {
+    try {
+      encode();
+    } catch (const Error&) {
+      // The last submit went well. If timestamps fail again, the next one says so.
+      if (!timed_) throw;
+    }
+  }
+
+ private:
+  void encode() {
     if (next_) return;
-    context_->check();
-    Encoder encoder(*context_);
+    const Context& context = stopwatch_->context();
+    context.check();
+    stamps_ = timed_ ? std::make_unique<Stamps>(stopwatch_) : nullptr;
+    Encoder encoder(context, stamps_.get());
     for (const Command& command : commands_) std::visit(encoder, command);
     next_ = encoder.finish();
   }
 
- private:
-  std::shared_ptr<Context> context_;
+  CommandBufferHandle take(bool timed) {
+    if (timed != timed_) next_.reset();
+    timed_ = timed;
+    encode();
+    return std::move(next_);
+  }
+
+  std::shared_ptr<Stopwatch> stopwatch_;
   std::vector<Command> commands_;
+  bool timed_ = false;
+  std::unique_ptr<Stamps> stamps_;
   CommandBufferHandle next_;  ///< last, so that it goes before the buffers that it names
 };
 
 }  // namespace
 
-std::unique_ptr<Recording> make_recording(std::shared_ptr<Context> context,
+std::unique_ptr<Recording> make_recording(std::shared_ptr<Stopwatch> stopwatch,
                                           std::vector<Command> commands) {
-  return std::make_unique<WebRecording>(std::move(context), std::move(commands));
+  return std::make_unique<WebRecording>(std::move(stopwatch), std::move(commands));
 }
 
 }  // namespace reprise::webgpu

@@ -1,7 +1,7 @@
 // The Device interface's objects, on WebGPU.
 #pragma once
 
-#include "device/webgpu/context.h"
+#include "device/webgpu/stopwatch.h"
 
 namespace reprise::webgpu {
 
@@ -34,7 +34,7 @@ struct WebBindings final : Bindings {
   BindGroupHandle handle;
 };
 
-std::unique_ptr<Recording> make_recording(std::shared_ptr<Context> context,
+std::unique_ptr<Recording> make_recording(std::shared_ptr<Stopwatch> stopwatch,
                                           std::vector<Command> commands);
 
 }  // namespace reprise::webgpu

@@ -1,0 +1,163 @@
+#include "runtime/tracer.h"
+
+#include <utility>
+
+#include "base/error.h"
+#include "trace/delivery.h"
+
+namespace reprise {
+namespace {
+
+/// Held from a timed submit until its job is posted, so that both happen in one order.
+std::mutex submit_order;
+
+KernelInfo describe(const Program::Step& step, const Program::Dispatch& dispatch,
+                    const Layout& layout, const Sizes& sizes) {
+  return {step.op,
+          dispatch.kernel,
+          dispatch.variant,
+          step.nodes,
+          shapes_text(step, sizes),
+          dispatch.finishes_split ? 0 : sizes(step.flops),
+          bytes_moved(layout, dispatch)};
+}
+
+}  // namespace
+
+KernelList describe_kernels(const Layout& layout, const Sizes& sizes) {
+  auto kernels = std::make_shared<std::vector<KernelInfo>>();
+  kernels->reserve(layout.dispatches.size());
+  for (const Layout::Dispatch& planned : layout.dispatches)
+    kernels->push_back(describe(*planned.step, *planned.dispatch, layout, sizes));
+  return kernels;
+}
+
+Tracer::Tracer(uint64_t session, std::shared_ptr<Device> device, TraceOptions options)
+    : session_(session), device_(std::move(device)), warn_(std::move(options.warn)) {
+  shared_->verbose = std::move(options.verbose);
+  shared_->synchronous = verbose().is_synchronous();
+  if (!options.device_timestamps || !device_->capabilities().limits.timestamps)
+    shared_->fall_back("the device has no timestamps");
+  verbose().header(session_, device_->capabilities().name);
+}
+
+Tracer::~Tracer() {
+  if (!used_ && !verbose().shows_anything()) return;
+  flush_deliveries();
+  try {
+    if (used_ && verbose().shows_anything()) tell_of_fallback();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): nobody is left to tell
+  }
+}
+
+void Tracer::Shared::fall_back(std::string why) {
+  const std::lock_guard lock(mutex);
+  if (!synchronous.exchange(true)) reason = std::move(why);
+}
+
+void Tracer::Shared::deliver(KernelTimes submit, Profile* profile) const {
+  verbose.exec(submit);
+  if (profile != nullptr) profile->add(std::move(submit));
+}
+
+void Tracer::tell_of_fallback() {
+  std::unique_lock lock(shared_->mutex);
+  const std::string reason = std::exchange(shared_->reason, {});
+  lock.unlock();
+  if (reason.empty()) return;
+  const std::string text =
+      cat("falling back to synchronous timing on the host, which is slower: ", reason);
+  if (verbose().shows_anything()) {
+    verbose().info(session_, text);
+  } else if (warn_) {
+    warn_(cat("Reprise is ", text));
+  }
+}
+
+void Tracer::submit(Recording& recording, const std::vector<Command>& commands,
+                    const RunTrace& trace, KernelList kernels, bool replayed) {
+  used_ = true;
+  KernelTimes submit{trace.run, replayed, std::move(kernels)};
+  if (!shared_->synchronous && submit_timed(recording, trace, submit)) return;
+  tell_of_fallback();
+  const std::lock_guard lock(submit_order);
+  submit.times = run_one_by_one(commands);
+  deliver_in_order([shared = shared_, submit = std::move(submit), profile = trace.profile] {
+    shared->deliver(submit, profile.get());
+  });
+}
+
+bool Tracer::submit_timed(Recording& recording, const RunTrace& trace, const KernelTimes& submit) {
+  const std::lock_guard lock(submit_order);
+  std::shared_ptr<PendingTimes> pending;
+  try {
+    pending = recording.submit_timed();
+  } catch (const Error& error) {
+    device_->check();
+    shared_->fall_back(error.what());
+    return false;
+  }
+  post_delivery(
+      [shared = shared_, pending, submit = submit, profile = trace.profile,
+       inject = trace.inject_failure]() mutable {
+        try {
+          submit.times = pending->read();
+          if (inject) fail(Fault::device, "injected by a run option");
+        } catch (const Error& error) {
+          shared->fall_back(
+              cat("the times of run ", submit.run.number, " were lost (", error.what(), ')'));
+          return;
+        }
+        shared->deliver(std::move(submit), profile.get());
+      },
+      submit.kernels->size());
+  return true;
+}
+
+std::vector<Interval> Tracer::run_one_by_one(const std::vector<Command>& commands) const {
+  std::vector<Interval> times;
+  bool idle = false;
+  for (const Command& command : commands) {
+    const bool is_kernel = std::holds_alternative<DispatchCommand>(command);
+    const std::unique_ptr<Recording> alone = device_->record({command});
+    alone->prepare();
+    if (is_kernel && !idle) device_->finish();
+    const int64_t start = host_time();
+    alone->submit();
+    idle = is_kernel;
+    if (!is_kernel) continue;
+    device_->finish();
+    times.push_back({start, host_time()});
+  }
+  return times;
+}
+
+void Tracer::compiled(const Executable& executable, const Sizes& sizes, const RunInfo& run) const {
+  const Program& program = executable.program;
+  if (verbose().shows_dispatch()) {
+    for (const Guard& guard : program.symbols->guards()) {
+      if (guard.relation == Guard::Relation::equal &&
+          (guard.a.is_constant() || guard.b.is_constant())) {
+        explain(cat("a program is guarded on the exact value ", guard,
+                    ", so any other value compiles another"));
+      }
+    }
+  }
+  if (!verbose().shows_create()) return;
+  const Layout layout = bind(program, sizes);
+  std::vector<bool> seen(program.shaders.size());
+  for (const Program::Step& step : program.steps) {
+    for (const Program::Variant& variant : step.variants) {
+      for (const Program::Dispatch& dispatch : variant.dispatches) {
+        // Every user of a shader but the first gets it for nothing.
+        const auto& [cached, time] = executable.creations[dispatch.shader];
+        const bool again = seen[dispatch.shader];
+        seen[dispatch.shader] = true;
+        verbose().create(run, describe(step, dispatch, layout, sizes), cached || again,
+                         again ? Interval{time.end, time.end} : time);
+      }
+    }
+  }
+}
+
+}  // namespace reprise
