@@ -1,5 +1,6 @@
 #include "provider/ort.h"
 
+#include <charconv>
 #include <new>
 
 #include "trace/verbose.h"
@@ -8,6 +9,7 @@ namespace reprise {
 namespace {
 
 const OrtApi* api = nullptr;
+int minor_version = 0;
 
 OrtStatus* logged_status(OrtErrorCode code, const char* message) noexcept {
   try {
@@ -21,9 +23,13 @@ OrtStatus* logged_status(OrtErrorCode code, const char* message) noexcept {
 
 bool load_ort(const OrtApiBase& base) {
   api = base.GetApi(kHeaderVersion);
+  const std::string_view version = base.GetVersionString();
+  const std::string_view minor = version.substr(version.find('.') + 1);
+  std::from_chars(minor.data(), minor.data() + minor.size(), minor_version);
   return api != nullptr;
 }
 
+int ort_minor_version() { return minor_version; }
 const OrtApi& ort() { return *api; }
 const OrtEpApi& ort_ep() { return *api->GetEpApi(); }
 

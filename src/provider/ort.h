@@ -20,6 +20,8 @@ constexpr uint32_t kProviderVersion = 27;
 
 /// False if this ONNX Runtime is too old.
 bool load_ort(const OrtApiBase& base);
+/// The 31 of version 1.31.1.
+int ort_minor_version();
 const OrtApi& ort();
 const OrtEpApi& ort_ep();
 

@@ -7,6 +7,14 @@ namespace {
 /// run.
 thread_local std::weak_ptr<Profile> started_here;
 
+/// Before 1.31, ONNX Runtime writes a name into its JSON as it is.
+std::string safe_name(const std::string& name) {
+  if (ort_minor_version() >= 31) return name;
+  const std::string quoted = json_string(name);
+  return quoted.substr(1, quoted.size() - 2);
+}
+
+/// ONNX Runtime quotes every argument but one that starts with a bracket or a brace.
 void add_event(OrtProfilingEventsContainer* container, const ProfileEvent& event) {
   // Microsoft's provider has its kernels on this track too.
   constexpr int32_t kNoThread = -1;
@@ -18,7 +26,7 @@ void add_event(OrtProfilingEventsContainer* container, const ProfileEvent& event
   }
   const Owned<OrtProfilingEvent> made(
       get<OrtProfilingEvent*>(ort_ep().CreateProfilingEvent, OrtProfilingEventCategory_API,
-                              kNoThread, kNoThread, event.name.c_str(), event.start_us,
+                              kNoThread, kNoThread, safe_name(event.name).c_str(), event.start_us,
                               event.duration_us, keys.data(), values.data(), keys.size()),
       ort_ep().ReleaseProfilingEvent);
   const OrtProfilingEvent* only = made.get();

@@ -124,7 +124,7 @@ ProgramStage::Match ProgramStage::find_or_compile(Session& session, const RunInf
   entry->last_used = ++clock_;
   auto found = match(entry, inputs);
   ensure(found.has_value(), "a Program's guards fail for the inputs that it was compiled for");
-  session.tracer.compiled(*entry->executable, found->sizes, run);
+  session.tracer.compiled(*entry->executable, found->symbols, run);
 
   auto entries = std::make_shared<Entries>(*entries_);
   if (entries->size() == kMostPrograms) {

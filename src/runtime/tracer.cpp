@@ -1,5 +1,6 @@
 #include "runtime/tracer.h"
 
+#include <set>
 #include <utility>
 
 #include "base/error.h"
@@ -132,18 +133,42 @@ std::vector<Interval> Tracer::run_one_by_one(const std::vector<Command>& command
   return times;
 }
 
-void Tracer::compiled(const Executable& executable, const Sizes& sizes, const RunInfo& run) const {
+void Tracer::explain_exact_guards(const Program& program, std::vector<int64_t> symbols) const {
+  const auto tell = [&](const std::string& what) {
+    explain(cat("a program is guarded on the exact value of ", what,
+                ", so any other value compiles another"));
+  };
+  // An element can also be pinned by its range, which only trying its neighbours shows.
+  std::set<std::string> told;
+  for (size_t i = 0; i < symbols.size(); ++i) {
+    const SymbolSource& source = program.symbol_sources[i];
+    if (!source.is_element) continue;
+    const int64_t value = symbols[i];
+    const auto failure_at = [&](int64_t step) {
+      symbols[i] = static_cast<int64_t>(static_cast<uint64_t>(value) + step);
+      return Sizes(*program.symbols, symbols).failed_guard();
+    };
+    const auto below = failure_at(-1);
+    if (below && below == failure_at(1) && told.insert(*below).second)
+      tell(cat("element ", source.position, " of its input ", source.input, " (", *below, ')'));
+    symbols[i] = value;
+  }
+  for (const Guard& guard : program.symbols->guards()) {
+    const bool exact = guard.relation == Guard::Relation::equal &&
+                       (guard.a.is_constant() || guard.b.is_constant());
+    if (exact && !told.contains(to_string(guard))) tell(cat("a size (", guard, ')'));
+  }
+}
+
+void Tracer::compiled(const Executable& executable, const std::vector<int64_t>& symbols,
+                      const RunInfo& run) const {
   const Program& program = executable.program;
   if (verbose().shows_dispatch()) {
-    for (const Guard& guard : program.symbols->guards()) {
-      if (guard.relation == Guard::Relation::equal &&
-          (guard.a.is_constant() || guard.b.is_constant())) {
-        explain(cat("a program is guarded on the exact value ", guard,
-                    ", so any other value compiles another"));
-      }
-    }
+    for (const std::string& note : program.notes) explain(note);
+    explain_exact_guards(program, symbols);
   }
   if (!verbose().shows_create()) return;
+  const Sizes sizes(*program.symbols, symbols);
   const Layout layout = bind(program, sizes);
   std::vector<bool> seen(program.shaders.size());
   for (const Program::Step& step : program.steps) {

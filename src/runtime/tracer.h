@@ -45,7 +45,8 @@ class Tracer {
               KernelList kernels, bool replayed);
 
   /// Logs what compiling a Program decided, and what each of its shaders cost.
-  void compiled(const Executable& executable, const Sizes& sizes, const RunInfo& run) const;
+  void compiled(const Executable& executable, const std::vector<int64_t>& symbols,
+                const RunInfo& run) const;
 
  private:
   /// What the jobs of the delivery queue need.
@@ -62,6 +63,7 @@ class Tracer {
   bool submit_timed(Recording& recording, const RunTrace& trace, const KernelTimes& submit);
   std::vector<Interval> run_one_by_one(const std::vector<Command>& commands) const;
   void tell_of_fallback();
+  void explain_exact_guards(const Program& program, std::vector<int64_t> symbols) const;
 
   uint64_t session_;
   std::shared_ptr<Device> device_;

@@ -4,14 +4,6 @@
 #include "trace/delivery.h"
 
 namespace reprise {
-namespace {
-
-std::string escaped(std::string_view text) {
-  const std::string quoted = json_string(text);
-  return quoted.substr(1, quoted.size() - 2);
-}
-
-}  // namespace
 
 void Profile::add(KernelTimes submit) {
   const std::lock_guard lock(mutex_);
@@ -28,12 +20,11 @@ void Profile::finish(const std::function<void(const ProfileEvent&)>& take) {
       const int64_t start = (submit.times[i].start - origin_) / 1000;
       const int64_t end = (submit.times[i].end - origin_) / 1000;
       const std::string node = kernel.nodes.empty() ? "" : kernel.nodes[0];
-      // ONNX Runtime quotes every argument but one that starts with a bracket or a brace.
-      take({escaped(cat(node, '&', kernel.op, '&', kernel.kernel)),
+      take({cat(node, '&', kernel.op, '&', kernel.kernel),
             start,
             end - start,
-            {{"shapes", escaped(kernel.shapes)},
-             {"variant", escaped(kernel.variant)},
+            {{"shapes", kernel.shapes},
+             {"variant", kernel.variant},
              {"nodes", kernel.nodes_json()},
              {"session", cat(submit.run.session)},
              {"run", cat(submit.run.number)},

@@ -8,7 +8,7 @@
 
 namespace reprise {
 
-/// Its texts are escaped for JSON, since ONNX Runtime writes them as they are.
+/// Users' text is in the name, and in the argument `nodes`, which is a JSON list.
 struct ProfileEvent {
   std::string name;
   int64_t start_us;
