@@ -6,6 +6,7 @@
 
 #include "base/arithmetic.h"
 #include "base/error.h"
+#include "base/threefry.h"
 
 namespace reprise {
 namespace {
@@ -15,15 +16,16 @@ struct Traits {
   int cost;
 };
 
-constexpr std::array<Traits, 33> kTraits{{
-    {"cast", 1},      {"negate", 1},     {"abs", 1},        {"exp", 3},         {"log", 3},
-    {"sqrt", 3},      {"sin", 8},        {"cos", 8},        {"tanh", 8},        {"erf", 8},
-    {"gelu", 8},      {"floor", 1},      {"ceil", 1},       {"round", 1},       {"is_nan", 1},
-    {"invert", 1},    {"add", 1},        {"subtract", 1},   {"multiply", 1},    {"divide", 2},
-    {"remainder", 8}, {"pow", 8},        {"min", 1},        {"max", 1},         {"and", 1},
-    {"or", 1},        {"xor", 1},        {"shift_left", 1}, {"shift_right", 1}, {"equal", 1},
-    {"less", 1},      {"less_equal", 1}, {"select", 1},
-}};
+constexpr auto kTraits = std::to_array<Traits>({
+    {"cast", 1},  {"bitcast", 1},    {"negate", 1},      {"abs", 1},     {"exp", 3},
+    {"expm1", 8}, {"log", 3},        {"log1p", 8},       {"sqrt", 3},    {"sin", 8},
+    {"cos", 8},   {"atan", 8},       {"tanh", 8},        {"erf", 8},     {"gelu", 8},
+    {"floor", 1}, {"ceil", 1},       {"round", 1},       {"is_nan", 1},  {"invert", 1},
+    {"add", 1},   {"subtract", 1},   {"multiply", 1},    {"divide", 2},  {"remainder", 8},
+    {"pow", 8},   {"min", 1},        {"max", 1},         {"and", 1},     {"or", 1},
+    {"xor", 1},   {"shift_left", 1}, {"shift_right", 1}, {"random", 32}, {"equal", 1},
+    {"less", 1},  {"less_equal", 1}, {"select", 1},
+});
 static_assert(kTraits.size() == static_cast<size_t>(ScalarOp::select) + 1);
 
 double on_reals(ScalarOp op, double a, double b) {
@@ -37,6 +39,10 @@ double on_reals(ScalarOp op, double a, double b) {
       return std::abs(a);
     case exp:
       return std::exp(a);
+    case expm1:
+      return std::expm1(a);
+    case log1p:
+      return std::log1p(a);
     case log:
       return std::log(a);
     case sqrt:
@@ -45,6 +51,8 @@ double on_reals(ScalarOp op, double a, double b) {
       return std::sin(a);
     case cos:
       return std::cos(a);
+    case atan:
+      return std::atan(a);
     case tanh:
       return std::tanh(a);
     case erf:
@@ -96,6 +104,14 @@ int64_t integer_power(int64_t base, int64_t exponent, bool is_signed) {
   return result;
 }
 
+int64_t random_bits(uint64_t counter, uint64_t key) {
+  const auto words = [](uint64_t value) {
+    return std::array{static_cast<uint32_t>(value), static_cast<uint32_t>(value >> 32U)};
+  };
+  const auto [low, high] = threefry(words(counter), words(key));
+  return static_cast<int64_t>(uint64_t{high} << 32U | low);
+}
+
 int64_t on_integers(ScalarOp op, DType type, int64_t a, int64_t b) {
   using enum ScalarOp;
   const bool is_signed = is_signed_integer(type);
@@ -140,6 +156,8 @@ int64_t on_integers(ScalarOp op, DType type, int64_t a, int64_t b) {
       return shifted_out ? 0 : static_cast<int64_t>(ua << ub);
     case shift_right:
       return shifted_out ? 0 : static_cast<int64_t>(ua >> ub);
+    case random:
+      return random_bits(ua, ub);
     case equal:
       return a == b ? 1 : 0;
     case less:
@@ -165,6 +183,11 @@ Scalar evaluate(ScalarOp op, DType from, DType to, std::span<const Scalar> argum
   const Scalar a = arguments.front();
   const Scalar b = arguments.back();
   if (op == ScalarOp::select) return a.integer != 0 ? arguments[1] : b;
+  if (op == ScalarOp::bitcast) {
+    std::array<std::byte, 8> bytes{};
+    write_scalar(from, bytes.data(), 0, a);
+    return read_scalar(to, bytes.data(), 0);
+  }
   if (is_float(from)) {
     // As on the device, only a cast rounds below f32.
     const bool widened = is_float(to) && op != ScalarOp::cast;

@@ -12,13 +12,17 @@ namespace reprise {
 /// Integer results wrap. Integer division by zero gives zero. min and max pass NaN on.
 enum class ScalarOp : uint8_t {
   cast,
+  bitcast,  ///< between a float and an integer of its width
   negate,
   abs,
   exp,
+  expm1,
   log,
+  log1p,
   sqrt,
   sin,
   cos,
+  atan,
   tanh,
   erf,
   gelu,
@@ -40,6 +44,7 @@ enum class ScalarOp : uint8_t {
   bit_xor,
   shift_left,
   shift_right,
+  random,  ///< 64 random bits from a counter and a key of 64 bits each
   equal,
   less,
   less_equal,

@@ -140,7 +140,8 @@ class Evaluator {
         if (const Maybe result = symbolic(from, *a, *b); result && representable(*result))
           return result;
       }
-      if (forced_ == nullptr) return std::nullopt;
+      // A guard on random numbers would fail in every later run.
+      if (forced_ == nullptr || node_.is(ScalarOp::random)) return std::nullopt;
     }
     std::vector<Scalar> values(arguments.size());
     std::ranges::transform(arguments, values.begin(),

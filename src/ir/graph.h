@@ -1,6 +1,7 @@
 // The graph of primitives that operators are lowered to and that the passes rewrite.
 #pragma once
 
+#include <array>
 #include <deque>
 #include <functional>
 #include <memory>
@@ -107,8 +108,14 @@ struct Node {
   bool is(ScalarOp other) const { return primitive == Primitive::elementwise && op == other; }
 };
 
+/// What makes random numbers differ: the stages that the session has run, and a word of its own.
+using Draw = std::array<int64_t, 2>;
+
 /// Where a run finds the value of one symbol.
 struct SymbolSource {
+  /// Not an input, but the words that random numbers are made from: see `Draw`.
+  static constexpr int kDraw = -1;
+
   int input = 0;
   int64_t position = 0;     ///< an axis, or an element
   bool is_element = false;  ///< a float element gives the bits of its value as a double

@@ -28,7 +28,16 @@ Lowering on_floats(ScalarOp op) {
 
 Tensor clamp(Tensor x, double low, double high) { return minimum(maximum(x, low), high); }
 Tensor sigmoid(Tensor x) { return 1 / (1 + exp(-x)); }
-Tensor softplus(Tensor x) { return maximum(x, 0) + log(1 + exp(-abs(x))); }
+Tensor softplus(Tensor x) { return maximum(x, 0) + apply(ScalarOp::log1p, {exp(-abs(x))}); }
+Tensor expm1(Tensor x) { return apply(ScalarOp::expm1, {x}); }
+
+/// In f32, because a long sum is stored on the way.
+Tensor total(Context& c) {
+  if (c.inputs().size() == 2) return c[0] + c[1];
+  Tensor sum = widen(c[0]);
+  for (size_t i = 1; i < c.inputs().size(); ++i) sum = sum + widen(c[i]);
+  return sum;
+}
 
 Tensor clip(Context& c) {
   Tensor x = c[0];
@@ -73,11 +82,39 @@ Tensor is_infinite(Context& c) {
   return c.flag("detect_negative", true) ? found | equal(c[0], -kInfinity) : found;
 }
 
-Outputs dropout(Context& c) {
-  support_only(!c.has(2) || is_filled_with(c[2], 0), "Dropout may be in training mode");
-  const DType mask = c.version() < 10 ? c[0]->type : DType::boolean;
-  return {c[0], fill(c.graph(), mask, c[0]->shape, make_integer(mask, 1))};
+Tensor bit_shift(Context& c) {
+  const std::string direction = c.text("direction", "");
+  support_only(direction == "LEFT" || direction == "RIGHT", "unknown direction ", direction);
+  if (direction == "LEFT") return apply(ScalarOp::shift_left, c[0], c[1]);
+  const auto shifted = [&](Tensor x) { return apply(ScalarOp::shift_right, x, c[1]); };
+  if (!is_signed_integer(c[0]->type)) return shifted(c[0]);
+  return where(less(c[0], 0), ~shifted(~c[0]), shifted(c[0]));
 }
+
+Tensor bit_cast(Context& c) {
+  const Tensor x = c[0];
+  const DType type = c.type("to");
+  support_only(bits(type) == bits(x->type), "the types ", x->type, " and ", type,
+               " differ in width");
+  if (type == x->type || (!is_float(type) && !is_float(x->type))) return cast(x, type);
+  return c.graph().add({.primitive = Primitive::elementwise,
+                        .type = type,
+                        .shape = x->shape,
+                        .inputs = {x},
+                        .op = ScalarOp::bitcast});
+}
+
+Tensor shrink(Context& c) {
+  const Tensor x = cast(c[0], DType::f32);
+  const double limit = c.real("lambd", 0.5);
+  const double bias = c.real("bias", 0);
+  // Integers keep their own arithmetic where they can, since f32 lacks digits for them.
+  const Tensor base = is_integer(c[0]->type) && bias == std::floor(bias) ? c[0] : x;
+  return cast(where(less(x, -limit), base + bias, where(less(limit, x), base - bias, 0)),
+              c[0]->type);
+}
+
+Tensor swish(Context& c) { return c[0] * sigmoid(c[0] * c.real("alpha", 1)); }
 
 void add_arithmetic(OperatorTable& table) {
   table.add("Abs", 6, direct(ScalarOp::abs));
@@ -101,9 +138,8 @@ void add_arithmetic(OperatorTable& table) {
   table.add("Div", 7, direct(ScalarOp::divide));
   table.add("Min", 6, direct(ScalarOp::min));
   table.add("Max", 6, direct(ScalarOp::max));
-  table.add("Sum", 6, direct(ScalarOp::add));
-  table.add("Mean", 6,
-            [](Context& c) { return direct(ScalarOp::add)(c).tensors[0] / c.inputs().size(); });
+  table.add("Sum", 6, [](Context& c) { return cast(total(c), c[0]->type); });
+  table.add("Mean", 6, [](Context& c) { return cast(total(c) / c.inputs().size(), c[0]->type); });
   table.add("Pow", 7, power);
   table.add("Mod", 10, modulo);
   table.add("Clip", 6, clip);
@@ -119,6 +155,11 @@ void add_logic(OperatorTable& table) {
   table.add("Or", 7, direct(ScalarOp::bit_or));
   table.add("Xor", 7, direct(ScalarOp::bit_xor));
   table.add("Not", 1, direct(ScalarOp::invert));
+  table.add("BitwiseAnd", 18, direct(ScalarOp::bit_and));
+  table.add("BitwiseOr", 18, direct(ScalarOp::bit_or));
+  table.add("BitwiseXor", 18, direct(ScalarOp::bit_xor));
+  table.add("BitwiseNot", 18, direct(ScalarOp::invert));
+  table.add("BitShift", 11, bit_shift);
   table.add("IsNaN", 9, direct(ScalarOp::is_nan));
   table.add("IsInf", 10, is_infinite);
   table.add("Where", 9, [](Context& c) { return where(c[0], c[1], c[2]); });
@@ -130,10 +171,10 @@ void add_activations(OperatorTable& table) {
             [](Context& c) { return where(less(c[0], 0), c[0] * c.real("alpha", 0.01), c[0]); });
   table.add("PRelu", 7, [](Context& c) { return where(less(c[0], 0), c[0] * c[1], c[0]); });
   table.add("Elu", 6, [](Context& c) {
-    return where(less(c[0], 0), c.real("alpha", 1) * (exp(c[0]) - 1), c[0]);
+    return where(less(c[0], 0), c.real("alpha", 1) * expm1(c[0]), c[0]);
   });
   table.add("Selu", 6, [](Context& c) {
-    const Tensor negative = c.real("alpha", 1.67326319217681884765625) * (exp(c[0]) - 1);
+    const Tensor negative = c.real("alpha", 1.67326319217681884765625) * expm1(c[0]);
     return c.real("gamma", 1.05070102214813232421875) * where(less(c[0], 0), negative, c[0]);
   });
   table.add("Sigmoid", 6, [](Context& c) { return sigmoid(c[0]); });
@@ -143,6 +184,17 @@ void add_activations(OperatorTable& table) {
   });
   table.add("HardSwish", 14, [](Context& c) { return c[0] * clamp(c[0] * (1.0 / 6) + 0.5, 0, 1); });
   table.add("Gelu", 20, gelu);
+  table.add("Celu", 12, [](Context& c) {
+    const double alpha = c.real("alpha", 1);
+    return maximum(c[0], 0) + minimum(alpha * expm1(c[0] / alpha), 0);
+  });
+  table.add("ThresholdedRelu", 10,
+            [](Context& c) { return where(less(c.real("alpha", 1), c[0]), c[0], 0); });
+  table.add("Softsign", 1, [](Context& c) { return c[0] / (1 + abs(c[0])); });
+  table.add("Mish", 18, [](Context& c) { return c[0] * tanh(softplus(c[0])); });
+  table.add("Swish", 24, swish);
+  table.add("SwiGLU", 28, [](Context& c) { return swish(c) * c[1]; });
+  table.add("Shrink", 9, shrink);
 }
 
 }  // namespace
@@ -154,7 +206,12 @@ void add_elementwise_operators(OperatorTable& table) {
   table.add("Cast", 6, [](Context& c) { return cast(c[0], c.type("to")); });
   table.add("CastLike", 15, [](Context& c) { return cast(c[0], c[1]->type); });
   table.add("Identity", 1, [](Context& c) { return c[0]; });
-  table.add("Dropout", 7, dropout);
+  table.add("BitCast", 26, bit_cast);
+  // Optional values stay on the CPU. These two also take plain tensors.
+  table.add("OptionalGetElement", 18, [](Context& c) { return c[0]; });
+  table.add("OptionalHasElement", 18, [](Context& c) {
+    return fill(c.graph(), DType::boolean, {}, {.integer = c.has(0) ? 1 : 0});
+  });
 }
 
 }  // namespace reprise

@@ -1,4 +1,5 @@
 // Softmax and the norms.
+#include "ops/reduction.h"
 #include "ops/table.h"
 
 namespace reprise {
@@ -9,15 +10,29 @@ Tensor as_rows(Tensor x, int first) {
   return reshape(x, joined(part(x->shape, 0, first), {product(part(x->shape, first))}));
 }
 
-Lowering softmax_operator(bool logarithm) {
-  return [logarithm](Context& c) {
+/// `body` works on the last axis.
+Lowering row_operator(Tensor (*body)(Tensor)) {
+  return [body](Context& c) {
     const Tensor x = c[0];
     // Before opset 13 the axis started a block of axes, and defaulted to 1.
     const bool old = c.version() < 13;
     const int axis = resolve_axis(c.integer("axis", old ? 1 : -1), x->rank());
-    if (old) return reshape(softmax(as_rows(x, axis), logarithm), x->shape);
-    return move_axis(softmax(move_axis(x, axis, -1), logarithm), -1, axis);
+    if (old) return reshape(body(as_rows(x, axis)), x->shape);
+    return move_axis(body(move_axis(x, axis, -1)), -1, axis);
   };
+}
+
+Tensor hardmax(Tensor x) {
+  if (x->empty()) return x;
+  const int last = x->rank() - 1;
+  const Tensor winner = reduce_in_stages(Reduction::arg_max, x, {last});
+  return cast(equal(iota(*x->graph, x->shape, last), winner), x->type);
+}
+
+/// The mean and the variance.
+std::pair<Tensor, Tensor> moments(Tensor x, const std::vector<int>& axes) {
+  const Tensor mean = reduce_in_stages(Reduction::mean, x, axes);
+  return {mean, reduce_in_stages(Reduction::mean, (x - mean) * (x - mean), axes)};
 }
 
 Tensor normalized(Context& c, int first_axis, bool centred) {
@@ -54,23 +69,82 @@ Tensor instance_norm(Context& c) {
   return cast(normalized(c, 2, true) * per_channel(c, 1) + per_channel(c, 2), c[0]->type);
 }
 
-Tensor batch_norm(Context& c) {
-  support_only(c.output_count() == 1 && !c.flag("training_mode") && c.flag("spatial", true),
-               "BatchNormalization is in training mode, or is not spatial");
+Tensor group_norm(Context& c) {
+  const Tensor x = widen(c[0]);
+  require_rank(x, 2);
+  const int64_t groups = c.integer("num_groups");
+  require(groups > 0 && c.symbols().equal(x->dim(1) % groups, 0), x->dim(1).hint(),
+          " channels do not make ", groups, " groups");
+  const Tensor rows =
+      reshape(x, {x->dim(0), groups, x->dim(1) / groups * product(part(x->shape, 2))});
+  const Tensor y = normalize(rows, c.real("epsilon", 1e-5), true);
+  // Before opset 21 the scale and the bias had one value for each group.
+  if (c.version() >= 21)
+    return cast(reshape(y, x->shape) * per_channel(c, 1) + per_channel(c, 2), c[0]->type);
+  const auto per_group = [&](size_t input) { return reshape(widen(c[input]), {groups, 1}); };
+  return reshape(cast(y * per_group(1) + per_group(2), c[0]->type), x->shape);
+}
+
+Outputs batch_norm_in_training(Context& c) {
+  const Tensor x = widen(c[0]);
+  std::vector<int> axes = axes_between(0, x->rank());
+  std::erase(axes, 1);
+  const auto [mean, variance] = moments(x, axes);
+  const Tensor inverse = 1 / sqrt(variance + c.real("epsilon", 1e-5));
+  const double momentum = c.real("momentum", 0.9);
+  const auto like = [&](size_t input, Tensor value) {
+    return reshape(cast(value, c[input]->type), c[input]->shape);
+  };
+  const auto running = [&](size_t input, Tensor now) {
+    return like(input, per_channel(c, input) * momentum + now * (1 - momentum));
+  };
+  // The last two ended with opset 14. Like the CPU provider, the very last is not the variance.
+  return {like(0, (x - mean) * (inverse * per_channel(c, 1)) + per_channel(c, 2)), running(3, mean),
+          running(4, variance), like(3, mean), like(4, inverse)};
+}
+
+Outputs batch_norm(Context& c) {
+  const bool spatial = c.flag("spatial", true);
+  const bool training = c.output_count() > 1 || c.flag("training_mode");
+  support_only(spatial || !training, "BatchNormalization is in training mode, and is not spatial");
   require_rank(c[0], 1);
-  const Tensor scale = per_channel(c, 1) / sqrt(per_channel(c, 4) + c.real("epsilon", 1e-5));
-  return cast((widen(c[0]) - per_channel(c, 3)) * scale + per_channel(c, 2), c[0]->type);
+  if (training) return batch_norm_in_training(c);
+  const auto parameter = [&](size_t input) {
+    return spatial ? per_channel(c, input) : reshape(widen(c[input]), part(c[0]->shape, 1));
+  };
+  const Tensor scale = parameter(1) / sqrt(parameter(4) + c.real("epsilon", 1e-5));
+  return cast((widen(c[0]) - parameter(3)) * scale + parameter(2), c[0]->type);
+}
+
+Tensor lp_norm(Context& c) {
+  const int64_t power = c.integer("p", 2);
+  support_only(power == 1 || power == 2, "p is ", power, ", not 1 or 2");
+  const Tensor x = widen(c[0]);
+  const std::vector axes{resolve_axis(c.integer("axis", -1), x->rank())};
+  const Tensor norm = power == 1 ? reduce_in_stages(Reduction::sum, abs(x), axes)
+                                 : sqrt(reduce_in_stages(Reduction::sum, x * x, axes));
+  return cast(where(equal(norm, 0), 0, x / norm), c[0]->type);
+}
+
+Tensor mean_variance_norm(Context& c) {
+  const Tensor x = widen(c[0]);
+  const auto [mean, variance] = moments(x, resolve_axes(c.integers("axes", {0, 2, 3}), x->rank()));
+  return cast((x - mean) / (sqrt(variance) + 1e-9), c[0]->type);
 }
 
 }  // namespace
 
 void add_normalization_operators(OperatorTable& table) {
-  table.add("Softmax", 1, softmax_operator(false));
-  table.add("LogSoftmax", 1, softmax_operator(true));
+  table.add("Softmax", 1, row_operator([](Tensor x) { return softmax(x); }));
+  table.add("LogSoftmax", 1, row_operator([](Tensor x) { return softmax(x, true); }));
+  table.add("Hardmax", 1, row_operator(hardmax));
   table.add("LayerNormalization", 1, layer_norm);
   table.add("RMSNormalization", 23, rms_norm);
   table.add("InstanceNormalization", 6, instance_norm);
   table.add("BatchNormalization", 7, batch_norm);
+  table.add("GroupNormalization", 18, group_norm);
+  table.add("LpNormalization", 1, lp_norm);
+  table.add("MeanVarianceNormalization", 9, mean_variance_norm);
 }
 
 }  // namespace reprise

@@ -1,6 +1,9 @@
 // Reduce*, ArgMin and ArgMax.
+#include "ops/reduction.h"
+
 #include <algorithm>
 #include <limits>
+#include <utility>
 
 #include "ops/table.h"
 
@@ -23,7 +26,7 @@ Lowering reducing(Tensor (*body)(Tensor, const Axes&)) {
 
 template <Reduction kReduction>
 Tensor plain(Tensor x, const Axes& axes) {
-  return reduce(kReduction, x, axes);
+  return reduce_in_stages(kReduction, x, axes);
 }
 constexpr auto kSum = plain<Reduction::sum>;
 
@@ -31,7 +34,7 @@ Tensor as_float(Tensor x) { return cast(x, DType::f32); }
 
 Tensor log_sum_exp(Tensor x, const Axes& axes) {
   x = as_float(x);
-  const Tensor peak = reduce(Reduction::max, x, axes);
+  const Tensor peak = reduce_in_stages(Reduction::max, x, axes);
   const Tensor shift = where(less(abs(peak), std::numeric_limits<double>::infinity()), peak, 0);
   return log(kSum(exp(x - shift), axes)) + shift;
 }
@@ -40,15 +43,71 @@ Lowering finding(Reduction reduction) {
   return [reduction](Context& c) {
     const int axis = resolve_axis(c.integer("axis", 0), c[0]->rank());
     const Dim size = c[0]->shape[axis];
-    const Tensor found = c.flag("select_last_index")
-                             ? sizes(c.graph(), {}, {size - 1}) -
-                                   reduce(reduction, slice(c[0], axis, size - 1, size, -1), {axis})
-                             : reduce(reduction, c[0], {axis});
+    const Tensor found =
+        c.flag("select_last_index")
+            ? sizes(c.graph(), {}, {size - 1}) -
+                  reduce_in_stages(reduction, slice(c[0], axis, size - 1, size, -1), {axis})
+            : reduce_in_stages(reduction, c[0], {axis});
     return c.flag("keepdims", true) ? found : squeeze(found, {axis});
   };
 }
 
+// One workgroup reduces a row. Few long rows would leave most of a GPU idle.
+constexpr int64_t kShortestSplit = 1 << 16;
+constexpr int64_t kMostRowsToSplit = 128;
+constexpr int64_t kPieceLength = 2048;
+
+Scalar neutral(Reduction reduction, DType type) {
+  if (reduction == Reduction::min || reduction == Reduction::arg_min) return highest(type);
+  if (reduction == Reduction::max || reduction == Reduction::arg_max) return lowest(type);
+  return make_integer(type, reduction == Reduction::product ? 1 : 0);
+}
+
+/// Reduces the last axis of a matrix: first each piece of a row, then the pieces' results.
+Tensor reduce_in_pieces(Reduction reduction, Tensor rows) {
+  Graph& graph = *rows->graph;
+  const Dim count = rows->dim(0);
+  const Dim width = rows->dim(1);
+  const Dim pieces = ceil_divide(width, kPieceLength);
+  const Tensor padded =
+      pad(rows, {0, 0}, {0, pieces * kPieceLength - width}, neutral(reduction, rows->type));
+  // The rows stay next to the reduced axis, for the kernel reads along the nearer of those two.
+  const Tensor split = transpose(reshape(padded, {count, pieces, kPieceLength}), {1, 0, 2});
+  const Tensor partial = reduce(reduction, split, {2});
+  if (reduction != Reduction::arg_min && reduction != Reduction::arg_max)
+    return reduce(reduction, partial, {0});
+  const auto pick = [&](Tensor from, int axis, Tensor at) {
+    return gather(from, at->shape, axis_variables(graph.symbols(), at->shape), {axis}, {at},
+                  Bounds::clamp);
+  };
+  const Tensor piece = reduce(reduction, pick(split, 2, partial), {0});
+  // Padding wins only over a row of NaN.
+  const Tensor found = piece * kPieceLength + pick(partial, 0, piece);
+  return where(less(found, sizes(graph, {}, {width})), found, 0);
+}
+
 }  // namespace
+
+Tensor reduce_in_stages(Reduction reduction, Tensor x, const Axes& axes) {
+  Axes kept;
+  Axes reduced;
+  Shape shape = x->shape;
+  Dim width = 1;
+  for (int axis = 0; axis < x->rank(); ++axis) {
+    const bool goes = std::ranges::find(axes, axis) != axes.end();
+    (goes ? reduced : kept).push_back(axis);
+    if (goes) width = width * std::exchange(shape[axis], 1);
+  }
+  Symbols& symbols = x->graph->symbols();
+  if (x->empty() || symbols.less(width, kShortestSplit) ||
+      symbols.less(kMostRowsToSplit, product(shape)))
+    return reduce(reduction, x, axes);
+  kept.insert(kept.end(), reduced.begin(), reduced.end());
+  const Tensor rows = reshape(transpose(x, kept), {product(shape), width});
+  if (reduction != Reduction::mean) return reshape(reduce_in_pieces(reduction, rows), shape);
+  const Tensor count = cast(sizes(*x->graph, {}, {width}), x->type);
+  return reshape(reduce_in_pieces(Reduction::sum, rows) / count, shape);
+}
 
 void add_reduction_operators(OperatorTable& table) {
   table.add("ReduceSum", 1, reducing(kSum));

@@ -40,12 +40,20 @@ Tensor range(Context& c) {
   return cast(start + steps * widen(reshape(c[2], {})), c[0]->type);
 }
 
+Tensor eye_like(Context& c) {
+  const DType type = c.has("dtype") ? c.type("dtype") : c[0]->type;
+  require_rank(c[0], 2, 2);
+  const Tensor offset = iota(c.graph(), c[0]->shape, 1) - iota(c.graph(), c[0]->shape, 0);
+  return cast(equal(offset, c.integer("k", 0)), type);
+}
+
 }  // namespace
 
 void add_source_operators(OperatorTable& table) {
   table.add("Shape", 1, shape);
   table.add("Size", 1, [](Context& c) { return sizes(c.graph(), {}, {c[0]->count()}); });
   table.add("ConstantOfShape", 9, constant_of_shape);
+  table.add("EyeLike", 9, eye_like);
   table.add("Range", 11, range);
 }
 

@@ -27,10 +27,12 @@ const OperatorTable& operators() {
     add_attention_operators(*all);
     add_control_flow_operators(*all);
     add_convolution_operators(*all);
+    add_determinant_operators(*all);
     add_einsum_operators(*all);
     add_elementwise_operators(*all);
     add_gather_operators(*all);
     add_loss_operators(*all);
+    add_machine_learning_operators(*all);
     add_microsoft_operators(*all);
     add_movement_operators(*all);
     add_normalization_operators(*all);

@@ -1,6 +1,9 @@
 // What all the runs of one session share, and the state of one run.
 #pragma once
 
+#include <atomic>
+#include <random>
+
 #include "runtime/graphs.h"
 
 namespace reprise {
@@ -19,6 +22,9 @@ class Session {
   Session& operator=(const Session&) = delete;
   ~Session();
 
+  /// Another each time. Both words are below 2 ^ 31.
+  Draw draw() { return {draws_++ & INT32_MAX, salt_ & INT32_MAX}; }
+
   const RuntimeOptions options;
   const uint64_t id;
   const std::shared_ptr<Memory> memory;
@@ -26,6 +32,10 @@ class Session {
   const std::shared_ptr<Graphs> graphs;
   Tracer tracer;
   std::atomic<uint64_t> runs = 0;  ///< begun so far
+
+ private:
+  std::atomic<int64_t> draws_ = 0;
+  int64_t salt_ = std::random_device()();
 };
 
 class Run {

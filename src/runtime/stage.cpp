@@ -36,6 +36,10 @@ std::optional<std::vector<int64_t>> symbol_values(const Program& program, StageI
   std::vector<int64_t> values;
   values.reserve(program.symbol_sources.size());
   for (const SymbolSource& source : program.symbol_sources) {
+    if (source.input == SymbolSource::kDraw) {
+      values.push_back(inputs.draw().at(source.position));
+      continue;
+    }
     const DeviceTensor& tensor = tensors[source.input];
     if (!source.is_element) {
       values.push_back(tensor.shape[source.position]);
@@ -147,7 +151,7 @@ StagePtr ProgramStage::run(Frame& frame) {
   std::vector<DeviceTensor> tensors(inputs_.size());
   std::ranges::transform(inputs_, tensors.begin(),
                          [&](int value) { return frame.values.at(value); });
-  StageInputs inputs(std::move(tensors));
+  StageInputs inputs(std::move(tensors), frame.run.session().draw());
   const RunTrace& trace = frame.run.trace();
   const Match found = find_or_compile(frame.run.session(), trace.run, inputs);
   frame.run.with_instance(found.entry->executable, [&](Instance& instance) {

@@ -33,15 +33,17 @@ void run_stages(StagePtr first, Frame& frame);
 /// A stage's inputs in one run. It reads each one's values from the device at most once.
 class StageInputs {
  public:
-  explicit StageInputs(std::vector<DeviceTensor> tensors)
-      : tensors_(std::move(tensors)), data_(tensors_.size()) {}
+  explicit StageInputs(std::vector<DeviceTensor> tensors, Draw draw = {})
+      : tensors_(std::move(tensors)), data_(tensors_.size()), draw_(draw) {}
 
   const std::vector<DeviceTensor>& tensors() const { return tensors_; }
   std::span<const std::byte> data(size_t input);
+  const Draw& draw() const { return draw_; }
 
  private:
   std::vector<DeviceTensor> tensors_;
   std::vector<std::shared_ptr<const std::vector<std::byte>>> data_;
+  Draw draw_;
 };
 
 struct Compiled {

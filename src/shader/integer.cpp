@@ -1,6 +1,7 @@
 #include "shader/integer.h"
 
 #include "base/error.h"
+#include "base/threefry.h"
 
 namespace reprise::shader {
 namespace {
@@ -161,6 +162,10 @@ Number on_integers(Builder& k, ScalarOp op, const Number& a, const Number& b) {
       const Value inside =
           (b.low < bits(type)) & (is_wide(b) ? shader::equal(b.high, 0) : Value(true));
       return shader::select(inside, shifted(a, b.low, op == shift_left), {type});
+    }
+    case random: {
+      const auto [low, high] = threefry<Value>({a.low, a.high}, {b.low, b.high});
+      return {type, low, high};
     }
     case equal:
       return {DType::boolean, is_equal(a, b)};

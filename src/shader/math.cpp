@@ -3,6 +3,8 @@
 #include <limits>
 #include <numbers>
 
+#include "shader/number.h"
+
 namespace reprise::shader {
 namespace {
 
@@ -35,20 +37,69 @@ Value erfc(Value x) {
          exp(-(x * x));
 }
 
+/// log((1 + s) / (1 - s)), for s below 1 / 9.
+Value log_of_ratio(Value s) { return s * polynomial(s * s, {2 / 7.0, 2 / 5.0, 2 / 3.0, 2}); }
+
+/// Near 1 the built-in logarithms have an absolute error, not a relative one.
+Value is_near_one(Value x) { return abs(x - 1.0) < 0.2; }
+Value log_near_one(Value x) { return log_of_ratio((x - 1.0) / (x + 1.0)); }
+
+/// The size of a finite float is `digits` * 2 ^ (`exponent` - 150).
+struct Parts {
+  Value digits;
+  Value exponent;
+};
+
+Parts parts_of(Value x) {
+  const Value exponent = max(magnitude_bits(x) >> 23, 1);
+  return {magnitude_bits(x) - ((exponent - 1) << 23), exponent};
+}
+
+/// The part of a turn that an angle of at least 2 ^ -9 leaves over, in 64 bits (Payne and Hanek).
+Number fraction_of_turn(Builder& k, Value angle) {
+  // 1 / (2 pi), from the 32 bits before its point on.
+  constexpr std::array<uint32_t, 7> kWords{0,          0x28BE60DB, 0x9391054A, 0x7F09D5F4,
+                                           0x7D4D3770, 0x36D8A566, 0x4F10E410};
+  const Parts parts = parts_of(angle);
+  const Value skipped = parts.exponent - 118;
+  const auto word = [&](size_t offset) {
+    Value found = kWords[offset];
+    for (size_t i = 1; i < 5; ++i)
+      found = select(equal(skipped >> 5, i), kWords[offset + i], found);
+    return found;
+  };
+  const auto window = [&](size_t offset) {
+    return word(offset) << (skipped & 31) | (word(offset + 1) >> 1) >> (31 - (skipped & 31));
+  };
+  return apply(k, ScalarOp::multiply, {DType::u64, window(1), window(0)},
+               {DType::u64, parts.digits});
+}
+
 /// sin(x + quarters * pi / 2). The built-ins promise nothing outside one turn.
-Value shifted_sine(Value x, uint32_t quarters) {
+Value shifted_sine(Builder& k, Value x, uint32_t quarters) {
   const Value turns = compute(Op::round, x * (2 / std::numbers::pi));
-  // Pi / 2 in three parts, of which the first two multiply exactly.
-  Value r = x;
+  // Pi / 2 in three parts, of which the first two multiply exactly while x is small.
+  Value near = x;
   for (const double piece : {1.5703125, 4.837512969970703125e-4, 7.54978995489188216e-8})
-    r = fma(turns, -piece, r);
-  r = min(max(r, -1.0), 1.0);
+    near = fma(turns, -piece, near);
+  const Variable angle = k.variable("angle", near);
+  const Variable whole = k.variable("quarters", bitcast(convert(turns, Type::i32), Type::u32));
+  k.when(abs(x) > 8192.0, [&] {
+    const Number turn = fraction_of_turn(k, x);
+    const Value nearest = (turn.high + (1U << 29U)) >> 30;
+    const Value steps = convert(bitcast(turn.high - (nearest << 30), Type::i32), Type::f32);
+    const Value rest =
+        fma(convert(turn.low, Type::f32), 0x1p-32, steps) * (std::numbers::pi * 0x1p-31);
+    angle.set(select(x < 0.0, -rest, rest));
+    whole.set(select(x < 0.0, 4 - nearest, nearest));
+  });
+  const Value r = angle.get();
   const Value square = r * r;
   const Value sine =
       fma(polynomial(square, {1 / 362880.0, -1 / 5040.0, 1 / 120.0, -1 / 6.0}) * square, r, r);
   const Value cosine =
       polynomial(square, {-1 / 3628800.0, 1 / 40320.0, -1 / 720.0, 1 / 24.0, -0.5, 1});
-  const Value quadrant = bitcast(convert(turns, Type::i32), Type::u32) + quarters;
+  const Value quadrant = whole.get() + quarters;
   const Value size = select(equal(quadrant & 1, 0), sine, cosine);
   return select(is_finite(x), select(equal(quadrant & 2, 0), size, -size), kNaN);
 }
@@ -58,6 +109,10 @@ Value shifted_sine(Value x, uint32_t quarters) {
 Value is_nan(Value x) { return magnitude_bits(x) > kInfinityBits; }
 
 Value exact_divide(Value a, Value b) {
+  // A GPU multiplies by the reciprocal, which for the largest divisors it flushes to zero.
+  const Value huge = abs(b) > 0x1p126;
+  a = select(huge, a * 0.25, a);
+  b = select(huge, b * 0.25, b);
   const Value rough = a / b;
   // The residual is exact only with a fused multiply-add. Without one it is still no worse.
   const Value better = rough + fma(-rough, b, a) / b;
@@ -66,24 +121,36 @@ Value exact_divide(Value a, Value b) {
   return select(is_zero(b), by_zero, select(is_finite(better) & ~is_zero(rough), better, rough));
 }
 
-Value float_remainder(Value a, Value b) {
-  const Value divisor = abs(b);
-  Value rest = abs(a);
-  // The second round takes what rounding left of a large quotient.
-  for (int round = 0; round < 2; ++round)
-    rest = fma(-compute(Op::floor, rest / divisor), divisor, rest);
-  rest = select(rest < 0.0, rest + divisor, select(rest >= divisor, rest - divisor, rest));
+Value float_remainder(Builder& k, Value a, Value b) {
+  const Parts dividend = parts_of(a);
+  const Parts divisor = parts_of(b);
+  const Value modulus = max(divisor.digits, 1);
+  const Value gap = max(dividend.exponent, divisor.exponent) - divisor.exponent;
+  // Long division, with the eight bits a step that a word has to spare.
+  const Variable rest = k.variable("rest", dividend.digits % modulus);
+  k.loop("bit", 0, gap, 8,
+         [&](Value done) { rest.set((rest.get() << min(gap - done, 8)) % modulus); });
+  const Value size =
+      convert(rest.get(), Type::f32) * 0x1p-23 * bitcast(divisor.exponent << 23, Type::f32);
   const Value undefined = ~is_finite(a) | is_zero(b) | is_nan(b);
-  return select(undefined, kNaN, select(is_infinite(b), a, with_sign(rest, a)));
+  return select(undefined, kNaN,
+                select(magnitude_bits(a) < magnitude_bits(b), a, with_sign(size, a)));
 }
 
 Value log(Value x) {
-  // Near 1 the built-in has an absolute error, not a relative one.
-  const Value s = (x - 1.0) / (x + 1.0);
-  const Value near_one = s * polynomial(s * s, {2 / 7.0, 2 / 5.0, 2 / 3.0, 2});
-  const Value ordinary = select(abs(x - 1.0) < 0.2, near_one, compute(Op::log, x));
+  const Value ordinary = select(is_near_one(x), log_near_one(x), compute(Op::log, x));
   return select(is_zero(x), -kInfinity,
                 select(bits(x) > kInfinityBits, kNaN, select(is_finite(x), ordinary, x)));
+}
+
+Value log1p(Value x) {
+  return select(magnitude_bits(x) < bits(0.2), log_of_ratio(x / (x + 2.0)), log(x + 1.0));
+}
+
+Value expm1(Value x) {
+  const Value small =
+      x * polynomial(x, {1 / 5040.0, 1 / 720.0, 1 / 120.0, 1 / 24.0, 1 / 6.0, 0.5, 1});
+  return select(magnitude_bits(x) < bits(0.35), small, exp(x) - 1.0);
 }
 
 Value sqrt(Value x) {
@@ -97,7 +164,9 @@ Value pow(Value base, Value exponent) {
   const Value size = abs(base);
   const Value at_edge = is_zero(base) | is_infinite(base) | is_infinite(exponent);
   const Value edge = select((size > 1.0) ^ (exponent < 0.0), kInfinity, 0.0);
-  const Value power = select(at_edge, edge, compute(Op::exp2, exponent * compute(Op::log2, size)));
+  const Value logarithm =
+      select(is_near_one(size), log_near_one(size) * std::numbers::log2e, compute(Op::log2, size));
+  const Value power = select(at_edge, edge, compute(Op::exp2, exponent * logarithm));
   const Value whole = equal(compute(Op::floor, exponent), exponent);
   const Value odd = whole & ~equal(compute(Op::floor, exponent * 0.5) * 2.0, exponent);
   // A whole power of a whole number is whole, and the estimate is close enough to say which.
@@ -130,8 +199,21 @@ Value gelu(Value x) {
   return x * select(x < 0.0, tail, 1.0 - tail);
 }
 
-Value sin(Value x) { return shifted_sine(x, 0); }
-Value cos(Value x) { return shifted_sine(x, 1); }
+Value sin(Builder& k, Value x) { return shifted_sine(k, x, 0); }
+Value cos(Builder& k, Value x) { return shifted_sine(k, x, 1); }
+
+Value atan(Value x) {
+  // Turning by an eighth or a quarter of the circle leaves a tangent below tan(pi / 8).
+  const Value size = min(abs(x), 1e30);
+  const Value steep = size > std::numbers::sqrt2 + 1;
+  const Value flat = size < std::numbers::sqrt2 - 1;
+  const Value t =
+      select(flat, size, select(steep, -1.0, size - 1.0) / select(steep, size, size + 1.0));
+  const Value turned = select(flat, 0.0, select(steep, std::numbers::pi / 2, std::numbers::pi / 4));
+  const Value series =
+      polynomial(t * t, {-1 / 15.0, 1 / 13.0, -1 / 11.0, 1 / 9.0, -1 / 7.0, 1 / 5.0, -1 / 3.0, 1});
+  return select(is_nan(x), x, with_sign(fma(t, series, turned), x));
+}
 
 Value round_to(DType type, Value x) {
   const uint32_t dropped = type == DType::f16 ? 13 : 16;

@@ -10,15 +10,19 @@ namespace reprise::shader {
 Value is_nan(Value x);
 /// Exact when the quotient is, which the built-in division is not.
 Value exact_divide(Value a, Value b);
-Value float_remainder(Value a, Value b);
+/// Exact, however large the quotient.
+Value float_remainder(Builder& k, Value a, Value b);
 Value pow(Value base, Value exponent);
+Value expm1(Value x);
 Value log(Value x);
+Value log1p(Value x);
 Value sqrt(Value x);
 Value tanh(Value x);
 Value erf(Value x);
 Value gelu(Value x);
-Value sin(Value x);
-Value cos(Value x);
+Value sin(Builder& k, Value x);
+Value cos(Builder& k, Value x);
+Value atan(Value x);
 /// The nearest value that `type`, f16 or bf16, holds. Built-in conversions may round towards zero.
 Value round_to(DType type, Value x);
 

@@ -9,7 +9,7 @@
 namespace reprise::shader {
 namespace {
 
-Value on_floats(ScalarOp op, Value a, Value b) {
+Value on_floats(Builder& k, ScalarOp op, Value a, Value b) {
   using enum ScalarOp;
   switch (op) {
     case negate:
@@ -18,14 +18,20 @@ Value on_floats(ScalarOp op, Value a, Value b) {
       return shader::abs(a);
     case exp:
       return shader::exp(a);
+    case expm1:
+      return shader::expm1(a);
+    case log1p:
+      return shader::log1p(a);
     case log:
       return shader::log(a);
     case sqrt:
       return shader::sqrt(a);
     case sin:
-      return shader::sin(a);
+      return shader::sin(k, a);
     case cos:
-      return shader::cos(a);
+      return shader::cos(k, a);
+    case atan:
+      return shader::atan(a);
     case tanh:
       return shader::tanh(a);
     case erf:
@@ -49,7 +55,7 @@ Value on_floats(ScalarOp op, Value a, Value b) {
     case divide:
       return exact_divide(a, b);
     case remainder:
-      return float_remainder(a, b);
+      return float_remainder(k, a, b);
     case pow:
       return shader::pow(a, b);
     case min:
@@ -120,12 +126,30 @@ Number select(Value condition, const Number& if_true, const Number& if_false) {
           bits(if_true.type) == 64 ? select(condition, if_true.high, if_false.high) : Value()};
 }
 
+Value encode(const Number& x) {
+  if (x.type == DType::boolean) return select(x.low, 1, 0);
+  if (x.type == DType::f16) return compute(Op::to_half, round_to(x.type, x.low));
+  if (x.type == DType::bf16) return bitcast(round_to(x.type, x.low), Type::u32) >> 16;
+  return bits(x.type) < 32 ? x.low & ((1U << bits(x.type)) - 1) : x.low;
+}
+
+Number decode(DType type, Value word) {
+  if (type == DType::boolean) return {type, ~equal(word & 0xFF, 0)};
+  if (type == DType::f16) return {type, compute(Op::from_half, word)};
+  if (type == DType::bf16) return {type, bitcast(word << 16, Type::f32)};
+  return integer_to_integer({DType::u32, word}, type);
+}
+
 Number apply(Builder& k, ScalarOp op, DType type, std::span<const Number> arguments) {
   const Number& a = arguments.front();
   const Number& b = arguments.back();
   if (op == ScalarOp::select) return select(a.low, arguments[1], b);
   if (op == ScalarOp::cast) return cast(a, type);
-  if (is_float(b.type)) return {type, on_floats(op, a.low, b.low)};
+  if (op == ScalarOp::bitcast) {
+    if (type == DType::f32) return {type, bitcast(a.low, Type::f32)};
+    return decode(type, a.type == DType::f32 ? bitcast(a.low, Type::u32) : encode(a));
+  }
+  if (is_float(b.type)) return {type, on_floats(k, op, a.low, b.low)};
   if (b.type == DType::boolean) return {type, on_bools(op, a.low, b.low)};
   return on_integers(k, op, a, b);
 }

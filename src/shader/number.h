@@ -21,6 +21,10 @@ Number number(DType type, Scalar value);
 Number from_index(DType type, Value index);
 Number select(Value condition, const Number& if_true, const Number& if_false);
 
+/// The bits of an element of at most 32, at the bottom of a word.
+Value encode(const Number& x);
+Number decode(DType type, Value word);
+
 /// `op` as `evaluate` defines it, with a result of `type`.
 Number apply(Builder& k, ScalarOp op, DType type, std::span<const Number> arguments);
 Number apply(Builder& k, ScalarOp op, const Number& a, const Number& b);

@@ -1,7 +1,6 @@
 #include "shader/storage.h"
 
 #include "base/error.h"
-#include "shader/integer.h"
 #include "shader/math.h"
 
 namespace reprise::shader {
@@ -10,21 +9,6 @@ namespace {
 Address advanced(Address address, int steps) {
   if (address.lane < 0) return {address.base + steps};
   return {address.base + (address.lane + steps) / 4, (address.lane + steps) % 4};
-}
-
-/// The element's bits, at the bottom of a word.
-Value encode(const Number& x) {
-  if (x.type == DType::boolean) return select(x.low, 1, 0);
-  if (x.type == DType::f16) return compute(Op::to_half, round_to(x.type, x.low));
-  if (x.type == DType::bf16) return bitcast(round_to(x.type, x.low), Type::u32) >> 16;
-  return bits(x.type) < 32 ? x.low & ((1U << bits(x.type)) - 1) : x.low;
-}
-
-Number decode(DType type, Value word) {
-  if (type == DType::boolean) return {type, ~equal(word & 0xFF, 0)};
-  if (type == DType::f16) return {type, compute(Op::from_half, word)};
-  if (type == DType::bf16) return {type, bitcast(word << 16, Type::f32)};
-  return integer_to_integer({DType::u32, word}, type);
 }
 
 }  // namespace

@@ -5,6 +5,7 @@ CPU provider passes must pass without the CPU, unless conformance_exceptions.tom
 why not. Any other case that the CPU provider passes must pass with fallback allowed.
 """
 
+import ctypes
 import json
 import tomllib
 from functools import cache
@@ -51,6 +52,36 @@ def read_value(path, value):
     return convert(stored.FromString(path.read_bytes()))
 
 
+def is_foreign(value):
+    """Whether NumPy lacks the type, as it does bfloat16, so that ORT takes no such array."""
+    return isinstance(value, np.ndarray) and value.dtype.type.__module__ != "numpy"
+
+
+def to_ort(array):
+    tensor = numpy_helper.from_array(array)
+    value = ort.OrtValue.ortvalue_from_shape_and_type(array.shape, tensor.data_type)
+    assert value.tensor_size_in_bytes() == len(tensor.raw_data)
+    ctypes.memmove(value.data_ptr(), tensor.raw_data, len(tensor.raw_data))
+    return value
+
+
+def from_ort(value):
+    raw = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+    tensor = TensorProto(dims=value.shape(), data_type=value.element_type(), raw_data=raw)
+    return numpy_helper.to_array(tensor)
+
+
+def run_on_bytes(session, feed):
+    binding = session.io_binding()
+    values = {name: to_ort(array) for name, array in feed.items()}
+    for name, value in values.items():
+        binding.bind_ortvalue_input(name, value)
+    for output in session.get_outputs():
+        binding.bind_output(output.name, "cpu")
+    session.run_with_iobinding(binding)
+    return [from_ort(value) for value in binding.get_outputs()]
+
+
 class Case:
     def __init__(self, name):
         self.folder = NODE_TESTS / name
@@ -71,7 +102,9 @@ class Case:
                 self.assert_equal(*pair)
             return
         assert (output.shape, output.dtype) == (expected.shape, expected.dtype)
-        if expected.dtype.kind == "f":
+        if is_foreign(expected):
+            self.assert_equal(output.astype(np.float32), expected.astype(np.float32))
+        elif expected.dtype.kind == "f":
             np.testing.assert_allclose(output, expected, **self.tolerances)
         else:
             np.testing.assert_array_equal(output, expected)
@@ -88,7 +121,9 @@ class Case:
                 read_value(data / f"output_{i}.pb", value)
                 for i, value in enumerate(self.graph.output)
             ]
-            self.assert_equal(session.run(None, feed), expected)
+            foreign = any(map(is_foreign, [*feed.values(), *expected]))
+            outputs = run_on_bytes(session, feed) if foreign else session.run(None, feed)
+            self.assert_equal(outputs, expected)
 
     def passes_on_the_cpu(self):
         settings = ort.SessionOptions()

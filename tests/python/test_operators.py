@@ -5,9 +5,9 @@ import pytest
 import onnxruntime_ep_reprise as reprise
 from graphs import F16, I64, Graph, normal
 from harness import Reference, Session, check_dynamic, check_static
-from operator_cases import elementwise, microsoft, movement, quantization, reductions
+from operator_cases import elementwise, mathematics, microsoft, movement, quantization, reductions
 
-CASES = [*elementwise.CASES, *movement.CASES, *reductions.CASES]
+CASES = [*elementwise.CASES, *mathematics.CASES, *movement.CASES, *reductions.CASES]
 CASES += [*microsoft.CASES, *quantization.CASES]
 STATIC = {"n": 7, "k": 11}
 DYNAMIC = [{"n": n, "k": k} for n, k in [(70, 67), (1, 1), (0, 2), (3, 33), (70, 67)]]
@@ -32,7 +32,8 @@ def test_static(case):
 
 
 @pytest.mark.parametrize(
-    "case", rows(filter(has_named_axis, CASES), lambda case: case in elementwise.CASES)
+    "case",
+    rows(filter(has_named_axis, CASES), lambda case: case in elementwise.CASES + mathematics.CASES),
 )
 def test_dynamic(case):
     check_dynamic(case.graph, DYNAMIC, reference=Reference(case.graph, case.numpy))

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from graphs import Graph, ints, mlp, normal, weights
+from graphs import Graph, mlp, normal, weights
 from harness import (
     ORT_ERRORS,
     Session,
@@ -21,13 +21,12 @@ pytestmark = pytest.mark.oldest_ort
 ROWS = (30, 30, 30, 2, 0, 7, 7, 30)
 
 
-def with_determinant():
-    return Graph(
-        """[before] m = Tanh(x) [det] d = Det(m) [column] c = Unsqueeze(d, axes)
-           [after] y = Mul(m, c)""",
-        x=normal("rows", 3, 3),
-        axes=ints(1, 2),
-    )
+UNSUPPORTED = "ai.onnx.ml.Scaler<offset = [1.0], scale = [2.0]>"
+
+
+def with_unsupported():
+    text = f"[before] m = Tanh(x) [scaler] s = {UNSUPPORTED}(m) [after] y = Mul(m, s)"
+    return Graph(text, x=normal("rows", 3))
 
 
 @pytest.mark.parametrize(
@@ -45,28 +44,28 @@ def test_nodes_forced_to_the_cpu(forced):
 
 
 def test_a_path_around_an_unsupported_operator_makes_no_cycle():
-    session = check_dynamic(with_determinant(), along("rows", *ROWS), allow_cpu=True)
-    assert session.cpu_nodes == {"det"}
-    assert session.placement["det"]["reason"]
+    session = check_dynamic(with_unsupported(), along("rows", *ROWS), allow_cpu=True)
+    assert session.cpu_nodes == {"scaler"}
+    assert session.placement["scaler"]["reason"]
     assert session.placement["before"]["reason"] is None
 
 
 def test_an_unsupported_operator_fails_at_load_without_fallback():
     with pytest.raises(ORT_ERRORS, match="fallback"):
-        Session(with_determinant())
+        Session(with_unsupported())
 
 
 def test_partitions_are_as_large_as_they_can_be():
-    # Everything but the last node can run before Det, though the file lists Det early.
+    # Everything but the last node can run before Scaler, though the file lists it early.
     graph = Graph(
-        """m = Tanh(x) [det] d = Det(m) a = MatMul(m, w) b = Relu(a) c = MatMul(b, w)
-           y = Mul(c, d)""",
+        f"""m = Tanh(x) [scaler] d = {UNSUPPORTED}(m) a = MatMul(m, w) b = Relu(a)
+            c = MatMul(b, w) y = Mul(c, d)""",
         x=normal(4, 4),
         w=weights(4, 4, fan_in=4),
     )
     session = Session(graph, allow_cpu=True)
     session.check()
-    assert session.cpu_nodes == {"det"}
+    assert session.cpu_nodes == {"scaler"}
     assert len(session.programs) == 2
 
 

@@ -201,8 +201,8 @@ def test_a_branch_that_is_not_taken_cannot_fail_the_run():
 def with_cpu_nodes(how, **options):
     if how == "forced":
         return Session(mlp(), allow_cpu=True, forceCpuNodeNames="relu", **options), "relu"
-    graph = Graph("t = Tanh(x) [determinant] d = Det(t) y = Neg(d)", x=normal("rows", 3, 3))
-    return Session(graph, allow_cpu=True, **options), "determinant"
+    text = "t = Tanh(x) [scaler] s = ai.onnx.ml.Scaler<offset = [1.0], scale = [2.0]>(t) y = Neg(s)"
+    return Session(Graph(text, x=normal("rows", 3)), allow_cpu=True, **options), "scaler"
 
 
 @pytest.mark.oldest_ort
