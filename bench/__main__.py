@@ -12,7 +12,7 @@ import time
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from bench import report, verdicts
+from bench import report, tracing, verdicts
 from bench.contenders import CONTENDERS, Settings
 from bench.export import export_all
 from bench.measure import Record
@@ -57,6 +57,7 @@ def parse_arguments() -> argparse.Namespace:
         "instead of the plugin onnxruntime-ep-webgpu",
     )
     add("--no-replay", action="store_true", help="skip graph switching and unseen lengths")
+    add("--no-tracing", action="store_true", help="skip the cost of profiling and the verbose log")
     add("--seconds", type=float, default=0.3, help="time spent on each median (default 0.3)")
     add("--timeout", type=float, default=120, help="seconds before a silent contender is ended")
     add("--cache", type=Path, default=Path(__file__).parents[1] / ".cache" / "bench")
@@ -88,6 +89,16 @@ def time_replay(worker: Worker, cases: dict[str, Case], seconds: float) -> Recor
     if "minilm" in cases:
         dynamic = replace(cases["minilm"], dynamic=True)
         probes["an unseen length (minilm)"] = worker.call("unseen_lengths", dynamic)
+    return probes
+
+
+def time_tracing(worker: Worker, cases: dict[str, Case], seconds: float) -> Record:
+    """Measure what profiling and the verbose log cost, and how true their times are."""
+    probes = {}
+    if name := next((name for name in ("bert-1x128", "minilm") if name in cases), None):
+        probes[f"tracing ({name})"] = worker.call("probe", tracing.overheads, cases[name], seconds)
+    if gemm := cases.get("gemm"):
+        probes["kernel times (gemm)"] = worker.call("probe", tracing.kernel_sum, gemm, seconds)
     return probes
 
 
@@ -130,6 +141,9 @@ def run(arguments: argparse.Namespace) -> Record | None:
         results["replay"] = {}
         if replay and "reprise" in ready:
             results["replay"] = time_replay(ready["reprise"], cases, arguments.seconds)
+        results["tracing"] = {}
+        if not arguments.no_tracing and "reprise" in ready:
+            results["tracing"] = time_tracing(ready["reprise"], cases, arguments.seconds)
     finally:
         for worker in workers.values():
             worker.stop()

@@ -97,14 +97,19 @@ def start_cuda() -> dict[str, str]:
     return {"version": f"PyTorch {torch.__version__}", "device": torch.cuda.get_device_name()}
 
 
-def open_session(model: Path | bytes, provider: str, options: Mapping[str, str]) -> Any:
-    """Open an ORT session that is known to use `provider`."""
+def open_session(
+    model: Path | bytes, provider: str, options: Mapping[str, str], profile: Path | None = None
+) -> Any:
+    """Open an ORT session that is known to use `provider`. `profile` starts its profile's name."""
     import onnxruntime as ort
 
     session_options = ort.SessionOptions()
     session_options.log_severity_level = 3
     # An idle pool would spin while another contender is timed.
     session_options.intra_op_num_threads = 1
+    if profile is not None:
+        session_options.enable_profiling = True
+        session_options.profile_file_prefix = str(profile)
     if provider == REPRISE:
         session_options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     if provider == PEER and options.get("enableGraphCapture") == "1":

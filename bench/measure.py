@@ -3,7 +3,7 @@
 import json
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import cycle
 from pathlib import Path
@@ -17,6 +17,7 @@ from bench.contenders import REPRISE, Array, Runner, Settings
 from bench.workloads import TOLERANCES, Case
 
 Record = dict[str, Any]
+Probe = Callable[[Case, Mapping[str, str], float], Record]
 
 MIN_RUNS = 3
 
@@ -118,6 +119,10 @@ class Meter:
         times = sample(partial(run, x), seconds)
         check(run(x), reference, case)
         return {"ms": median(times), "min_ms": min(times), "runs": len(times)}
+
+    def probe(self, measurement: Probe, case: Case, seconds: float) -> Record:
+        """Take a measurement that opens sessions of its own."""
+        return measurement(case, self.settings.provider_options, seconds)
 
     def switch_ids(self, case: Case, seconds: float) -> Record:
         """Compare repeating one graph id with alternating between two."""

@@ -35,6 +35,16 @@ def workload_row(name: str, row: Record, contenders: list[str]) -> list[str]:
     ]
 
 
+def tracing_table(name: str, probe: Record) -> list[str]:
+    """Return what each mode of tracing costs."""
+    header = [name, "ms", "plain ms", f"us added to each of {probe['dispatches']} dispatches"]
+    rows = [
+        [mode, f"{row['ms']:.3f}", f"{row['plain_ms']:.3f}", f"{row['added_us']:+.2f}"]
+        for mode, row in probe["modes"].items()
+    ]
+    return table([header, *rows])
+
+
 def render(results: Record) -> str:
     """Return the whole report."""
     lines = [f"{who}: {', '.join(facts.values())}" for who, facts in results["contenders"].items()]
@@ -45,13 +55,16 @@ def render(results: Record) -> str:
     header = ["workload", *ran, "peer's best", "ratio", "error", "dispatches", "slots / live MiB"]
     rows = results["workloads"]
     lines += table([header, *(workload_row(name, row, ran) for name, row in rows.items())])
+    for name, probe in results["tracing"].items():
+        if "modes" in probe:
+            lines += ["", *tracing_table(name, probe)]
     if results["verdicts"]:
         words = {True: "met", False: "MISSED", None: "not judged here"}
         verdicts = [[v["target"], v["measured"], words[v["met"]]] for v in results["verdicts"]]
         lines += ["", *table([["target", "measured", "verdict"], *verdicts])]
     cells = {f"{name}, {who}": row[who] for name, row in rows.items() for who in ran}
     lines.append("")
-    for where, cell in (cells | results["replay"]).items():
+    for where, cell in (cells | results["replay"] | results["tracing"]).items():
         if "problem" in cell:
             lines.append(f"{where}: {cell['problem']}")
     lines.append(f"Took {results['seconds']:.0f} s, {results['export_seconds']:.0f} s to export.")

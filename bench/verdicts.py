@@ -42,7 +42,8 @@ def soundness(results: Record) -> list[Verdict]:
     """Return the verdicts that hold on any device."""
     cells = {name: row.get("reprise", {}) for name, row in results["workloads"].items()}
     failed = [name for name, cell in cells.items() if "ms" not in cell]
-    failed += [name for name, probe in results["replay"].items() if "problem" in probe]
+    probes = results["replay"] | results["tracing"]
+    failed += [name for name, probe in probes.items() if "problem" in probe]
     measured = "failed: " + ", ".join(failed) if failed else f"{len(cells)} workloads"
     verdicts = [Verdict("outputs match the CPU provider", measured, not failed)]
     if "flops" in cells.get("gemm", {}):
@@ -58,6 +59,21 @@ def soundness(results: Record) -> list[Verdict]:
         met = None if results["smoke"] else overheads[worst] <= 1.5
         measured = f"{overheads[worst]:.2f} ({worst})"
         verdicts.append(Verdict("slots at most 1.5 x peak live bytes", measured, met))
+    return verdicts
+
+
+def tracing_costs(name: str, probe: Record) -> list[Verdict]:
+    """Return the verdicts on one measurement of profiling and the verbose log."""
+    verdicts = []
+    if "kernels_ms" in probe:
+        gap = probe["kernels_ms"] / probe["run_ms"] - 1
+        measured = f"{gap:+.1%} ({probe['kernels_ms']:.3f} of {probe['run_ms']:.3f} ms)"
+        verdicts.append(Verdict(f"{name} sum to within 5% of a run", measured, abs(gap) <= 0.05))
+    # Half a microsecond a dispatch is about what two plain sessions differ by.
+    for mode, limit in (("profiling", 7), ("asynchronous verbose", 7), ("off", 0.5)):
+        if row := probe.get("modes", {}).get(mode):
+            target = f"{name}: {mode} adds at most {limit:g} us a dispatch"
+            verdicts.append(Verdict(target, f"{row['added_us']:+.2f} us", row["added_us"] <= limit))
     return verdicts
 
 
@@ -86,6 +102,9 @@ def speed(results: Record) -> list[Verdict]:
         if "extra_ms" in probe:
             measured = f"{probe['extra_ms']:+.3f} ms (worst {probe['worst_extra_ms']:+.3f})"
             add(f"{name} costs under 0.5 ms", measured, probe["extra_ms"] < 0.5)
+    for name, probe in results["tracing"].items():
+        for verdict in tracing_costs(name, probe):
+            add(verdict.target, verdict.measured, verdict.met)
     return verdicts
 
 

@@ -29,6 +29,9 @@ def test_smoke_run():
         assert row["reprise"]["runs"] >= 3
         assert row["reprise"]["dispatches"] >= 2
     assert len(results["replay"]) == 3
+    modes = results["tracing"]["tracing (minilm)"]["modes"]
+    assert list(modes) == ["profiling", "asynchronous verbose", "synchronous verbose", "off"]
+    assert results["tracing"]["kernel times (gemm)"]["kernels_ms"] > 0
     met = {verdict["target"]: verdict["met"] for verdict in results["verdicts"]}
     assert met["gemm computes 8 products"] is True
     assert met["mlp at most 0.12 ms"] is None
@@ -76,6 +79,7 @@ def test_ratios_use_the_faster_of_the_live_and_the_recorded_peer(device, live_pe
         "contenders": {"reprise": {"device": device}},
         "workloads": {"gemm": row},
         "replay": {},
+        "tracing": {},
         "precision": "f32",
         "smoke": False,
     }
@@ -84,3 +88,10 @@ def test_ratios_use_the_faster_of_the_live_and_the_recorded_peer(device, live_pe
     judged = {verdict.target: verdict.met for verdict in verdicts.judge(results)}
     assert judged["gemm at most 33 ms"] is met
     assert judged["geometric mean of all nine at least 2 x"] is None
+
+
+@pytest.mark.parametrize(("added", "kernels_ms", "met"), [(6.9, 28.6, True), (7.1, 28.4, False)])
+def test_the_costs_of_tracing_are_judged(added, kernels_ms, met):
+    modes = {"profiling": {"added_us": added}, "synchronous verbose": {"added_us": 60}}
+    probe = {"modes": modes, "kernels_ms": kernels_ms, "run_ms": 30}
+    assert [verdict.met for verdict in verdicts.tracing_costs("it", probe)] == [met, met]

@@ -54,8 +54,8 @@ class Log:
     def __init__(self, text):
         lines = [line[len(PREFIX) :] for line in text.split("\n") if line.startswith(PREFIX)]
         self.rows = [next(csv.reader([line], strict=True)) for line in lines]
-        self.columns = "operation session graph_id operator kernel variant nodes shapes".split()
-        self.columns += ["flops", "bytes", "time"]
+        self.columns = ["operation", "session", "graph_id", "operator", "kernel", "variant"]
+        self.columns += ["nodes", "shapes", "flops", "bytes", "time"]
         for row in self.rows:
             if row[0] == "info" and row[1].startswith("template:"):
                 self.columns = [row[1].removeprefix("template:"), *row[2:]]
