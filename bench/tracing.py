@@ -69,10 +69,10 @@ def time_modes(case: Case, options: Mapping[str, str], folder: Path, seconds: fl
         check(call(), reference, case)
 
     def grown(counter: str, mode: str) -> int:
-        before: int = reprise.stats()[counter]
+        before: Mapping[str, Any] = reprise.stats()
         calls[mode]()
-        after: int = reprise.stats()[counter]
-        return after - before
+        after: Mapping[str, Any] = reprise.stats()
+        return int(after[counter] - before[counter])
 
     dispatches = grown("dispatches", "plain")
     for mode in ("profiling", "asynchronous verbose"):
