@@ -193,8 +193,8 @@ Outputs projected_attention(Context& c) {
   require(widths.size() == 3 && std::ranges::all_of(widths, is_positive) &&
               c.symbols().equal(widths[0] + widths[1] + widths[2], total),
           "the weights do not divide into queries, keys and values");
-  Tensor projected = matmul(c[0], c[1]);
-  if (c.has(2)) projected = projected + reshape(c[2], {total});
+  Tensor projected = matmul(widen(c[0]), widen(c[1]));
+  if (c.has(2)) projected = projected + reshape(widen(c[2]), {total});
   const bool cached = c.has(4) && c.wants(1);
   std::array<Tensor, 3> qkv;
   Dim start = 0;
@@ -204,9 +204,11 @@ Outputs projected_attention(Context& c) {
     if (i == 0 || !cached) continue;
     require(c[4]->rank() == 5 && c.symbols().equal(c[4]->dim(0), 2),
             "the past must stack keys and values");
-    qkv[i] = concat({squeeze(slice(c[4], 0, i - 1, 1), {0}), qkv[i]}, 2);
+    qkv[i] = concat({squeeze(slice(widen(c[4]), 0, i - 1, 1), {0}), qkv[i]}, 2);
   }
-  const auto stacked = [](Tensor x) { return reshape(x, joined({1}, x->shape)); };
+  const auto stacked = [&](Tensor x) {
+    return reshape(cast(x, c[0]->type), joined({1}, x->shape));
+  };
   return {microsoft_attend(c, qkv, cached ? c[4]->dim(3) : 0, 3, 5),
           c.wants(1) ? concat({stacked(qkv[1]), stacked(qkv[2])}, 0) : Tensor()};
 }

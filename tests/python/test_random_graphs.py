@@ -18,7 +18,7 @@ from fuzz.generate import generate
 from fuzz.judge import Verdict, device_operators, fused_and_unfused, judge
 from fuzz.search import Search
 from fuzz.shrink import shrink
-from fuzz.worker import Lost, Worker
+from fuzz.worker import Lost, OutOfTime, Worker
 
 KEPT = sorted((Path(__file__).parent / "fuzz" / "kept").glob("*.json"))
 
@@ -101,9 +101,17 @@ def test_a_worker_outlives_a_crash_and_a_hang():
     assert worker.process is None
 
 
+def test_a_worker_gives_up_at_its_deadline():
+    worker = Worker(deadline=time.monotonic())
+    with pytest.raises(OutOfTime):
+        worker.call(time.sleep, 600)
+    assert worker.process is None
+
+
 def test_a_search_writes_its_summary(tmp_path):
-    Search(range(3), frozenset(["Add", "Loop"]), 600, tmp_path).run(jobs=1)
+    Search(range(3), frozenset(["Add", "Bernoulli"]), 600, tmp_path).run(jobs=1)
     summary = json.loads((tmp_path / "summary.json").read_text())
     assert summary["verdicts"] == {"passed": 3}
+    assert summary["finished seeds"] == [[0, 2]]
     assert list(summary["nodes"]) == ["Add"]
-    assert summary["no recipe"] == ["Loop"]
+    assert summary["no recipe"] == ["Bernoulli"]

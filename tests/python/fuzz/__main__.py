@@ -8,6 +8,7 @@ from pathlib import Path
 from .case import Case
 from .judge import device_operators, judge
 from .search import Search
+from .shrink import shrink
 
 
 def main():
@@ -16,6 +17,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0, help="that of the first graph")
     parser.add_argument("--jobs", type=int, default=1, help="processes (default 1)")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="then start no more")
+    parser.add_argument("--no-shrink", action="store_true", help="keep failures as drawn")
     parser.add_argument("--out", type=Path, default=Path("build/fuzz"), help="for the results")
     parser.add_argument("--only", nargs="+", metavar="OP", help="draw only these operators")
     parser.add_argument("--replay", nargs="+", type=Path, metavar="FILE", help="run saved cases")
@@ -24,7 +26,14 @@ def main():
     if arguments.replay:
         failed = False
         for path in arguments.replay:
-            verdict = judge(Case.from_json(path.read_text()))
+            case = Case.from_json(path.read_text())
+            verdict = judge(case)
+            if verdict.failed and not arguments.no_shrink:
+                case, verdict = shrink(case, verdict, judge, seconds=min(arguments.seconds, 120))
+                arguments.out.mkdir(parents=True, exist_ok=True)
+                (arguments.out / f"{path.stem}.shrunk.json").write_text(
+                    case.to_json(**vars(verdict))
+                )
             print(path, verdict.kind, verdict.detail, flush=True)
             failed |= verdict.failed
         return int(failed)
@@ -35,9 +44,10 @@ def main():
     # Workers inherit this. NumPy's idle threads would take the cores from them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     seeds = range(arguments.seed, arguments.seed + arguments.graphs)
-    search = Search(seeds, frozenset(arguments.only or operators), arguments.seconds, arguments.out)
+    drawn = frozenset(arguments.only or operators)
+    search = Search(seeds, drawn, arguments.seconds, arguments.out, not arguments.no_shrink)
     summary = search.run(arguments.jobs)
-    for key in ("graphs", "seconds", "verdicts", "declined", "no recipe", "never drawn"):
+    for key in ("adapter", "finished seeds", "unfinished seeds", "seconds", "verdicts", "declined"):
         print(f"{key}: {summary[key]}")
     print(f"details: {arguments.out / 'summary.json'}")
     return int(bool(summary["failures"]) or not summary["verdicts"].get("passed"))

@@ -9,7 +9,7 @@ import random
 import numpy as np
 import onnx
 
-from .case import Node, onnx_type
+from .case import Body, Node, onnx_type
 from .oracle import F16, F32, Oracle, Rejected
 
 BOOL, I8, U8, I32, I64 = map(np.dtype, ("bool", "int8", "uint8", "int32", "int64"))
@@ -106,9 +106,9 @@ class Builder(random.Random):
         return axis - rank if self.opset >= 11 and self.chance(0.4) else axis
 
     def schema(self, op=None):
-        """None for an operator of another domain."""
+        """None for an operator that is not a standard one."""
         op = op or self.op
-        if ":" in op:
+        if ":" in op or op == "SimplifiedLayerNormalization":
             return None
         self.require(onnx.defs.has(op, self.opset))
         schema = onnx.defs.get_schema(op, self.opset)
@@ -193,7 +193,7 @@ class Builder(random.Random):
         is_constant = steady and all(map(is_fixed, dims)) and self.chance(constant)
         shapes = [tuple(dim[run] for dim in dims) for run in range(1 if is_constant else RUNS)]
         arrays = [np.asarray(make(shape, run)).astype(dtype) for run, shape in enumerate(shapes)]
-        name = self._name("c" if is_constant else "x")
+        name = self.name("c" if is_constant else "x")
         if is_constant:
             self.constants[name] = arrays[0]
             return self.oracle.define(name, arrays * RUNS)
@@ -234,7 +234,7 @@ class Builder(random.Random):
                 parts.append(self.add(shape, axis, op="Gather", share=False))
         return self.add(*parts, op="Concat", share=False, axis=0)
 
-    def _name(self, prefix):
+    def name(self, prefix):
         self._count += 1
         return f"{prefix}{self._count}"
 
@@ -252,7 +252,7 @@ class Builder(random.Random):
                 continue
             if schema is None or key in schema.attributes:
                 wants_tensor = schema and schema.attributes[key].type.name == "TENSOR"
-                self.require(isinstance(value, int | float | str | list | np.ndarray))
+                self.require(isinstance(value, int | float | str | list | np.ndarray | Body))
                 plain = isinstance(value, np.ndarray) and not wants_tensor
                 attributes[key] = value.tolist() if plain else value
             elif key in places:
@@ -264,7 +264,7 @@ class Builder(random.Random):
             inputs.pop()
         for index, value in enumerate(inputs):
             self.require(value is None or schema is None or _accepts(schema, index, value.dtype))
-        names = [self._name("v") for _ in range(outputs)]
+        names = [self.name("v") for _ in range(outputs)]
         node = Node(op, [value.name if value else "" for value in inputs], names, attributes)
         results = self.oracle.evaluate(node)
         self.require(all(value.dtype in TYPES and value.rank <= 7 for value in results))

@@ -7,7 +7,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-MICROSOFT = "com.microsoft"
+_VERSION = 1
+_OTHER_DOMAINS = {"com.microsoft": 1, "ai.onnx.ml": 1}
 
 
 @dataclass(frozen=True)
@@ -19,13 +20,45 @@ class Node:
     outputs: list
     attributes: dict = field(default_factory=dict)
 
+    @property
+    def reads(self):
+        """Its inputs, and what its bodies take from the graph around them."""
+        bodies = [value for value in self.attributes.values() if isinstance(value, Body)]
+        return [name for name in self.inputs if name] + [n for b in bodies for n in b.captures]
+
     def proto(self):
         domain, _, name = self.op.rpartition(":")
-        attributes = {
-            key: numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
-            for key, value in self.attributes.items()
-        }
+        attributes = {key: _attribute(value) for key, value in self.attributes.items()}
         return helper.make_node(name, self.inputs, self.outputs, domain=domain, **attributes)
+
+
+@dataclass(frozen=True)
+class Body:
+    """The graph inside an If, a Loop or a Scan. `inputs` maps names to a type and a rank."""
+
+    inputs: dict
+    nodes: list
+    outputs: list
+
+    @property
+    def captures(self):
+        own = {*self.inputs, *(name for node in self.nodes for name in node.outputs)}
+        return [name for node in self.nodes for name in node.reads if name not in own]
+
+
+def _untyped(names):
+    return [onnx.ValueInfoProto(name=name) for name in names]
+
+
+def _attribute(value):
+    if isinstance(value, Body):
+        nodes = [node.proto() for node in value.nodes]
+        inputs = [
+            helper.make_tensor_value_info(name, onnx_type(dtype), [None] * rank)
+            for name, (dtype, rank) in value.inputs.items()
+        ]
+        return helper.make_graph(nodes, "body", inputs, _untyped(value.outputs))
+    return numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
 
 
 def onnx_type(dtype):
@@ -38,10 +71,10 @@ def make_model(opset, nodes, inputs, outputs, constants):
         [node.proto() for node in nodes],
         "random",
         [helper.make_tensor_value_info(n, onnx_type(t), shape) for n, (t, shape) in inputs.items()],
-        [onnx.ValueInfoProto(name=name) for name in outputs],
+        _untyped(outputs),
         [numpy_helper.from_array(array, name) for name, array in constants.items()],
     )
-    opsets = [helper.make_opsetid("", opset), helper.make_opsetid(MICROSOFT, 1)]
+    opsets = [helper.make_opsetid(*each) for each in {"": opset, **_OTHER_DOMAINS}.items()]
     return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
 
@@ -82,7 +115,7 @@ class Case:
         for node in reversed(self.nodes):
             if needed.intersection(node.outputs):
                 nodes.insert(0, node)
-                needed.update(node.inputs)
+                needed.update(node.reads)
 
         def keep(tensors):
             return {name: array for name, array in tensors.items() if name in needed}
@@ -101,14 +134,16 @@ class Case:
                 return "[\n  " + ",\n  ".join(map(text, value)) + "\n ]"
             return text(value)
 
-        fields = {"notes": notes, **asdict(self)}
+        fields = {"version": _VERSION, "notes": notes, **asdict(self)}
         return "{\n" + ",\n".join(f" {text(k)}: {block(v)}" for k, v in fields.items()) + "\n}\n"
 
     @staticmethod
     def from_json(text):
         fields = json.loads(text, object_hook=_decode)
         del fields["notes"]
-        return Case(**fields | {"nodes": [Node(**node) for node in fields["nodes"]]})
+        if fields.pop("version") != _VERSION:
+            raise ValueError(f"the case is not of version {_VERSION}")
+        return Case(**fields)
 
 
 def _encode(array):
@@ -119,6 +154,10 @@ def _encode(array):
 
 
 def _decode(fields):
+    if fields.keys() == {"op", "inputs", "outputs", "attributes"}:
+        return Node(**fields)
+    if fields.keys() == {"inputs", "nodes", "outputs"}:
+        return Body(**fields)
     if fields.keys() != {"dtype", "shape", "values"}:
         return fields
     return np.array(fields["values"], fields["dtype"]).reshape(fields["shape"])

@@ -29,7 +29,7 @@ def generate(seed, operators):
 
 
 def _finish(g):
-    read = {name for node in g.nodes for name in node.inputs}
+    read = {name for node in g.nodes for name in node.reads}
     outputs = []
     for node in g.nodes:
         unread = [name for name in node.outputs if name not in read]

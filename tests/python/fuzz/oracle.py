@@ -34,14 +34,16 @@ _EXACT = names(
     """Abs Ceil CenterCropPad Clip Compress Concat ConstantOfShape DepthToSpace Dropout Expand
     EyeLike Flatten Floor Gather GatherElements GatherND GlobalMaxPool Identity Max MaxPool Min Neg
     OneHot Pad ReduceMax ReduceMin Relu Reshape ReverseSequence Round Sign Slice SpaceToDepth Split
-    Squeeze TensorScatter ThresholdedRelu Tile TopK Transpose Trilu Unsqueeze Where Hardmax"""
+    Squeeze TensorScatter ThresholdedRelu Tile TopK Transpose Trilu Unsqueeze Where Hardmax
+    MaxUnpool"""
 )
 # The error of these is relative to the result; that of all others, to the operands too.
 _RELATIVE = names("Add Sub Mul Div Sqrt Reciprocal Exp Cast CastLike LeakyRelu PRelu")
 # These round a quotient, or subtract a mean and divide by what is left, out of the shadows' sight.
 _SENSITIVE_INSIDE = names(
     """Mod QuantizeLinear DynamicQuantizeLinear LayerNormalization InstanceNormalization GridSample
-    GroupNormalization MeanVarianceNormalization Tan com.microsoft:SkipLayerNormalization"""
+    GroupNormalization MeanVarianceNormalization Tan com.microsoft:SkipLayerNormalization
+    com.microsoft:QuantizeLinear com.microsoft:DynamicQuantizeMatMul"""
 )
 
 
@@ -137,7 +139,7 @@ class Oracle:
 
     def evaluate(self, node):
         """Define the node's outputs, or raise Rejected."""
-        operands = [self.values[name] for name in node.inputs if name]
+        operands = [self.values[name] for name in node.reads]
         results = self._run(node, operands)
         outputs = []
         for index, name in enumerate(node.outputs):

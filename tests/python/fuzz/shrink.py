@@ -16,7 +16,7 @@ def _without_node(case, node, values):
         feed | {name: values[name].runs[run].astype(values[name].dtype) for name in node.outputs}
         for run, feed in enumerate(case.feeds)
     ]
-    outputs = [name for name in made if name in case.outputs or name in node.inputs]
+    outputs = [name for name in made if name in case.outputs or name in node.reads]
     return replace(case, nodes=nodes, feeds=feeds, outputs=outputs).pruned()
 
 

@@ -1,12 +1,18 @@
 """Calls functions in another process, which may crash or hang without ending the search."""
 
 import faulthandler
+import math
 import multiprocessing
+import time
 
 from .judge import Verdict
 
-# The process keeps every pipeline that it has compiled.
+# Bounds what a driver keeps of the shaders that it has compiled.
 _CALLS_PER_PROCESS = 3000
+
+
+class OutOfTime(Exception):
+    pass
 
 
 class Lost(Exception):
@@ -26,8 +32,8 @@ def _serve(connection):
 
 
 class Worker:
-    def __init__(self, patience=60):
-        self.patience = patience
+    def __init__(self, patience=60, deadline=math.inf):
+        self.patience, self.deadline = patience, deadline
         self.process = None
 
     def _start(self):
@@ -55,8 +61,11 @@ class Worker:
         self.calls += 1
         try:
             self.connection.send((function, arguments))
-            if not self.connection.poll(self.patience):
+            left = self.deadline - time.monotonic()
+            if not self.connection.poll(max(min(self.patience, left), 0)):
                 self.stop()
+                if left < self.patience:
+                    raise OutOfTime
                 raise Lost("hang", f"no answer in {self.patience} s")
             result, error = self.connection.recv()
         except (EOFError, OSError):

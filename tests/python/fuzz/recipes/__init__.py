@@ -4,12 +4,12 @@ A recipe is a function of the Builder `g`, which adds the operator `g.op`. It ne
 every time: a node that the CPU provider refuses is dropped, and another is drawn.
 """
 
-from . import elementwise, images, indexing, layers, movement, quantized
+from . import control, elementwise, images, indexing, layers, microsoft, movement, quantized
 from .recipe import Recipe
 
 RECIPES = [
     each
-    for module in (elementwise, images, indexing, layers, movement, quantized)
+    for module in (control, elementwise, images, indexing, layers, microsoft, movement, quantized)
     for each in vars(module).values()
     if isinstance(each, Recipe)
 ]

@@ -85,6 +85,30 @@ def pool(g):
     )
 
 
+@recipe("MaxUnpool", 0.5)
+def unpool(g):
+    x = pick_image(g, types=FLOATS)
+    kernel = [g.randint(1, min(*dim, 3)) for dim in x.dims[2:]]
+    g.require(all(n % k == 0 for dim, k in zip(x.dims[2:], kernel, strict=True) for n in dim))
+    named = {"kernel_shape": kernel, "strides": kernel}
+    pooled = g.add(x, op="MaxPool", outputs=2, **named)
+    g.add(pooled, g.pool[-2], **named)
+
+
+@recipe("DeformConv", 0.7)
+def convolve_deformed(g):
+    x = pick_image(g, [4], FLOATS)
+    named, dims = filters(g, x)
+    g.require(not named["auto_pad"])
+    w = g.weights(x.dtype, dims, elements(dims[1:])[0], 0.8)
+    places = g.add(x, w, op="Conv", **named).dims[2:]
+    groups = g.choice([n for n in (1, 2) if x.dims[1][0] % n == 0])
+    taps = groups * math.prod(named["kernel_shape"])
+    offsets = g.new(x.dtype, [x.dims[0], fixed(2 * taps), *places])
+    mask = g.maybe(g.new(x.dtype, [x.dims[0], fixed(taps), *places], low=0, high=1))
+    g.add(x, w, offsets, g.maybe(g.new(x.dtype, dims[:1])), mask, offset_group=groups, **named)
+
+
 @recipe("GlobalAveragePool GlobalMaxPool GlobalLpPool", 1.5)
 def global_pool(g):
     g.add(pick_image(g), p=g.randint(1, 3))

@@ -134,3 +134,17 @@ def compress(g):
 def unique(g):
     x = g.pick(ranks(1))
     g.add(x, outputs=g.randint(1, 4), sorted=g.flag(), axis=g.maybe(g.axis(x.rank)))
+
+
+@recipe("NonMaxSuppression", 0.7)
+def suppress(g):
+    batch, classes, count = fixed(g.randint(1, 2)), fixed(g.randint(1, 3)), g.dim()
+    g.add(
+        # Whole corners keep every overlap well away from this threshold.
+        g.made(F32, [batch, count, fixed(4)], lambda shape, _: g.numbers.integers(0, 7, shape)),
+        g.new(F32, [batch, classes, count], 0),
+        g.given(np.array([g.randint(0, 9)], I64), 0.5),
+        g.given(np.array([0.3137], F32), 0.5),
+        g.maybe(g.given(np.array([0.1], F32), 0.5)),
+        center_point_box=g.flag(),
+    )

@@ -69,7 +69,7 @@ def matmul(g):
         g.add(x, _factor(g, x, dims, inner))
 
 
-@recipe("Gemm Gemm com.microsoft:FusedMatMul", 3)
+@recipe("Gemm Gemm Gemm Gemm com.microsoft:FusedMatMul com.microsoft:TransposeMatMul", 3)
 def gemm(g):
     x, trans_a, trans_b = g.pick([2], FLOATS), g.flag(), g.flag()
     rows, inner = x.dims[:: -1 if trans_a else 1]

@@ -1,6 +1,6 @@
 """Operators on quantised values."""
 
-from ..builder import F32, FLOATS, I8, U8, fixed, ranks
+from ..builder import BOOL, F32, FLOATS, I8, I32, U8, elements, fixed, ranks
 from .images import filters, pick_image
 from .recipe import recipe
 
@@ -8,7 +8,7 @@ from .recipe import recipe
 def _parameters(g, x, real, integer):
     """A scale, a zero point and their attributes: for the tensor, an axis, or blocks."""
     dims, named = [], {}
-    if x.rank and g.opset >= 13 and g.flag():
+    if x.rank and g.opset >= 13 and ":" not in g.op and g.flag():
         named["axis"] = axis = g.axis(x.rank)
         dims = [x.dims[axis]]
         if g.opset >= 21 and g.flag():
@@ -19,14 +19,14 @@ def _parameters(g, x, real, integer):
     return [g.new(real, dims, 0.8, 0.02, 0.3), zero if integer != U8 else g.maybe(zero)], named
 
 
-@recipe("QuantizeLinear", 1.5)
+@recipe("QuantizeLinear QuantizeLinear com.microsoft:QuantizeLinear", 1.5)
 def quantize(g):
     x = g.pick(types=[F32])
     operands, named = _parameters(g, x, F32, g.choice((I8, U8)))
     g.add(x, *operands, **named)
 
 
-@recipe("DequantizeLinear", 2)
+@recipe("DequantizeLinear DequantizeLinear com.microsoft:DequantizeLinear", 2)
 def dequantize(g):
     x = g.pick(types=(I8, U8))
     operands, named = _parameters(g, x, g.choice(FLOATS), x.dtype)
@@ -67,6 +67,11 @@ def convolve(g):
     g.add(x, w, g.maybe(g.new(x.dtype, [])), g.maybe(zero), **named)
 
 
+def _exact(g, dtype, *powers):
+    """A scale and a zero point. Powers of two keep products exact, so they round one way."""
+    return g.made(F32, [], lambda shape, run: 2.0 ** g.choice(powers), 0.8), g.new(dtype, [])
+
+
 @recipe("QLinearMatMul QLinearConv")
 def requantizing(g):
     if g.op == "QLinearConv":
@@ -77,12 +82,45 @@ def requantizing(g):
         named, dims = {}, [x.dims[-1], g.dim()]
     w, zero = _weights(g, dims)
 
-    def scale(*powers):
-        """Powers of two keep the product exact, so that it rounds the same way everywhere."""
-        return g.made(F32, [], lambda shape, run: 2.0 ** g.choice(powers), 0.8)
+    operands = [x, *_exact(g, x.dtype, -4, -3), w, _exact(g, x.dtype, -5, -4)[0], zero]
+    g.add(*operands, *_exact(g, x.dtype, -2, 0), **named)
 
-    operands = [x, scale(-4, -3), g.new(x.dtype, []), w, scale(-5, -4), zero]
-    g.add(*operands, scale(-2, 0), g.new(x.dtype, []), **named)
+
+@recipe("com.microsoft:QGemm", 0.5)
+def gemm(g):
+    x, columns, trans_b = g.pick([2], [U8]), g.dim(), g.flag()
+    w, zero = _weights(g, [x.dims[1], columns][:: -1 if trans_b else 1])
+    operands = [x, *_exact(g, U8, -4, -3), w, _exact(g, U8, -5, -4)[0], zero]
+    bias = g.maybe(g.new(I32, [columns], low=-500, high=500))
+    g.add(*operands, bias, *(_exact(g, U8, -2, 0) if g.flag() else ()), transB=trans_b)
+
+
+@recipe("com.microsoft:DynamicQuantizeMatMul", 0.5)
+def quantize_and_multiply(g):
+    x, columns = g.pick(ranks(2, 4), [F32], lambda v: min(elements(v.dims)) > 0), g.dim()
+    w, zero = _weights(g, [x.dims[-1], columns])
+    g.add(x, w, g.new(F32, [], 0.8, 0.002, 0.02), zero, g.maybe(g.new(F32, [columns])))
+
+
+@recipe("com.microsoft:QLinearAdd com.microsoft:QLinearMul com.microsoft:QLinearWhere")
+def quantized_binary(g):
+    x = g.pick(types=(I8, U8))
+    first = [g.partner(x.dims, BOOL, grow=False)] if g.op.endswith("Where") else []
+    operands = [x, *_exact(g, x.dtype, -3), g.partner(x.dims, x.dtype), *_exact(g, x.dtype, -3, -2)]
+    # A fine step leaves nothing to round: the CPU adds the zero point first, and so breaks ties
+    # another way.
+    g.add(*first, *operands, *_exact(g, x.dtype, -6 if g.op.endswith("Mul") else -3))
+
+
+@recipe("com.microsoft:QLinearLeakyRelu com.microsoft:QLinearConcat", 0.5)
+def quantized_unary(g):
+    x = g.pick(ranks(1), (I8, U8))
+    operands, result = [x, *_exact(g, x.dtype, -3)], _exact(g, x.dtype, -4, -3, -2)
+    if g.op.endswith("Concat"):
+        operands += [g.new(x.dtype, x.dims), *_exact(g, x.dtype, -4, -3)]
+        g.add(*result, *operands, axis=g.axis(x.rank))
+    else:
+        g.add(*operands, *result, alpha=0.25)
 
 
 @recipe("com.microsoft:MatMulNBits", 1.5)
