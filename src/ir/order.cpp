@@ -63,6 +63,12 @@ Tensor take(Tensor x, Tensor positions) {
                 Bounds::clamp);
 }
 
+ScalarOp operation_of(Reduction reduction) {
+  if (reduction == Reduction::min || reduction == Reduction::arg_min) return ScalarOp::min;
+  if (reduction == Reduction::max || reduction == Reduction::arg_max) return ScalarOp::max;
+  return reduction == Reduction::product ? ScalarOp::multiply : ScalarOp::add;
+}
+
 Scalar identity_of(ScalarOp op, DType type) {
   if (op == ScalarOp::min) return highest(type);
   return op == ScalarOp::max ? lowest(type) : make_integer(type, op == ScalarOp::multiply ? 1 : 0);

@@ -12,6 +12,8 @@ Tensor positions_along(Graph& graph, const Shape& shape, int axis);
 /// `x` at `positions` of its last axis. The other axes of the two match.
 Tensor take(Tensor x, Tensor positions);
 
+/// The operation that combines two elements of a reduction.
+ScalarOp operation_of(Reduction reduction);
 /// What `op` (add, multiply, min or max) leaves unchanged.
 Scalar identity_of(ScalarOp op, DType type);
 /// Each element combined with all before it. `segments` never falls, and only elements that have

@@ -3,6 +3,7 @@
 
 #include "base/arithmetic.h"
 #include "base/error.h"
+#include "ir/order.h"
 #include "kernels/emitter.h"
 #include "kernels/team.h"
 
@@ -33,12 +34,7 @@ class Reducer {
   }
 
   Words identity() const {
-    const ScalarOp op = operation();
-    const Scalar value = op == ScalarOp::min ? highest(type_)
-                         : op == ScalarOp::max
-                             ? lowest(type_)
-                             : make_integer(type_, op == ScalarOp::multiply ? 1 : 0);
-    return state(shader::number(type_, value), kNowhere);
+    return state(shader::number(type_, identity_of(operation(), type_)), kNowhere);
   }
 
   Words combine(const Words& a, const Words& b) const {
@@ -68,20 +64,7 @@ class Reducer {
     return {type_, words[0], bits(type_) == 64 ? words[1] : Value()};
   }
 
-  ScalarOp operation() const {
-    switch (node_.reduction) {
-      case Reduction::product:
-        return ScalarOp::multiply;
-      case Reduction::min:
-      case Reduction::arg_min:
-        return ScalarOp::min;
-      case Reduction::max:
-      case Reduction::arg_max:
-        return ScalarOp::max;
-      default:
-        return ScalarOp::add;
-    }
-  }
+  ScalarOp operation() const { return operation_of(node_.reduction); }
 
   shader::Builder& k_;
   const Node& node_;

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "ops/compose.h"
 #include "ops/table.h"
 
 namespace reprise {
@@ -164,11 +165,7 @@ Tensor scan_cut(Context& c) {
   return slice(c[0], 0, 0, length);
 }
 
-Tensor scan_fill(Context& c) {
-  Shape after(c[0]->rank(), 0);
-  after[0] = c[1]->dim(0) - c[0]->dim(0);
-  return pad(c[0], Shape(c[0]->rank(), 0), after, {});
-}
+Tensor scan_fill(Context& c) { return framed(c[0], 0, 0, c[1]->dim(0)); }
 
 Tensor scan_length(Context& c) {
   const std::vector<int64_t> axes = c.integers("axes");
@@ -189,7 +186,7 @@ Tensor convert(Context& c) { return cast(c[0], static_cast<DType>(c.integer("to"
 
 Tensor arrange(Context& c) {
   Tensor x = convert(c);
-  if (c.flag("reversed")) x = slice(x, 0, x->dim(0) - 1, x->dim(0), -1);
+  if (c.flag("reversed")) x = reversed(x, 0);
   return move_axis(x, 0, resolve_axis(c.integer("axis"), x->rank()));
 }
 

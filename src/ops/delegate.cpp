@@ -1,12 +1,10 @@
 #include "ops/delegate.h"
 
-#include "ops/table.h"
-
 namespace reprise {
 
 Tensor lower_as(const Context& c, const std::string& type, std::vector<Tensor> inputs,
-                Attributes attributes) {
-  const OnnxNode node{c.node().name, "", type, kNewestOpset, {}, {0}, std::move(attributes)};
+                Attributes attributes, int version) {
+  const OnnxNode node{c.node().name, "", type, version, {}, {0}, std::move(attributes)};
   const Lowering& lower = operators().find(node).lower;
   support_only(lower != nullptr, type, " cannot be part of another operator");
   Context inner = c.for_node(node, std::move(inputs));

@@ -1,14 +1,14 @@
 // For operators that are defined in terms of standard ones.
 #pragma once
 
-#include "ops/context.h"
+#include "ops/table.h"
 
 namespace reprise {
 
 using Attributes = decltype(OnnxNode::attributes);
 
-/// The first output of the newest version of the standard operator `type`.
+/// The first output of the standard operator `type`.
 Tensor lower_as(const Context& c, const std::string& type, std::vector<Tensor> inputs,
-                Attributes attributes = {});
+                Attributes attributes = {}, int version = kNewestOpset);
 
 }  // namespace reprise

@@ -2,6 +2,7 @@
 // Program serves matrices of every size.
 #include <limits>
 
+#include "ops/compose.h"
 #include "ops/table.h"
 
 namespace reprise {
@@ -20,27 +21,19 @@ Outputs start(Context& c) {
           fill(c.graph(), DType::f32, {count, 1, 1}, {.real = 1})};
 }
 
-/// The elements of `x` at `positions` along `axis`.
-Tensor taken(Tensor x, int axis, Tensor positions) {
-  Shape shape = x->shape;
-  shape[axis] = positions->dim(axis);
-  return gather(x, shape, axis_variables(x->graph->symbols(), shape), {axis}, {positions},
-                Bounds::clamp);
-}
-
 /// Clears one column. The rows down to the step's own are done with, and hold anything afterwards.
 Outputs eliminate(Context& c) {
   const Tensor matrices = c[0];
   const Tensor step = reshape(c[2], {1, 1, 1});
   const Tensor row = iota(c.graph(), {1, matrices->dim(1), 1}, 1);
-  const Tensor column = taken(matrices, 2, step);
+  const Tensor column = take_along(matrices, 2, step);
   const Tensor size = where(apply(ScalarOp::is_nan, {column}),
                             std::numeric_limits<double>::infinity(), abs(column));
   const Tensor best = reduce(Reduction::arg_max, where(less(row, step), -1, size), {1});
-  const Tensor pivot = taken(column, 1, best);
+  const Tensor pivot = take_along(column, 1, best);
   const Tensor swapped = where(equal(row, best), step, row);
-  const Tensor factor = where(equal(pivot, 0), 0, taken(column, 1, swapped) / pivot);
-  return {goes_on(c), taken(matrices, 1, swapped) - factor * taken(matrices, 1, best),
+  const Tensor factor = where(equal(pivot, 0), 0, take_along(column, 1, swapped) / pivot);
+  return {goes_on(c), take_along(matrices, 1, swapped) - factor * take_along(matrices, 1, best),
           c[1] * where(equal(best, step), pivot, -pivot)};
 }
 

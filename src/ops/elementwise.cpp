@@ -3,6 +3,7 @@
 #include <limits>
 #include <numbers>
 
+#include "ops/compose.h"
 #include "ops/table.h"
 
 namespace reprise {
@@ -26,14 +27,12 @@ Lowering on_floats(ScalarOp op) {
   };
 }
 
-Tensor clamp(Tensor x, double low, double high) { return minimum(maximum(x, low), high); }
 Tensor sigmoid(Tensor x) { return 1 / (1 + exp(-x)); }
 Tensor softplus(Tensor x) { return maximum(x, 0) + apply(ScalarOp::log1p, {exp(-abs(x))}); }
 Tensor expm1(Tensor x) { return apply(ScalarOp::expm1, {x}); }
 
 /// In f32, because a long sum is stored on the way.
 Tensor total(Context& c) {
-  if (c.inputs().size() == 2) return c[0] + c[1];
   Tensor sum = widen(c[0]);
   for (size_t i = 1; i < c.inputs().size(); ++i) sum = sum + widen(c[i]);
   return sum;
@@ -138,7 +137,9 @@ void add_arithmetic(OperatorTable& table) {
   table.add("Div", 7, direct(ScalarOp::divide));
   table.add("Min", 6, direct(ScalarOp::min));
   table.add("Max", 6, direct(ScalarOp::max));
-  table.add("Sum", 6, [](Context& c) { return cast(total(c), c[0]->type); });
+  table.add("Sum", 6, [](Context& c) {
+    return c.inputs().size() == 2 ? c[0] + c[1] : cast(total(c), c[0]->type);
+  });
   table.add("Mean", 6, [](Context& c) { return cast(total(c) / c.inputs().size(), c[0]->type); });
   table.add("Pow", 7, power);
   table.add("Mod", 10, modulo);

@@ -1,29 +1,9 @@
-// What the operators that work with coordinates share.
+// Reading a picture between its elements.
 #pragma once
 
-#include "ops/context.h"
+#include "ir/build.h"
 
 namespace reprise {
-
-/// `value` as a scalar of the type of `like`.
-inline Tensor size_like(Tensor like, Dim value) {
-  return cast(sizes(*like->graph, {}, {value}), like->type);
-}
-
-/// The numbers from 0 to `count` - 1, along `axis` of a tensor of `rank`.
-inline Tensor counting(Graph& graph, DType type, Dim count, int axis = 0, int rank = 1) {
-  Shape shape(rank, 1);
-  shape[axis] = count;
-  return cast(iota(graph, shape, axis), type);
-}
-
-/// `x` with one more axis, of size 1, at the end.
-inline Tensor with_last_axis(Tensor x) { return reshape(x, joined(x->shape, {1})); }
-
-/// Reduces the last axis and drops it.
-inline Tensor reduce_last(Reduction reduction, Tensor x) {
-  return reshape(reduce(reduction, x, {x->rank() - 1}), part(x->shape, 0, -1));
-}
 
 /// The weight of a sample at a signed `distance`.
 inline Tensor linear_weight(Tensor distance) { return maximum(1 - abs(distance), 0); }
@@ -33,5 +13,21 @@ inline Tensor cubic_weight(Tensor distance, double a) {
   const Tensor d = minimum(abs(distance), 2);
   return where(less(d, 1), ((a + 2) * d - (a + 3)) * d * d + 1, a * (d - 1) * (d - 2) * (d - 2));
 }
+
+/// What each point reads along one spatial axis. Both are [batch, points, taps].
+struct Taps {
+  Tensor positions;
+  Tensor weights;
+};
+
+enum class Filter : uint8_t { nearest, linear, cubic };
+
+/// `coordinates` are [batch, points], with element i of the axis at i.
+Taps taps_around(Tensor coordinates, Filter filter);
+
+/// Reduces the weighted taps of each point to [batch, points, channels]. `x` has its channels last,
+/// and its edges repeat. `images`, if given, chooses the picture for each entry of the batch.
+Tensor sampled(Tensor x, const std::vector<Taps>& axes, Reduction reduction = Reduction::sum,
+               Tensor images = {});
 
 }  // namespace reprise

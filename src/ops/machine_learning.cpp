@@ -1,6 +1,7 @@
 // Feature extraction on numbers: TfIdfVectorizer and two operators of ai.onnx.ml.
 #include <algorithm>
 
+#include "ops/compose.h"
 #include "ops/table.h"
 
 namespace reprise {
@@ -67,30 +68,29 @@ Tensor tf_idf(Context& c) {
     support_only(sources[places[gram]] == std::ssize(places), "two n-grams share an output");
     sources[places[gram]] = static_cast<int64_t>(gram);
   }
-  const std::vector<float> weights = c.reals("weights");
-  support_only(weights.empty() || weights.size() == sources.size(), "some outputs have no weight");
+  std::vector<float> weights = c.reals("weights");
+  support_only(weights.empty() || weights.size() == places.size(), "each n-gram needs one weight");
 
   const Tensor x = cast(c[0], DType::i64);
   require_rank(x, 0, 2);
-  const Tensor counts = pool_counts(c, x->rank() == 2 ? x : reshape(x, {1, x->count()}));
+  Tensor counts = pool_counts(c, x->rank() == 2 ? x : reshape(x, {1, x->count()}));
   require(counts->dim(1) == std::ssize(places) + 1, "each n-gram needs one of ngram_indexes");
   const int64_t width = std::ssize(sources);
-  const Shape shape{counts->dim(0), width};
-  Tensor y = gather(counts, shape, axis_variables(c.symbols(), shape), {1},
-                    {integer_table(c.graph(), {width}, sources)}, Bounds::clamp);
-  if (mode == "IDF") y = minimum(y, 1);
-  if (mode != "TF" && !weights.empty())
-    y = y *
-        constant(c.graph(), copied_weight(DType::f32, {width}, std::as_bytes(std::span(weights))));
+  if (mode == "IDF") counts = minimum(counts, 1);
+  if (mode != "TF" && !weights.empty()) {
+    weights.push_back(0);
+    counts = counts * constant(c.graph(), copied_weight(DType::f32, {std::ssize(weights)},
+                                                        std::as_bytes(std::span(weights))));
+  }
+  const Tensor y = take_along(counts, 1, integer_table(c.graph(), {1, width}, sources));
   return x->rank() == 2 ? y : reshape(y, {width});
 }
 
 Tensor array_feature_extractor(Context& c) {
   require_rank(c[0], 1);
   const Tensor x = c[0]->rank() == 1 ? along(c[0], 1, 2) : c[0];
-  const Shape shape = joined(part(x->shape, 0, -1), {c[1]->count()});
-  return gather(x, shape, axis_variables(c.symbols(), shape), {x->rank() - 1}, {along(c[1], 0, 1)},
-                Bounds::check);
+  const int last = x->rank() - 1;
+  return take_along(x, last, along(c[1], last, x->rank()), Bounds::natural);
 }
 
 Tensor binarizer(Context& c) {

@@ -2,8 +2,10 @@
 #include <algorithm>
 #include <array>
 
+#include "ops/compose.h"
 #include "ops/convolution.h"
 #include "ops/delegate.h"
+#include "ops/reduction.h"
 #include "ops/table.h"
 
 namespace reprise {
@@ -21,21 +23,29 @@ Lowering gelu(const char* approximation) {
   };
 }
 
+Tensor bias_split_gelu(Context& c) {
+  require_rank(c[0], 1);
+  const Tensor x = biased(c, widen(c[0]), 1);
+  require(c.symbols().equal(x->dim(-1) % 2, 0), "the last axis has no two halves");
+  const Dim half = x->dim(-1) / 2;
+  const int last = x->rank() - 1;
+  return cast(slice(x, last, 0, half) * lower_as(c, "Gelu", {slice(x, last, half, half)}),
+              c[0]->type);
+}
+
+Tensor gemm_fast_gelu(Context& c) {
+  const Tensor x = biased(c, widen(lower_as(c, "MatMul", {c[0], c[1]})), 2);
+  return cast(lower_as(c, "Gelu", {x}, {{"approximate", "tanh"}}), c[0]->type);
+}
+
+Tensor bias_add(Context& c) { return cast(biased(c, biased(c, widen(c[0]), 1), 2), c[0]->type); }
+
 Tensor swish(const Context& c, Tensor x, double alpha) {
   return x * lower_as(c, "Sigmoid", {x * alpha});
 }
 
 Tensor quick_gelu(Context& c) {
   return cast(swish(c, widen(c[0]), c.real("alpha", 1.702)), c[0]->type);
-}
-
-/// The mean over `axes`, and the inverse of the deviation from it or, unless `centred`, from zero.
-std::pair<Tensor, Tensor> statistics(Tensor x, const std::vector<int>& axes, double epsilon,
-                                     bool centred) {
-  const Tensor mean = reduce(Reduction::mean, x, axes);
-  const Tensor spread = centred ? x - mean : x;
-  return {centred ? mean : fill(*x->graph, DType::f32, mean->shape, {}),
-          1 / sqrt(reduce(Reduction::mean, spread * spread, axes) + epsilon)};
 }
 
 Tensor scaled(const Context& c, Tensor x, size_t gamma) {
@@ -45,9 +55,11 @@ Tensor scaled(const Context& c, Tensor x, size_t gamma) {
 Outputs simplified_layer_norm(Context& c) {
   const Tensor x = widen(c[0]);
   const int axis = resolve_axis(c.integer("axis", -1), x->rank());
-  const double epsilon = c.real("epsilon", 1e-5);
-  return {lower_as(c, "RMSNormalization", {x, c[1]}, c.node().attributes),
-          statistics(x, axes_between(axis, x->rank()), epsilon, false).second};
+  const Tensor y = lower_as(c, "RMSNormalization", {x, c[1]}, c.node().attributes);
+  if (!c.wants(1)) return y;
+  return {
+      y,
+      moments(x, axes_between(axis, x->rank()), false).inverse_deviation(c.real("epsilon", 1e-5))};
 }
 
 Lowering skip_layer_norm(bool centred) {
@@ -56,8 +68,10 @@ Lowering skip_layer_norm(bool centred) {
     const double epsilon = c.real("epsilon", 1e-12);
     const Tensor sum = biased(c, biased(c, widen(c[0]), 1), centred ? 4 : 3);
     const Tensor y = scaled(c, normalize(sum, epsilon, centred), 2);
-    const auto [mean, inverse] = statistics(sum, {sum->rank() - 1}, epsilon, centred);
-    return {cast(centred ? biased(c, y, 3) : y, c[0]->type), mean, inverse, cast(sum, c[0]->type)};
+    const Tensor result = cast(centred ? biased(c, y, 3) : y, c[0]->type);
+    if (!c.wants(1) && !c.wants(2)) return {result, {}, {}, cast(sum, c[0]->type)};
+    const Moments found = moments(sum, {sum->rank() - 1}, centred);
+    return {result, found.mean, found.inverse_deviation(epsilon), cast(sum, c[0]->type)};
   };
 }
 
@@ -67,7 +81,9 @@ Outputs embed_layer_norm(Context& c) {
   const auto embedded = [&](size_t table, Tensor ids) {
     require_rank(c[table], 2, 2);
     require(c.symbols().equal(c[table]->dim(1), c[2]->dim(1)), "the embeddings differ in width");
-    return widen(lower_as(c, "Gather", {c[table], broadcast_to(ids, tokens)}));
+    const Shape shape = joined(tokens, {c[table]->dim(1)});
+    return widen(gather(c[table], shape, {0, axis_variables(c.symbols(), shape)[2]}, {0},
+                        {with_last_axis(broadcast_to(ids, tokens))}, Bounds::natural));
   };
   Tensor sum = embedded(2, c[0]);
   sum = sum + embedded(3, c.has(8) ? c[8] : iota(c.graph(), tokens, 1));
@@ -121,7 +137,7 @@ std::function<Tensor(Tensor)> activation_of(const Context& c) {
   const std::vector<float> listed = c.reals("activation_params");
   if (name == "Clip") {
     support_only(listed.size() == 2, "Clip needs two activation_params");
-    return [listed](Tensor x) { return minimum(maximum(x, listed[0]), listed[1]); };
+    return [listed](Tensor x) { return clamp(x, listed[0], listed[1]); };
   }
   constexpr std::string_view kPrefix = "activation_";
   Attributes attributes;
@@ -138,6 +154,27 @@ Tensor fused_conv(Context& c) {
   const Tensor y =
       lower_as(c, "Conv", {c[0], c[1], c.has(2) ? c[2] : Tensor()}, c.node().attributes);
   return activation(c.has(3) ? y + broadcast_to(c[3], y->shape) : y);
+}
+
+/// The standard operator `type`, whose result and first `count` inputs have their channels last.
+Lowering with_channels_last(const char* type, size_t count) {
+  return [type, count](Context& c) {
+    std::vector<Tensor> inputs = c.inputs();
+    for (size_t i = 0; i < count; ++i) {
+      require_rank(c[i], 3);
+      inputs[i] = channels_first(c[i]);
+    }
+    return channels_last(lower_as(c, type, inputs, c.node().attributes));
+  };
+}
+
+Outputs qlinear_conv(Context& c) {
+  if (c.flag("channels_last")) return with_channels_last("QLinearConv", 1)(c);
+  return lower_as(c, "QLinearConv", c.inputs(), c.node().attributes);
+}
+
+Lowering standard(const char* type) {
+  return [type](Context& c) { return lower_as(c, type, c.inputs(), c.node().attributes); };
 }
 
 Tensor fused_gemm(Context& c) {
@@ -170,6 +207,14 @@ void add_microsoft_operators(OperatorTable& table) {
   add("BiasGelu", gelu("none"));
   add("FastGelu", gelu("tanh"));
   add("QuickGelu", quick_gelu);
+  add("BiasSplitGelu", bias_split_gelu);
+  add("GemmFastGelu", gemm_fast_gelu);
+  add("BiasAdd", bias_add);
+  add("NhwcConv", with_channels_last("Conv", 2));
+  add("NhwcMaxPool", with_channels_last("MaxPool", 1));
+  add("QLinearConv", qlinear_conv);
+  add("GridSample", standard("GridSample"));
+  add("Trilu", standard("Trilu"));
   // ORT registers this one in the standard domain.
   table.add("SimplifiedLayerNormalization", 1, simplified_layer_norm);
   add("SkipLayerNormalization", skip_layer_norm(true));

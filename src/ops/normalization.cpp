@@ -1,14 +1,10 @@
 // Softmax and the norms.
+#include "ops/compose.h"
 #include "ops/reduction.h"
 #include "ops/table.h"
 
 namespace reprise {
 namespace {
-
-/// `x` with the axes from `first` on made into one.
-Tensor as_rows(Tensor x, int first) {
-  return reshape(x, joined(part(x->shape, 0, first), {product(part(x->shape, first))}));
-}
 
 /// `body` works on the last axis.
 Lowering row_operator(Tensor (*body)(Tensor)) {
@@ -29,12 +25,6 @@ Tensor hardmax(Tensor x) {
   return cast(equal(iota(*x->graph, x->shape, last), winner), x->type);
 }
 
-/// The mean and the variance.
-std::pair<Tensor, Tensor> moments(Tensor x, const std::vector<int>& axes) {
-  const Tensor mean = reduce_in_stages(Reduction::mean, x, axes);
-  return {mean, reduce_in_stages(Reduction::mean, (x - mean) * (x - mean), axes)};
-}
-
 Tensor normalized(Context& c, int first_axis, bool centred) {
   return reshape(normalize(as_rows(widen(c[0]), first_axis), c.real("epsilon", 1e-5), centred),
                  c[0]->shape);
@@ -43,14 +33,17 @@ Tensor normalized(Context& c, int first_axis, bool centred) {
 Tensor fitted(Tensor parameter, Tensor x) { return broadcast_to(widen(parameter), x->shape); }
 
 Outputs layer_norm(Context& c) {
+  const DType stash =
+      c.has("stash_type") && c.output_count() > 1 ? c.type("stash_type") : DType::f32;
   const Tensor x = widen(c[0]);
   const int axis = resolve_axis(c.integer("axis", -1), x->rank());
   Tensor y = normalized(c, axis, true) * fitted(c[1], x);
   if (c.has(2)) y = y + fitted(c[2], x);
-  const std::vector<int> axes = axes_between(axis, x->rank());
-  const Tensor mean = reduce(Reduction::mean, x, axes);
-  const Tensor variance = reduce(Reduction::mean, (x - mean) * (x - mean), axes);
-  return {cast(y, c[0]->type), mean, 1 / sqrt(variance + c.real("epsilon", 1e-5))};
+  y = cast(y, c[0]->type);
+  if (!c.wants(1) && !c.wants(2)) return y;
+  const Moments found = moments(x, axes_between(axis, x->rank()));
+  return {y, cast(found.mean, stash),
+          cast(found.inverse_deviation(c.real("epsilon", 1e-5)), stash)};
 }
 
 Tensor rms_norm(Context& c) {

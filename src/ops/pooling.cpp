@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "ops/compose.h"
 #include "ops/convolution.h"
-#include "ops/interpolation.h"
 #include "ops/table.h"
 #include "ops/window.h"
 
@@ -66,7 +66,7 @@ Tensor counted_taps(Context& c, const Window& window) {
   const bool with_padding = c.flag("count_include_pad");
   // Before opset 19 the CPU provider counts even the taps of a window that is too large.
   const bool whole_windows = with_padding && c.version() < 19 && !c.flag("ceil_mode");
-  const auto number = [&](Dim value) { return cast(sizes(c.graph(), {}, {value}), DType::i32); };
+  const auto number = [&](Dim value) { return size_as(c.graph(), DType::i32, value); };
   Tensor total = number(1);
   for (int axis = 0; axis < rank; ++axis) {
     const Dim input_end = window.before[axis] + c[0]->dim(axis + 2);

@@ -50,12 +50,8 @@ Tensor qlinear_where(Context& c) {
 }
 
 Tensor qlinear_softmax(Context& c) {
-  const Tensor x = real_input(c, 0);
-  const bool old = c.integer("opset") < 13;
-  const int axis = resolve_axis(c.integer("axis", old ? 1 : -1), x->rank());
-  const Tensor rows =
-      old ? reshape(x, joined(part(x->shape, 0, axis), {product(part(x->shape, axis))})) : x;
-  const Tensor y = reshape(move_axis(softmax(move_axis(rows, axis, -1)), -1, axis), x->shape);
+  const int version = c.integer("opset") < 13 ? 11 : 13;
+  const Tensor y = lower_as(c, "Softmax", {real_input(c, 0)}, c.node().attributes, version);
   // The CPU provider takes a whole number of steps to span the probabilities.
   const Tensor steps = apply(ScalarOp::floor, {1 / reshape(c[3], {})});
   return saturate(y * steps, single(c, 4), c[0]->type);

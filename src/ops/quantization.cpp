@@ -7,8 +7,8 @@
 namespace reprise {
 namespace {
 
-/// NaN becomes `low`.
-Tensor clamp(Tensor x, Operand low, Operand high) {
+/// Unlike `clamp`, this makes `low` of NaN.
+Tensor limited(Tensor x, Operand low, Operand high) {
   const Tensor raised = where(apply(ScalarOp::less, low, x), x, low);
   return where(apply(ScalarOp::less, raised, high), raised, high);
 }
@@ -75,7 +75,7 @@ Tensor saturate(Tensor steps, Tensor zero, DType type) {
   // Halves go to the even step, so the zero point is added after rounding.
   Tensor level = apply(ScalarOp::round, {steps});
   if (zero) level = level + cast(zero, DType::f32);
-  return cast(clamp(level, lowest(type).integer, highest(type).integer), type);
+  return cast(limited(level, lowest(type).integer, highest(type).integer), type);
 }
 
 Tensor quantize(Tensor x, Tensor scale, Tensor zero, DType type) {

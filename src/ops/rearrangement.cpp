@@ -1,4 +1,5 @@
 // Rearrangements of blocks and sequences, and OneHot.
+#include "ops/compose.h"
 #include "ops/table.h"
 
 namespace reprise {
@@ -80,10 +81,9 @@ Tensor reverse_sequence(Context& c) {
   const Tensor lengths = along(c[1], 1 - axis, x->rank());
   const Tensor step = iota(c.graph(), x->shape, axis);
   // A length out of range gives a position out of range, which the gather reports.
-  const Tensor source = where(less(lengths, 0), lengths - sizes(c.graph(), {}, {x->dim(axis)}),
-                              where(less(step, lengths), lengths - 1 - step, step));
-  return gather(x, x->shape, axis_variables(c.symbols(), x->shape), {axis}, {source},
-                Bounds::check);
+  const Tensor source =
+      where(less(lengths, 0), lengths, where(less(step, lengths), lengths - 1 - step, step));
+  return take_along(x, axis, source, Bounds::natural);
 }
 
 Tensor one_hot(Context& c) {

@@ -4,7 +4,8 @@
 #include <cctype>
 #include <utility>
 
-#include "ops/interpolation.h"
+#include "ops/compose.h"
+#include "ops/delegate.h"
 #include "ops/table.h"
 
 namespace reprise {
@@ -25,26 +26,28 @@ enum Input : uint8_t {
 using Activation = std::function<Tensor(Tensor)>;
 
 /// `next` returns the next value of activation_alpha or activation_beta, or else the default given.
-Activation activation(std::string name, const std::function<double(int, double)>& next) {
+Activation activation(const Context& c, std::string name,
+                      const std::function<double(int, double)>& next) {
   for (char& letter : name)
     letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  if (name == "sigmoid") return [](Tensor x) { return 0.5 + 0.5 * tanh(0.5 * x); };
-  if (name == "tanh") return [](Tensor x) { return tanh(x); };
-  if (name == "relu") return [](Tensor x) { return maximum(x, 0); };
-  if (name == "softsign") return [](Tensor x) { return x / (1 + abs(x)); };
-  if (name == "softplus") return [](Tensor x) { return maximum(x, 0) + log(1 + exp(-abs(x))); };
-  if (name == "leakyrelu")
-    return [a = next(0, 0.01)](Tensor x) { return where(less(x, 0), a * x, x); };
-  if (name == "thresholdedrelu")
-    return [a = next(0, 1)](Tensor x) { return where(less(a, x), x, 0); };
-  if (name == "elu")
-    return [a = next(0, 1)](Tensor x) { return where(less(x, 0), a * (exp(x) - 1), x); };
+  const auto standard = [&](const char* type, std::vector<double> defaults = {}) -> Activation {
+    Attributes attributes;
+    for (int i = 0; i < std::ssize(defaults); ++i)
+      attributes[i == 0 ? "alpha" : "beta"] = static_cast<float>(next(i, defaults[i]));
+    return [&c, type, attributes](Tensor x) { return lower_as(c, type, {x}, attributes); };
+  };
+  if (name == "sigmoid") return standard("Sigmoid");
+  if (name == "tanh") return standard("Tanh");
+  if (name == "relu") return standard("Relu");
+  if (name == "softsign") return standard("Softsign");
+  if (name == "softplus") return standard("Softplus");
+  if (name == "leakyrelu") return standard("LeakyRelu", {0.01});
+  if (name == "thresholdedrelu") return standard("ThresholdedRelu", {1});
+  if (name == "elu") return standard("Elu", {1});
+  if (name == "hardsigmoid") return standard("HardSigmoid", {0.2, 0.5});
   if (name == "affine") return [a = next(0, 1), b = next(1, 0)](Tensor x) { return a * x + b; };
-  if (name == "scaledtanh")
-    return [a = next(0, 1), b = next(1, 1)](Tensor x) { return a * tanh(b * x); };
-  require(name == "hardsigmoid", "unknown activation ", name);
-  return
-      [a = next(0, 0.2), b = next(1, 0.5)](Tensor x) { return minimum(maximum(a * x + b, 0), 1); };
+  require(name == "scaledtanh", "unknown activation ", name);
+  return [a = next(0, 1), b = next(1, 1)](Tensor x) { return a * tanh(b * x); };
 }
 
 /// The original node's attributes and sizes.
@@ -89,8 +92,7 @@ Tensor block(Tensor x, int number, Dim size) {
 /// reports any other.
 Tensor checked_lengths(Tensor lengths, Dim steps) {
   const Tensor valid = counting(*lengths->graph, DType::i32, steps + 1);
-  const Tensor given = where(less(lengths, 0), lengths - size_like(lengths, steps + 1), lengths);
-  return with_last_axis(gather(valid, lengths->shape, {0}, {0}, {given}, Bounds::check));
+  return with_last_axis(take_along(valid, 0, lengths, Bounds::natural));
 }
 
 /// Gives the number of steps, the lengths, the input's share of the gates, and the first state.
@@ -149,7 +151,7 @@ std::vector<Activation> activations_of(const Context& c, const Layer& layer, int
     return value;
   };
   std::vector<Activation> all(names.size());
-  for (size_t i = 0; i < names.size(); ++i) all[i] = activation(names[i], next);
+  for (size_t i = 0; i < names.size(); ++i) all[i] = activation(c, names[i], next);
   const auto first = all.begin() + (given ? which * count : 0);
   return {first, first + count};
 }
@@ -161,7 +163,7 @@ std::vector<Tensor> advance(Context& c, const Layer& layer, int which, Tensor in
   const std::vector<Activation> activations = activations_of(c, layer, which);
   const double clip = c.real("clip", 0);
   const auto gate = [&](int function, Tensor x) {
-    return activations[function](c.has("clip") ? minimum(maximum(x, -clip), clip) : x);
+    return activations[function](c.has("clip") ? clamp(x, -clip, clip) : x);
   };
   const auto recurrent = [&](Tensor h, int first, int count) {
     const Tensor sums =
@@ -226,7 +228,7 @@ Outputs finish(Context& c) {
   if (c.wants(0)) {
     for (int which = 0; which < layer.directions; ++which) {
       parts[which] = reshape(own(which, layer.states), {steps, 1, batch, layer.hidden});
-      if (layer.is_reversed(which)) parts[which] = slice(parts[which], 0, steps - 1, steps, -1);
+      if (layer.is_reversed(which)) parts[which] = reversed(parts[which], 0);
     }
     results[0] = arranged(parts, 1, counting(c.graph(), DType::i32, steps, 0, 4));
   }
@@ -239,7 +241,6 @@ Outputs finish(Context& c) {
 }
 
 using Ids = std::vector<ValueId>;
-using Attributes = decltype(OnnxNode::attributes);
 
 Ids operator+(Ids first, const Ids& second) {
   first.insert(first.end(), second.begin(), second.end());

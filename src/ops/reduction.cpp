@@ -5,6 +5,8 @@
 #include <limits>
 #include <utility>
 
+#include "ir/order.h"
+#include "ops/compose.h"
 #include "ops/table.h"
 
 namespace reprise {
@@ -32,6 +34,12 @@ constexpr auto kSum = plain<Reduction::sum>;
 
 Tensor as_float(Tensor x) { return cast(x, DType::f32); }
 
+/// The mean of integers fits their type, even where their sum does not.
+Tensor mean(Tensor x, const Axes& axes) {
+  return reduce_in_stages(Reduction::mean,
+                          is_float(x->type) || bits(x->type) == 64 ? x : cast(x, DType::i64), axes);
+}
+
 Tensor log_sum_exp(Tensor x, const Axes& axes) {
   x = as_float(x);
   const Tensor peak = reduce_in_stages(Reduction::max, x, axes);
@@ -43,11 +51,10 @@ Lowering finding(Reduction reduction) {
   return [reduction](Context& c) {
     const int axis = resolve_axis(c.integer("axis", 0), c[0]->rank());
     const Dim size = c[0]->shape[axis];
-    const Tensor found =
-        c.flag("select_last_index")
-            ? sizes(c.graph(), {}, {size - 1}) -
-                  reduce_in_stages(reduction, slice(c[0], axis, size - 1, size, -1), {axis})
-            : reduce_in_stages(reduction, c[0], {axis});
+    const Tensor found = c.flag("select_last_index")
+                             ? sizes(c.graph(), {}, {size - 1}) -
+                                   reduce_in_stages(reduction, reversed(c[0], axis), {axis})
+                             : reduce_in_stages(reduction, c[0], {axis});
     return c.flag("keepdims", true) ? found : squeeze(found, {axis});
   };
 }
@@ -57,32 +64,22 @@ constexpr int64_t kShortestSplit = 1 << 16;
 constexpr int64_t kMostRowsToSplit = 128;
 constexpr int64_t kPieceLength = 2048;
 
-Scalar neutral(Reduction reduction, DType type) {
-  if (reduction == Reduction::min || reduction == Reduction::arg_min) return highest(type);
-  if (reduction == Reduction::max || reduction == Reduction::arg_max) return lowest(type);
-  return make_integer(type, reduction == Reduction::product ? 1 : 0);
-}
-
 /// Reduces the last axis of a matrix: first each piece of a row, then the pieces' results.
 Tensor reduce_in_pieces(Reduction reduction, Tensor rows) {
   Graph& graph = *rows->graph;
   const Dim count = rows->dim(0);
   const Dim width = rows->dim(1);
   const Dim pieces = ceil_divide(width, kPieceLength);
-  const Tensor padded =
-      pad(rows, {0, 0}, {0, pieces * kPieceLength - width}, neutral(reduction, rows->type));
+  const Tensor padded = pad(rows, {0, 0}, {0, pieces * kPieceLength - width},
+                            identity_of(operation_of(reduction), rows->type));
   // The rows stay next to the reduced axis, for the kernel reads along the nearer of those two.
   const Tensor split = transpose(reshape(padded, {count, pieces, kPieceLength}), {1, 0, 2});
   const Tensor partial = reduce(reduction, split, {2});
   if (reduction != Reduction::arg_min && reduction != Reduction::arg_max)
     return reduce(reduction, partial, {0});
-  const auto pick = [&](Tensor from, int axis, Tensor at) {
-    return gather(from, at->shape, axis_variables(graph.symbols(), at->shape), {axis}, {at},
-                  Bounds::clamp);
-  };
-  const Tensor piece = reduce(reduction, pick(split, 2, partial), {0});
+  const Tensor piece = reduce(reduction, take_along(split, 2, partial), {0});
   // Padding wins only over a row of NaN.
-  const Tensor found = piece * kPieceLength + pick(partial, 0, piece);
+  const Tensor found = piece * kPieceLength + take_along(partial, 0, piece);
   return where(less(found, sizes(graph, {}, {width})), found, 0);
 }
 
@@ -105,13 +102,19 @@ Tensor reduce_in_stages(Reduction reduction, Tensor x, const Axes& axes) {
   kept.insert(kept.end(), reduced.begin(), reduced.end());
   const Tensor rows = reshape(transpose(x, kept), {product(shape), width});
   if (reduction != Reduction::mean) return reshape(reduce_in_pieces(reduction, rows), shape);
-  const Tensor count = cast(sizes(*x->graph, {}, {width}), x->type);
-  return reshape(reduce_in_pieces(Reduction::sum, rows) / count, shape);
+  return reshape(reduce_in_pieces(Reduction::sum, rows) / size_like(x, width), shape);
+}
+
+Moments moments(Tensor x, const Axes& axes, bool centred) {
+  const Tensor mean = reduce_in_stages(Reduction::mean, x, axes);
+  const Tensor spread = centred ? x - mean : x;
+  return {centred ? mean : fill(*x->graph, x->type, mean->shape, {}),
+          reduce_in_stages(Reduction::mean, spread * spread, axes)};
 }
 
 void add_reduction_operators(OperatorTable& table) {
   table.add("ReduceSum", 1, reducing(kSum));
-  table.add("ReduceMean", 1, reducing(plain<Reduction::mean>));
+  table.add("ReduceMean", 1, reducing(mean));
   table.add("ReduceProd", 1, reducing(plain<Reduction::product>));
   table.add("ReduceMin", 1, reducing(plain<Reduction::min>));
   table.add("ReduceMax", 1, reducing(plain<Reduction::max>));

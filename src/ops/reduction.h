@@ -9,4 +9,14 @@ namespace reprise {
 /// are summed must be f32.
 Tensor reduce_in_stages(Reduction reduction, Tensor x, const std::vector<int>& axes);
 
+struct Moments {
+  Tensor mean;
+  Tensor variance;
+
+  Tensor inverse_deviation(double epsilon) const { return 1 / sqrt(variance + epsilon); }
+};
+
+/// Of `x`, which is f32. Unless `centred`, the mean is taken to be zero.
+Moments moments(Tensor x, const std::vector<int>& axes, bool centred = true);
+
 }  // namespace reprise

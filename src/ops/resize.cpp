@@ -6,6 +6,7 @@
 #include <numeric>
 #include <utility>
 
+#include "ops/compose.h"
 #include "ops/convolution.h"
 #include "ops/interpolation.h"
 #include "ops/table.h"

@@ -1,11 +1,10 @@
 // Running sums and products.
 #include "ir/order.h"
+#include "ops/compose.h"
 #include "ops/table.h"
 
 namespace reprise {
 namespace {
-
-Tensor reversed(Tensor x) { return slice(x, x->rank() - 1, x->dim(-1) - 1, x->dim(-1), -1); }
 
 Lowering cumulative(ScalarOp op) {
   return [op](Context& c) {
@@ -13,13 +12,13 @@ Lowering cumulative(ScalarOp op) {
     require(axes.size() == 1, "the axis must be one value, not ", axes.size());
     const int axis = resolve_axis(axes[0], c[0]->rank());
     Tensor x = move_axis(widen(c[0]), axis, -1);
-    if (c.flag("reverse")) x = reversed(x);
+    if (c.flag("reverse")) x = reversed(x, -1);
     if (c.flag("exclusive")) {
       const Shape others(x->rank() - 1, 0);
       x = pad(x, joined(others, {1}), joined(others, {-1}), identity_of(op, x->type));
     }
     x = cast(scan(op, x), c[0]->type);
-    return move_axis(c.flag("reverse") ? reversed(x) : x, -1, axis);
+    return move_axis(c.flag("reverse") ? reversed(x, -1) : x, -1, axis);
   };
 }
 

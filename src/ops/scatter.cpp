@@ -2,6 +2,7 @@
 // each element of the result looks up its own. So duplicates are combined in the order given, the
 // last one wins where there is no reduction, and no two invocations write the same word.
 #include "ir/order.h"
+#include "ops/compose.h"
 #include "ops/table.h"
 
 namespace reprise {
@@ -34,25 +35,22 @@ Tensor checked_offsets(Graph& graph, const Shape& data, const std::vector<int>& 
 Tensor scatter_rows(Tensor data, Tensor targets, Tensor updates, Combination op) {
   Graph& graph = *data->graph;
   const int axis = data->rank() - 2;
-  const auto column = [](Tensor x) { return reshape(x, joined(x->shape, {1})); };
   const auto rows_at = [&](Tensor x, Tensor positions) {
-    const Shape shape = joined(positions->shape, {x->dim(-1)});
-    return gather(x, shape, axis_variables(graph.symbols(), shape), {axis}, {column(positions)},
-                  Bounds::clamp);
+    return take_along(x, axis, with_last_axis(positions));
   };
   const Tensor order = sorted_positions(targets);
   const Tensor sorted = take(targets, order);
   const Tensor row = positions_along(graph, part(data->shape, 0, -1), axis);
   // Where no update is at or before the row, this is clamped to one that goes elsewhere.
   const Tensor last = search(sorted, row + 1) - 1;
-  const Tensor updated = column(equal(take(sorted, last), row));
+  const Tensor updated = with_last_axis(equal(take(sorted, last), row));
   if (!op) return where(updated, rows_at(updates, take(order, last)), data);
 
   const auto as_number = [](Tensor x) {
     return x->type == DType::boolean ? cast(x, DType::i32) : widen(x);
   };
   const Tensor running = scan(*op, move_axis(as_number(rows_at(updates, order)), -1, -2),
-                              move_axis(column(sorted), -1, -2));
+                              move_axis(with_last_axis(sorted), -1, -2));
   const Tensor total = apply(*op, as_number(data), rows_at(move_axis(running, -1, -2), last));
   return where(updated, cast(total, data->type), data);
 }
@@ -76,12 +74,9 @@ Tensor scatter_elements(Context& c) {
   }
   const Tensor targets =
       pad(checked_offsets(c.graph(), x->shape, {axis}, {c[1]}), none, missing, highest(DType::i32));
-  const auto as_rows = [&](Tensor y) {
-    const Tensor moved = move_axis(y, axis, -1);
-    return reshape(moved, joined(moved->shape, {1}));
-  };
-  const Tensor result = scatter_rows(as_rows(x), move_axis(targets, axis, -1),
-                                     as_rows(pad(c[2], none, missing, {})), op);
+  const auto as_column = [&](Tensor y) { return with_last_axis(move_axis(y, axis, -1)); };
+  const Tensor result = scatter_rows(as_column(x), move_axis(targets, axis, -1),
+                                     as_column(pad(c[2], none, missing, {})), op);
   return move_axis(reshape(result, part(result->shape, 0, -1)), -1, axis);
 }
 
@@ -130,7 +125,7 @@ Tensor max_unpool(Context& c) {
   const Tensor zeros = fill(c.graph(), x->type, shape, {});
   if (x->empty()) return zeros;
   const Tensor targets = checked_offsets(c.graph(), {zeros->count()}, {0}, {c[1]}, Bounds::natural);
-  return reshape(scatter_rows(reshape(zeros, {zeros->count(), 1}), reshape(targets, {x->count()}),
+  return reshape(scatter_rows(reshape(zeros, {zeros->count(), 1}), flat(targets),
                               reshape(x, {x->count(), 1}), std::nullopt),
                  shape);
 }
@@ -170,8 +165,7 @@ Tensor tensor_scatter(Context& c) {
   step = (mode == "linear" ? broadcast_to(step, cache->shape) : step) - start;
   if (mode == "circular") step = where(less(step, 0), step + cast(size, DType::i32), step);
   // A negative step wraps to a large one.
-  const Tensor inside =
-      less(cast(step, DType::u32), cast(sizes(c.graph(), {}, {length}), DType::u32));
+  const Tensor inside = less(cast(step, DType::u32), size_as(c.graph(), DType::u32, length));
   return where(inside,
                gather(update, cache->shape, axis_variables(c.symbols(), cache->shape), {axis},
                       {step}, Bounds::clamp),

@@ -3,14 +3,13 @@
 // alone has been read back, and finds each mark by its number.
 #include "base/capabilities.h"
 #include "ir/order.h"
+#include "ops/compose.h"
 #include "ops/table.h"
 
 namespace reprise {
 namespace {
 
 using Integers = std::vector<int64_t>;
-
-Tensor flat(Tensor x) { return reshape(x, {x->count()}); }
 
 /// For each element of `marks`, how many are set up to and including it; and how many in all.
 std::vector<Tensor> counted(Tensor marks) {
@@ -45,10 +44,7 @@ std::function<void(Expansion&)> in_two_nodes(std::string first, std::string seco
 
 /// The slices of `x` at `positions`, a vector, of `axis`.
 Tensor slices_at(Tensor x, int axis, Tensor positions) {
-  Shape shape = x->shape;
-  shape[axis] = positions->count();
-  return gather(x, shape, axis_variables(x->graph->symbols(), shape), {axis},
-                {along(positions, axis, x->rank())}, Bounds::clamp);
+  return take_along(x, axis, along(positions, axis, x->rank()));
 }
 
 /// The index in `shape` of each of `offsets`, a vector, with the coordinates along `axis`.
@@ -126,8 +122,7 @@ Outputs top_k(Context& c) {
   const Tensor x = move_axis(c[0], axis, -1);
   require(c.symbols().at_most(0, k) && c.symbols().at_most(k, x->dim(-1)), "k is ", k.hint(),
           ", and axis ", axis, " has ", x->dim(-1).hint(), " elements");
-  const Tensor order =
-      sorted_positions(reshape(x, joined(x->shape, {1})), k, c.flag("largest", true));
+  const Tensor order = sorted_positions(with_last_axis(x), k, c.flag("largest", true));
   return {move_axis(take(x, order), -1, axis), move_axis(cast(order, DType::i64), -1, axis)};
 }
 
@@ -155,11 +150,11 @@ Outputs mark_kept_boxes(Context& c) {
   const Dim limit = c.has(2) ? c.dim(2) : 0;
   const Dim most = c.symbols().at_most(limit, kMaxElements) ? min(max(limit, 0), count) : count;
 
-  const Tensor order = sorted_positions(reshape(scores, joined(scores->shape, {1})), count, true);
+  const Tensor order = sorted_positions(with_last_axis(scores), count, true);
   const Shape shape = joined(scores->shape, {4});
   const Index at = axis_variables(c.symbols(), shape);
   const Tensor boxes = gather(corners(c[0], c.flag("center_point_box")), shape, {at[0], 0, at[3]},
-                              {1}, {reshape(order, joined(order->shape, {1}))}, Bounds::clamp);
+                              {1}, {with_last_axis(order)}, Bounds::clamp);
   const Tensor eligible = c.has(4) ? less(threshold(4), take(scores, order))
                                    : fill(c.graph(), DType::boolean, {}, {.integer = 1});
   std::vector<Tensor> results = counted(suppress(boxes, eligible, overlap, most));

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "ops/interpolation.h"
+#include "ops/compose.h"
 #include "ops/table.h"
 
 namespace reprise {
@@ -37,12 +37,7 @@ Tensor conjugate(Tensor x) {
 
 Tensor times(Tensor x, Tensor y) {
   if (x->dim(-1) == 1) return x * y;
-  return component(x, 0) * y - component(x, 1) * conjugate(slice(y, y->rank() - 1, 1, 2, -1));
-}
-
-/// `x`, which is [rows, length, parts], cut or padded with zeros to `length`.
-Tensor with_length(Tensor x, Dim length) {
-  return pad(x, {0, 0, 0}, {0, length - x->dim(1), 0}, {});
+  return component(x, 0) * y - component(x, 1) * conjugate(reversed(y, -1));
 }
 
 Tensor transform(Tensor x, Dim bins);
@@ -82,7 +77,7 @@ Tensor by_chirp(Tensor x, int64_t padded) {
   const Tensor own = chirp(iota(*x->graph, {length}, 0));
   const Tensor i = iota(*x->graph, {1, padded}, 1);
   const Tensor filter = transform(conjugate(chirp(minimum(i, padded - i))), padded);
-  const Tensor spectrum = times(transform(with_length(times(x, own), padded), padded), filter);
+  const Tensor spectrum = times(transform(framed(times(x, own), 1, 0, padded), padded), filter);
   const Tensor convolved = conjugate(transform(conjugate(spectrum), padded)) / padded;
   return times(slice(convolved, 1, 0, length), own);
 }
@@ -126,7 +121,7 @@ Tensor fourier_transform(Context& c) {
   require(!onesided || signal->dim(-1) == (inverse ? 2 : 1), "a one-sided transform takes ",
           inverse ? "complex" : "real", " input");
 
-  Tensor x = with_length(reshape(signal, {product(rows), size, signal->dim(-1)}), length);
+  Tensor x = framed(reshape(signal, {product(rows), size, signal->dim(-1)}), 1, 0, length);
   if (!inverse) {
     x = transform(x, onesided ? length / 2 + 1 : length);
   } else {

@@ -45,6 +45,7 @@ const OperatorTable& operators() {
     add_rearrangement_operators(*all);
     add_recurrent_operators(*all);
     add_reduction_operators(*all);
+    add_region_operators(*all);
     add_resize_operators(*all);
     add_rotary_operators(*all);
     add_sampling_operators(*all);

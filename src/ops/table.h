@@ -77,6 +77,7 @@ void add_random_operators(OperatorTable& table);
 void add_rearrangement_operators(OperatorTable& table);
 void add_recurrent_operators(OperatorTable& table);
 void add_reduction_operators(OperatorTable& table);
+void add_region_operators(OperatorTable& table);
 void add_resize_operators(OperatorTable& table);
 void add_rotary_operators(OperatorTable& table);
 void add_sampling_operators(OperatorTable& table);

@@ -1,21 +1,12 @@
 // ConvTranspose and Col2Im. Both spread each input place over a window of the output. They are
 // computed the other way round, with each output reading only the taps that reach it.
+#include "ops/compose.h"
 #include "ops/convolution.h"
-#include "ops/interpolation.h"
 #include "ops/table.h"
 #include "ops/window.h"
 
 namespace reprise {
 namespace {
-
-/// `x` cut or padded with zeros along `axis`, so that it starts `before` later and has `length`.
-Tensor framed(Tensor x, int axis, Dim before, Dim length) {
-  Shape lead(x->rank(), 0);
-  Shape trail(x->rank(), 0);
-  lead[axis] = before;
-  trail[axis] = length - before - x->dim(axis);
-  return pad(x, lead, trail, {});
-}
 
 /// One spatial axis. The output, counted from the start of its padding, is a row of blocks of
 /// `stride` positions. Position r of block j sums, over t, tap t * stride + r of place j - t *

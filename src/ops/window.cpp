@@ -42,9 +42,11 @@ Window::Window(const Context& c, const Shape& input, Shape kernel_shape, Fit fit
     if (mode.starts_with("SAME")) {
       const Dim total = (count - 1) * stride + span - size;
       const Dim doubled = mode == "SAME_LOWER" ? total + 1 : total;
-      // Where a long stride leaves input over, the CPU provider centres the windows on it.
+      // Where a long stride leaves input over, the CPU provider centres the windows on it. It
+      // rounds differently for a pool and for a convolution.
       const bool skips = !provably_at_most(stride, span + 1);
-      lead = max(doubled, 0) / 2 - (skips ? max(-doubled, 0) / 2 : 0);
+      lead =
+          max(doubled, 0) / 2 - (skips ? max(-doubled - (fit == Fit::strict ? 1 : 0), 0) / 2 : 0);
       trail = max(total - lead, 0);
     } else if (const Dim room = size + lead + trail - span; c.flag("ceil_mode")) {
       // A window may end outside the padding, but not start after the input.

@@ -183,6 +183,7 @@ Number integer_to_integer(const Number& x, DType type) {
 }
 
 Number float_to_integer(Value x, DType type) {
+  if (bits(type) < 32) return wrapped(type, as_word(convert(x, Type::i32)));
   const Value size = compute(Op::trunc, min(abs(x), 0x1.fffffep63));
   const Value high = compute(Op::floor, size * 0x1p-32);
   const Number whole{DType::u64, convert(size - high * 0x1p32, Type::u32),

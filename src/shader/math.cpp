@@ -44,6 +44,19 @@ Value log_of_ratio(Value s) { return s * polynomial(s * s, {2 / 7.0, 2 / 5.0, 2 
 Value is_near_one(Value x) { return abs(x - 1.0) < 0.2; }
 Value log_near_one(Value x) { return log_of_ratio((x - 1.0) / (x + 1.0)); }
 
+constexpr uint32_t kExactPowers = 128;
+
+/// By multiplication, for a whole exponent from 0 up to kExactPowers.
+Value counted_power(Value base, Value exponent) {
+  const Value count = convert(min(abs(exponent), kExactPowers), Type::u32);
+  Value product = 1.0;
+  for (uint32_t bit = 1; bit < kExactPowers; bit *= 2) {
+    product = select(equal(count & bit, 0), product, product * base);
+    base = base * base;
+  }
+  return product;
+}
+
 /// The size of a finite float is `digits` * 2 ^ (`exponent` - 150).
 struct Parts {
   Value digits;
@@ -154,9 +167,12 @@ Value expm1(Value x) {
 }
 
 Value sqrt(Value x) {
-  return select(
-      is_zero(x), x,
-      select(bits(x) > kInfinityBits, kNaN, select(is_finite(x), compute(Op::sqrt, x), x)));
+  // The built-in may miss the root of a square by a last place, which a cast then makes a whole 1.
+  const Value estimate = compute(Op::sqrt, x);
+  const Value whole = compute(Op::round, estimate);
+  const Value root = select(equal(whole * whole, x), whole, estimate);
+  return select(is_zero(x), x,
+                select(bits(x) > kInfinityBits, kNaN, select(is_finite(x), root, x)));
 }
 
 Value pow(Value base, Value exponent) {
@@ -169,10 +185,12 @@ Value pow(Value base, Value exponent) {
   const Value power = select(at_edge, edge, compute(Op::exp2, exponent * logarithm));
   const Value whole = equal(compute(Op::floor, exponent), exponent);
   const Value odd = whole & ~equal(compute(Op::floor, exponent * 0.5) * 2.0, exponent);
-  // A whole power of a whole number is whole, and the estimate is close enough to say which.
-  const Value counts = whole & (exponent > 0.0) & equal(compute(Op::floor, size), size);
-  const Value unit =
-      select(equal(size, 1.0), 1.0, select(counts, compute(Op::round, power), power));
+  // The estimate is off by several last places, which must not show in 10 ^ 7 or in a square root.
+  const Value counts =
+      whole & (exponent > 0.0) & (exponent < kExactPowers) & equal(compute(Op::floor, size), size);
+  const Value exact = select(counts, counted_power(size, exponent),
+                             select(equal(exponent, 0.5), sqrt(size), power));
+  const Value unit = select(equal(size, 1.0), 1.0, exact);
   const Value undefined =
       is_nan(base) | is_nan(exponent) | ((base < 0.0) & is_finite(base) & ~whole);
   return select(is_zero(exponent) | equal(bits(base), bits(1.0)), 1.0,

@@ -49,7 +49,7 @@ def test_skip_group_norm(skip):
 
 QLINEAR = [
     "QLinearAdd(x, s, z, other, t, z, ys, z)",
-    'QLinearMul(x, s, z, row, t, "", ys, z)',
+    "QLinearMul(x, s, z, row, t, z, ys, z)",
     "QLinearSigmoid(x, s, z, unit, low)",
     "QLinearLeakyRelu<alpha = 0.3>(x, s, z, t, z)",
     "QLinearGlobalAveragePool(x, s, z, t, z)",

@@ -75,6 +75,25 @@ def test_pairs_of_floats(op, function, rtol):
     assert_rounds_to(y, function, FEW_REALS[:, None], FEW_REALS, rtol=rtol)
 
 
+def test_whole_powers_and_roots_are_exact():
+    bases, exponents = np.meshgrid(
+        F32([-7, -3, 2, 3, 5, 10, 255, 4095]), np.arange(1, 24, dtype=F32)
+    )
+    exact = bases.astype(F64) ** exponents
+    fits = np.abs(exact) < 2**24
+    [y] = run("y = Pow(a, b)", a=bases[fits], b=exponents[fits])
+    np.testing.assert_array_equal(y, exact[fits])
+    roots = np.arange(4097, dtype=F32)
+    for y in run("y = Sqrt(x) z = Pow(x, half)", x=roots**2, half=F32([0.5])):
+        np.testing.assert_array_equal(y, roots)
+
+
+def test_a_mean_of_integers_whose_sum_overflows():
+    x = np.array([[2**31 - 1, 2**31 - 1, 5], [-(2**31), -(2**31), -8]], np.int32)
+    [y] = run("y = ReduceMean<axes = [1], keepdims = 0>(x)", opset=17, x=x)
+    assert y.tolist() == [int(row.sum(dtype=I64) / 3) for row in x]
+
+
 def test_nan_and_infinity_in_comparisons_and_extremes():
     ops = COMPARISONS | EXTREMES
     a, b = FEW_REALS[:, None], FEW_REALS
@@ -160,7 +179,8 @@ def test_bfloat16_is_stored_rounded_and_computed_in_f32():
     np.testing.assert_allclose(total.item(), back.sum(dtype=F64), rtol=2**-8)
 
 
-def test_an_f16_mean_of_many_inputs_does_not_overflow():
-    inputs = {f"x{i}": np.full(3, 6e4 - 32 * i, F16) for i in range(21)}
-    [y] = run(f"y = Mean({', '.join(inputs)})", options={"limits": "baseline"}, **inputs)
-    np.testing.assert_array_equal(y, inputs["x10"])
+@pytest.mark.parametrize(("count", "options"), [(21, {"limits": "baseline"}), (2, {"fusion": 0})])
+def test_an_f16_mean_of_large_inputs_does_not_overflow(count, options):
+    inputs = {f"x{i}": np.full(3, 6e4 - 64 * i, F16) for i in range(count)}
+    [y] = run(f"y = Mean({', '.join(inputs)})", options=options, **inputs)
+    assert y.tolist() == [6e4 - 32 * (count - 1)] * 3

@@ -4,7 +4,7 @@ import pytest
 
 import onnxruntime_ep_reprise as reprise
 from graphs import F16, I64, Graph, normal
-from harness import Reference, Session, check_dynamic, check_static
+from harness import Session, check_dynamic, check_static
 from operator_cases import elementwise, mathematics, microsoft, movement, quantization, reductions
 
 CASES = [*elementwise.CASES, *mathematics.CASES, *movement.CASES, *reductions.CASES]
@@ -28,7 +28,7 @@ def has_named_axis(case):
 
 @pytest.mark.parametrize("case", rows(CASES))
 def test_static(case):
-    check_static(case.graph, STATIC, reference=Reference(case.graph, case.numpy))
+    check_static(case.graph, STATIC, reference=case.reference())
 
 
 @pytest.mark.parametrize(
@@ -36,7 +36,7 @@ def test_static(case):
     rows(filter(has_named_axis, CASES), lambda case: case in elementwise.CASES + mathematics.CASES),
 )
 def test_dynamic(case):
-    check_dynamic(case.graph, DYNAMIC, reference=Reference(case.graph, case.numpy))
+    check_dynamic(case.graph, DYNAMIC, reference=case.reference())
 
 
 def differs_at_baseline(case):
@@ -49,14 +49,14 @@ def differs_at_baseline(case):
     "case", rows(filter(differs_at_baseline, CASES), lambda case: case in reductions.CASES)
 )
 def test_baseline_limits(case):
-    reference = Reference(case.graph, case.numpy)
+    reference = case.reference()
     check_static(case.graph, STATIC, reference=reference, limits="baseline")
 
 
 @pytest.mark.full
 @pytest.mark.parametrize("case", rows(reductions.CASES))
 def test_gpu_tuning(case):
-    check_static(case.graph, STATIC, reference=Reference(case.graph, case.numpy), tuning="gpu")
+    check_static(case.graph, STATIC, reference=case.reference(), tuning="gpu")
 
 
 def test_operators_in_the_table_are_listed_as_supported():

@@ -1,8 +1,8 @@
-"""GridSample, AffineGrid and RoiAlign."""
+"""GridSample, AffineGrid, RoiAlign and MaxRoiPool."""
 
 import pytest
 
-from graphs import F16, Graph, integers, ints, normal, uniform
+from graphs import F16, F32, Graph, integers, ints, normal, uniform
 from harness import ORT_ERRORS, Session, check_dynamic, check_static
 
 RUNS = [{"n": n, "h": h, "w": w} for n, h, w in [(2, 9, 11), (1, 2, 3), (0, 5, 5), (3, 4, 7)]]
@@ -76,3 +76,16 @@ def test_roi_of_a_missing_image(image):
     graph = roi_align("sampling_ratio = 1")
     with pytest.raises(ORT_ERRORS, match="out of range"):
         Session(graph).run({**graph.feed(n=1, h=4, w=4), "images": ints(image)})
+
+
+def test_max_roi_pool():
+    graph = Graph(
+        """ends = Add(starts, lengths)
+           regions = Concat<axis = 1>(images, starts, ends)
+           y = MaxRoiPool<pooled_shape = [2, 3], spatial_scale = 0.5>(x, regions)""",
+        x=normal(2, 3, "h", "w", mean=-3),
+        starts=integers(-9, 14, "n", 2, dtype=F32),
+        lengths=integers(-2, 22, "n", 2, dtype=F32),
+        images=integers(0, 2, "n", 1, dtype=F32),
+    )
+    check_dynamic(graph, [{"n": 40, "h": 9, "w": 11}, *RUNS])

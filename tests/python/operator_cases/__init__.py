@@ -7,6 +7,7 @@ small, empty and odd sizes; an axis named "k" likewise, but never empty.
 from dataclasses import dataclass
 
 from graphs import Graph, type_name
+from harness import Reference
 
 
 @dataclass(frozen=True)
@@ -14,11 +15,19 @@ class Case:
     name: str
     graph: Graph
     numpy: bool | None
+    definition: Graph
+
+    def reference(self):
+        return Reference(self.definition, self.numpy)
 
 
-def case(text, label="", numpy=None, **arguments):
-    """Make a row. `numpy` overrides the choice of reference; see `harness.Reference`."""
+def case(text, label="", numpy=None, means=None, **arguments):
+    """Make a row. `numpy` overrides the choice of reference; see `harness.Reference`.
+
+    For an operator that no reference has, `means` is the same computation in other operators.
+    """
     graph = Graph(text, **arguments)
     operators = "+".join(list(dict.fromkeys(node.op_type for node in graph.nodes))[:3])
+    definition = Graph(means, **arguments) if means else graph
     types = [type_name(tensor.dtype) for tensor in graph.inputs.values()]
-    return Case("-".join(filter(None, [operators, label, *types[:1]])), graph, numpy)
+    return Case("-".join(filter(None, [operators, label, *types[:1]])), graph, numpy, definition)

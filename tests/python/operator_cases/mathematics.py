@@ -38,7 +38,11 @@ def functions():
         x = normal("n", 5, std=2, dtype=dtype)
         yield case(each_of(ACTIVATIONS[dtype is F16 :], "x"), x=x)
     yield case("y = Swish<alpha = 1.7>(x)", opset=24, numpy=True, x=normal("n", 5))
-    yield case("y = SwiGLU<alpha = 1.7>(a, b)", opset=28, a=normal("n", 5), b=normal("n", 5))
+
+    means = "z = Mul(a, alpha) gate = Sigmoid(z) swish = Mul(a, gate) y = Mul(swish, b)"
+    means = f"alpha = Constant<value_float = 1.7>() {means}"
+    pair = {"a": normal("n", 5), "b": normal("n", 5)}
+    yield case("y = SwiGLU<alpha = 1.7>(a, b)", opset=28, means=means, **pair)
     yield case("y = Mod(a, b)", "floats", opset=28, a=normal("n", 4), b=exactly([2, -0.3, 0.1, -9]))
     yield case("y = Shrink<bias = 2.0, lambd = 3.0>(x)", x=integers(-9, 9, "n", 5, dtype=I8))
     yield case("y = ai.onnx.ml.Binarizer<threshold = 0.3>(x)", x=normal("n", 5))
