@@ -12,12 +12,12 @@ import time
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from bench import report, tracing, verdicts
+from bench import report, startup, tracing, verdicts
 from bench.contenders import CONTENDERS, Settings
 from bench.export import export_all
 from bench.measure import Record
 from bench.worker import Worker
-from bench.workloads import TOLERANCES, WORKLOADS, Case
+from bench.workloads import SWEEP, TOLERANCES, WORKLOADS, Case
 
 
 def provider_option(text: str) -> tuple[str, str]:
@@ -36,7 +36,17 @@ def parse_arguments() -> argparse.Namespace:
         epilog="example: python -m bench --workloads gemm minilm --contenders reprise",
     )
     add = parser.add_argument
-    add("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS), help="default: all")
+    add(
+        "--workloads",
+        nargs="+",
+        choices=WORKLOADS | SWEEP,
+        default=list(WORKLOADS),
+        metavar="NAME",
+        help=f"default: {' '.join(WORKLOADS)}; or any of the sweep",
+    )
+    add("--sweep", action="store_true", help="add 40 layers of other networks, and a U-Net")
+    add("--forms", action="store_true", help="also time Reprise in f16, and with dynamic axes")
+    add("--start-up", action="store_true", help="also time loading and the first run")
     add("--contenders", nargs="+", choices=CONTENDERS, help="default: all that are present")
     add("--precision", choices=TOLERANCES, default="f32")
     add("--dynamic", action="store_true", help="export with dynamic batch and length")
@@ -79,6 +89,13 @@ def time_case(case: Case, workers: dict[str, Worker], seconds: float) -> Record:
     return row
 
 
+def other_forms(case: Case) -> dict[str, Case]:
+    """Return the exports that --forms compares with a workload's own."""
+    if case.workload.name in SWEEP:
+        return {}
+    return {"f16": replace(case, precision="f16"), "dynamic": replace(case, dynamic=True)}
+
+
 def time_replay(worker: Worker, cases: dict[str, Case], seconds: float) -> Record:
     """Measure what it costs to switch graph ids and to meet a new length."""
     probes = {
@@ -106,7 +123,8 @@ def run(arguments: argparse.Namespace) -> Record | None:
     """Export and measure. Return None if only the export was asked for."""
     started = time.perf_counter()
     form = (arguments.precision, arguments.dynamic, arguments.smoke, arguments.exporter)
-    cases = {name: Case(WORKLOADS[name], arguments.cache, *form) for name in arguments.workloads}
+    names = [*arguments.workloads, *(SWEEP if arguments.sweep else ())]
+    cases = {name: Case((WORKLOADS | SWEEP)[name], arguments.cache, *form) for name in names}
     chosen = arguments.contenders or [
         who for who in CONTENDERS if who != "cuda" or shutil.which("nvidia-smi")
     ]
@@ -114,6 +132,8 @@ def run(arguments: argparse.Namespace) -> Record | None:
     exports = list(cases.values())
     if replay and "minilm" in cases:
         exports.append(replace(cases["minilm"], dynamic=True))
+    forms = {name: other_forms(case) if arguments.forms else {} for name, case in cases.items()}
+    exports += [case for others in forms.values() for case in others.values()]
     if arguments.export_only:
         export_all(exports, "cuda" in chosen)
         return None
@@ -138,6 +158,10 @@ def run(arguments: argparse.Namespace) -> Record | None:
         results["workloads"] = {
             name: time_case(case, ready, arguments.seconds) for name, case in cases.items()
         }
+        for name, others in forms.items():
+            for label, case in others.items() if "reprise" in ready else ():
+                row = time_case(case, {"reprise": ready["reprise"]}, arguments.seconds)
+                results["workloads"][name][label] = row["reprise"]
         results["replay"] = {}
         if replay and "reprise" in ready:
             results["replay"] = time_replay(ready["reprise"], cases, arguments.seconds)
@@ -147,6 +171,13 @@ def run(arguments: argparse.Namespace) -> Record | None:
     finally:
         for worker in workers.values():
             worker.stop()
+    results["start_up"] = {}
+    for name in startup.WORKLOADS if arguments.start_up else ():
+        starters = [who for who in startup.CONTENDERS if who in ready]
+        if name in cases:
+            results["start_up"] |= startup.measure(
+                cases[name], starters, settings, arguments.timeout
+            )
     verdicts.add_ratios(results)
     results["verdicts"] = [asdict(verdict) for verdict in verdicts.judge(results)]
     results["seconds"] = time.perf_counter() - started

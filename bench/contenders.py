@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from bench.workloads import Case
@@ -19,6 +20,7 @@ Runner = Callable[[Array], Array]
 
 CONTENDERS = ("reprise", "peer", "peer-captured", "cuda")
 PEER = "WebGpuExecutionProvider"
+PEER_OPTIONS = {"validationMode": "disabled"}
 REPRISE = "RepriseExecutionProvider"
 
 # onnxruntime-webgpu 1.27 crashes when a tensor is freed after the session that allocated it.
@@ -132,18 +134,31 @@ def plain_runner(session: Any) -> Runner:
     return run
 
 
+def one_node_model(operator: str, array: Array) -> bytes:
+    """Return a model whose input and output are both like `array`."""
+    from onnx import helper
+
+    element = helper.np_dtype_to_tensor_dtype(array.dtype)
+    x, y = (helper.make_tensor_value_info(name, element, array.shape) for name in "xy")
+    graph = helper.make_graph([helper.make_node(operator, ["x"], ["y"])], "one", [x], [y])
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=10)
+    return model.SerializeToString()
+
+
+def open_device(contender: str, options: Mapping[str, str]) -> None:
+    """Run one node, in a session that stays open."""
+    x = np.ones(4, np.float32)
+    provider = (REPRISE, options) if contender == "reprise" else (PEER, PEER_OPTIONS)
+    ALLOCATOR_OWNERS.append(session := open_session(one_node_model("Neg", x), *provider))
+    plain_runner(session)(x)
+
+
 def peer_tensor(array: Array, options: Mapping[str, str]) -> Any:
     """Return a tensor on the peer's device.
 
     onnxruntime-webgpu 1.27 cannot allocate one from Python, but it can leave an output there.
     """
-    from onnx import helper
-
-    element = helper.np_dtype_to_tensor_dtype(array.dtype)
-    x, y = (helper.make_tensor_value_info(name, element, array.shape) for name in "xy")
-    graph = helper.make_graph([helper.make_node("Identity", ["x"], ["y"])], "copy", [x], [y])
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=10)
-    session = open_session(model.SerializeToString(), PEER, options)
+    session = open_session(one_node_model("Identity", array), PEER, options)
     binding = session.io_binding()
     binding.bind_cpu_input("x", array)
     binding.bind_output("y", "webgpu")
@@ -207,7 +222,6 @@ def load(contender: str, case: Case, x: Array, y: Array, options: Mapping[str, s
         return plain_runner(open_session(case.model, REPRISE, options))
     if contender == "cuda":
         return cuda_runner(case, x)
-    peer_options = {"validationMode": "disabled"}
     if contender == "peer":
-        return plain_runner(open_session(case.model, PEER, peer_options))
-    return peer_captured_runner(case.model, x, y, peer_options)
+        return plain_runner(open_session(case.model, PEER, PEER_OPTIONS))
+    return peer_captured_runner(case.model, x, y, PEER_OPTIONS)

@@ -36,7 +36,7 @@ def export_f32(case: Case, keep_module: bool, threads: int) -> None:
     torch.backends.mha.set_fastpath_enabled(False)
     module, x = models.build(case.workload, case.smoke)
     axes = {}
-    if case.dynamic and case.workload.architecture != "gemm":
+    if case.dynamic and case.workload.architecture not in ("gemm", "layer"):
         axes = {0: "batch", 1: "length"} if case.workload.tokens else {0: "batch"}
     dynamo = case.exporter == "dynamo"
     # torch.export takes an axis whose example size is 1 to be static.
@@ -101,11 +101,12 @@ def export(case: Case, keep_module: bool, threads: int) -> None:
 
 def export_all(cases: Sequence[Case], keep_modules: bool) -> None:
     """Fill the cache for all the cases."""
-    missing = [
-        case
-        for case in dict.fromkeys(cases)
+    # An f16 case writes the f32 one on its way, so it takes that one's place.
+    missing = {
+        case.folder: case
+        for case in sorted(cases, key=lambda case: case.precision == "f16")
         if not (has_f32(case, keep_modules) and case.model.exists())
-    ]
+    }.values()
     if not missing:
         return
     cores = os.cpu_count() or 1

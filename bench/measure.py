@@ -64,6 +64,14 @@ def load_data(case: Case) -> tuple[Array, Array]:
     return x, y
 
 
+def floor_ms(dispatch: Record) -> float:
+    """Return the least that a dispatch can take on an H200."""
+    flops_per_ms, bytes_per_ms, dispatch_ms = 67e9, 4.8e9, 0.0023
+    return float(
+        max(dispatch["flops"] / flops_per_ms, dispatch["bytes"] / bytes_per_ms, dispatch_ms)
+    )
+
+
 def summarise_programs(explain_file: Path) -> Record:
     """Add up what Reprise says of the programs that it compiled."""
     records = map(json.loads, explain_file.read_text(encoding="utf-8").splitlines())
@@ -73,6 +81,8 @@ def summarise_programs(explain_file: Path) -> Record:
         "dispatches": len(dispatches),
         "splits": sum(dispatch["finishes_split"] for dispatch in dispatches),
         "flops": sum(dispatch["flops"] for dispatch in dispatches),
+        "bytes": sum(dispatch["bytes"] for dispatch in dispatches),
+        "floor_ms": sum(map(floor_ms, dispatches)),
         "slot_bytes": sum(program["slot_bytes"] for program in programs),
         "peak_live_bytes": sum(program["peak_live_bytes"] for program in programs),
     }
@@ -119,6 +129,19 @@ class Meter:
         times = sample(partial(run, x), seconds)
         check(run(x), reference, case)
         return {"ms": median(times), "min_ms": min(times), "runs": len(times)}
+
+    def start_up(self, case: Case) -> Record:
+        """Time the process's first model, from its file to its first output."""
+        x, reference = load_data(case)
+        # Contenders open the device at different moments, so none is charged for that.
+        contenders.open_device(self.contender, self.settings.provider_options)
+        start = time.perf_counter()
+        run = contenders.load(self.contender, case, x, reference, self.settings.provider_options)
+        loaded = time.perf_counter()
+        output = run(x)
+        end = time.perf_counter()
+        check(output, reference, case)
+        return {"ms": (end - start) * 1e3, "load_ms": (loaded - start) * 1e3}
 
     def probe(self, measurement: Probe, case: Case, seconds: float) -> Record:
         """Take a measurement that opens sessions of its own."""

@@ -6,6 +6,7 @@ Each builder imports its own library, since importing them all costs seconds in 
 import torch
 from torch import Tensor, nn
 
+from bench import sweep, sweep_models
 from bench.workloads import Workload, gemm_width
 
 
@@ -104,6 +105,12 @@ def build(workload: Workload, smoke: bool) -> tuple[nn.Module, Tensor]:
     elif workload.architecture == "gemm":
         module = GemmChain(gemm_width(smoke))
         x = torch.randn(gemm_width(smoke))
+    elif workload.architecture == "unet":
+        module, x = sweep_models.build_unet(smoke)
+    elif isinstance(layer := sweep.LAYERS.get(workload.name), sweep.Product):
+        module, x = sweep_models.build_product(layer, smoke)
+    elif layer is not None:
+        module, x = sweep_models.build_convolution(layer, smoke)
     elif workload.tokens:
         layers, width = (6, 384) if workload.architecture == "minilm" else (12, 768)
         module = TextEncoder(2, 32, 2, 100) if smoke else TextEncoder(layers, width, 12, 30522)

@@ -1,6 +1,7 @@
 """Prints results as Markdown tables."""
 
 from bench.measure import Record
+from bench.verdicts import FORMS
 
 
 def table(rows: list[list[str]]) -> list[str]:
@@ -15,19 +16,25 @@ def number(value: float | None, form: str) -> str:
     return "-" if value is None else format(value, form)
 
 
+def time_text(cell: Record | None) -> str:
+    """Format one contender's time."""
+    return "-" if cell is None else f"{cell['ms']:.3f}" if "ms" in cell else "failed"
+
+
 def workload_row(name: str, row: Record, contenders: list[str]) -> list[str]:
     """Return the cells of one workload."""
     ours = row.get("reprise", {})
-    plan = ["-", "-"]
+    plan = ["-", "-", "-"]
     if "dispatches" in ours:
         splits = f" + {ours['splits']}" if ours["splits"] else ""
         plan = [
+            f"{ours['floor_ms']:.3f}",
             f"{ours['dispatches'] - ours['splits']}{splits}",
             f"{ours['slot_bytes'] / 2**20:.2f} / {ours['peak_live_bytes'] / 2**20:.2f}",
         ]
     return [
         name,
-        *(f"{row[who]['ms']:.3f}" if "ms" in row[who] else "failed" for who in contenders),
+        *(time_text(row.get(who)) for who in contenders),
         number(row["peer_best_ms"], ".3f"),
         number(row["ratio"], ".2f"),
         number(ours.get("error"), ".1e"),
@@ -52,9 +59,15 @@ def render(results: Record) -> str:
     size = "smoke size, " if results["smoke"] else ""
     lines += ["", f"Median ms, host to host ({size}{results['precision']}, {axes} axes)", ""]
     ran = [who for who, facts in results["contenders"].items() if "problem" not in facts]
-    header = ["workload", *ran, "peer's best", "ratio", "error", "dispatches", "slots / live MiB"]
     rows = results["workloads"]
+    ran += [form for form in FORMS if any(form in row for row in rows.values())]
+    header = ["workload", *ran, "peer's best", "ratio", "error"]
+    header += ["H200 floor", "dispatches", "slots / live MiB"]
     lines += table([header, *(workload_row(name, row, ran) for name, row in rows.items())])
+    if starts := results["start_up"]:
+        starters = list(next(iter(starts.values())))
+        times = ([name, *map(time_text, row.values())] for name, row in starts.items())
+        lines += ["", *table([["load and first run, ms", *starters], *times])]
     for name, probe in results["tracing"].items():
         if "modes" in probe:
             lines += ["", *tracing_table(name, probe)]
@@ -62,7 +75,9 @@ def render(results: Record) -> str:
         words = {True: "met", False: "MISSED", None: "not judged here"}
         verdicts = [[v["target"], v["measured"], words[v["met"]]] for v in results["verdicts"]]
         lines += ["", *table([["target", "measured", "verdict"], *verdicts])]
-    cells = {f"{name}, {who}": row[who] for name, row in rows.items() for who in ran}
+    cells = {
+        f"{name}, {who}": row.get(who, {}) for name, row in (rows | starts).items() for who in ran
+    }
     lines.append("")
     for where, cell in (cells | results["replay"] | results["tracing"]).items():
         if "problem" in cell:

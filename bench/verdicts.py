@@ -7,6 +7,9 @@ from statistics import geometric_mean
 from bench.measure import Record
 from bench.workloads import WORKLOADS, gemm_width
 
+# The other exports of a workload, and how much slower than its own each may be.
+FORMS = {"f16": 1.0, "dynamic": 1.15}
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -27,15 +30,14 @@ def add_ratios(results: Record) -> None:
     """Give each workload the peer's best time and Reprise's speed-up over it."""
     for name, row in results["workloads"].items():
         times = [row[peer]["ms"] for peer in ("peer", "peer-captured") if "ms" in row.get(peer, {})]
-        if is_reference_card(results):
-            recorded = WORKLOADS[name]
+        if is_reference_card(results) and (recorded := WORKLOADS.get(name)):
             f32 = results["precision"] == "f32"
             times.append(recorded.peer_f32_ms if f32 else recorded.peer_f16_ms)
         ours = row.get("reprise", {}).get("ms")
         row["peer_best_ms"] = min(times, default=None)
         row["ratio"] = min(times) / ours if times and ours else None
-    ratios = [row["ratio"] for row in results["workloads"].values()]
-    results["geometric_mean"] = geometric_mean(ratios) if all(ratios) else None
+    ratios = [row["ratio"] for name, row in results["workloads"].items() if name in WORKLOADS]
+    results["geometric_mean"] = geometric_mean(ratios) if ratios and all(ratios) else None
 
 
 def soundness(results: Record) -> list[Verdict]:
@@ -43,6 +45,9 @@ def soundness(results: Record) -> list[Verdict]:
     cells = {name: row.get("reprise", {}) for name, row in results["workloads"].items()}
     failed = [name for name, cell in cells.items() if "ms" not in cell]
     probes = results["replay"] | results["tracing"]
+    probes |= {name: row.get("reprise", {}) for name, row in results["start_up"].items()}
+    for name, row in results["workloads"].items():
+        probes |= {f"{name} ({form})": row[form] for form in FORMS if form in row}
     failed += [name for name, probe in probes.items() if "problem" in probe]
     measured = "failed: " + ", ".join(failed) if failed else f"{len(cells)} workloads"
     verdicts = [Verdict("outputs match the CPU provider", measured, not failed)]
@@ -52,7 +57,7 @@ def soundness(results: Record) -> list[Verdict]:
     overheads = {
         name: cell["slot_bytes"] / max(cell["peak_live_bytes"], 1)
         for name, cell in cells.items()
-        if "slot_bytes" in cell
+        if "slot_bytes" in cell and name in WORKLOADS
     }
     if overheads:
         worst = max(overheads, key=overheads.__getitem__)
@@ -86,15 +91,32 @@ def speed(results: Record) -> list[Verdict]:
     def add(target: str, measured: str, met: bool | None) -> None:
         verdicts.append(Verdict(target, measured, met if judged else None))
 
-    for name, limit in (("gemm", 33.0), ("mlp", 0.12)):
-        if ms := rows.get(name, {}).get("reprise", {}).get("ms"):
+    ours = {
+        name: row["reprise"]["ms"] for name, row in rows.items() if "ms" in row.get("reprise", {})
+    }
+    for name, ms in ours.items():
+        if name in WORKLOADS and (limit := WORKLOADS[name].target_ms):
             add(f"{name} at most {limit:g} ms", f"{ms:.3f} ms", ms <= limit)
+    if ratios := {name: row["ratio"] for name, row in rows.items() if row["ratio"]}:
+        worst = min(ratios, key=ratios.__getitem__)
+        measured = f"{ratios[worst]:.2f} x ({worst}; {len(ratios)} of {len(rows)} compared)"
+        add("nothing slower than the peer", measured, ratios[worst] >= 1)
     if mean := results["geometric_mean"]:
-        worst = min(rows, key=lambda name: rows[name]["ratio"])
-        ratio = rows[worst]["ratio"]
-        add("no workload slower than the peer", f"{ratio:.2f} x ({worst})", ratio >= 1)
-        met = mean >= 2 if len(rows) == len(WORKLOADS) else None
-        add("geometric mean of all nine at least 2 x", f"{mean:.2f} x (of {len(rows)})", met)
+        count = len(rows.keys() & WORKLOADS.keys())
+        met = mean >= 3.5 if count == len(WORKLOADS) else None
+        add("geometric mean of all nine at least 3.5 x", f"{mean:.2f} x (of {count})", met)
+    for form, most in FORMS.items():
+        costs = {
+            n: rows[n][form]["ms"] / ms for n, ms in ours.items() if "ms" in rows[n].get(form, {})
+        }
+        if costs:
+            worst = max(costs, key=costs.__getitem__)
+            measured = f"{costs[worst]:.2f} x ({worst})"
+            add(f"{form} takes at most {most:g} x the time", measured, costs[worst] <= most)
+    for name, row in results["start_up"].items():
+        if "ms" in row.get("reprise", {}) and "ms" in row.get("peer", {}):
+            most, ratio = 2 if name.endswith("off") else 1, row["reprise"]["ms"] / row["peer"]["ms"]
+            add(f"start-up at most {most} x the peer's ({name})", f"{ratio:.2f} x", ratio <= most)
     for name, probe in results["replay"].items():
         if "same_ms" in probe:
             cost = probe["alternating_ms"] / probe["same_ms"] - 1

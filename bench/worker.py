@@ -71,6 +71,11 @@ class Worker:
         self.send(method, *arguments)
         return self.receive()
 
+    def finish(self) -> None:
+        """Let the process end by itself, which is when a driver writes its shader cache."""
+        self.connection.close()
+        self.process.join(self.timeout)
+
     def stop(self) -> None:
         """End the process."""
         self.process.kill()

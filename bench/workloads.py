@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
+from bench.sweep import LAYERS
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -12,27 +14,30 @@ class Workload:
 
     name: str
     architecture: str
-    batch: int
-    tokens: int
-    peer_f32_ms: float
-    peer_f16_ms: float
+    batch: int = 1
+    tokens: int = 0
+    peer_f32_ms: float | None = None
+    peer_f16_ms: float | None = None
+    target_ms: float | None = None  # Reprise's, in f32 on an H100 or H200.
 
 
 # The times are host to host on an H200 (driver 580, ORT 1.31.1, captured, validation off).
 WORKLOADS = {
     workload.name: workload
     for workload in (
-        Workload("mlp", "mlp", 8, 0, 0.87, 1.01),
-        Workload("gemm", "gemm", 1, 0, 168.9, 96.3),
-        Workload("mobilenet", "mobilenet", 1, 0, 1.82, 1.68),
-        Workload("resnet-1", "resnet", 1, 0, 5.34, 5.27),
-        Workload("resnet-32", "resnet", 32, 0, 29.7, 20.8),
-        Workload("minilm", "minilm", 1, 128, 2.47, 2.29),
-        Workload("bert-1x128", "bert", 1, 128, 5.85, 5.73),
-        Workload("bert-16x256", "bert", 16, 256, 41.5, 31.1),
-        Workload("vit", "vit", 1, 0, 6.99, 6.32),
+        Workload("mlp", "mlp", 8, 0, 0.87, 1.01, 0.09),
+        Workload("gemm", "gemm", 1, 0, 168.9, 96.3, 26.5),
+        Workload("mobilenet", "mobilenet", 1, 0, 1.82, 1.68, 0.6),
+        Workload("resnet-1", "resnet", 1, 0, 5.34, 5.27, 1.6),
+        Workload("resnet-32", "resnet", 32, 0, 29.7, 20.8, 13),
+        Workload("minilm", "minilm", 1, 128, 2.47, 2.29, 0.55),
+        Workload("bert-1x128", "bert", 1, 128, 5.85, 5.73, 1.8),
+        Workload("bert-16x256", "bert", 16, 256, 41.5, 31.1, 26),
+        Workload("vit", "vit", 1, 0, 6.99, 6.32, 2.5),
     )
 }
+
+SWEEP = {name: Workload(name, "layer") for name in LAYERS} | {"unet": Workload("unet", "unet")}
 
 # Bounds on ‖output - reference‖ / ‖reference‖. The reference is always the f32 model on the CPU.
 TOLERANCES = {"f32": 1e-4, "f16": 1e-2}
@@ -58,7 +63,7 @@ class Case:
     def folder(self) -> Path:
         """Return a folder whose name changes with anything that changes the export."""
         digest = hashlib.sha256()
-        for source in ("workloads.py", "models.py", "export.py"):
+        for source in ("workloads.py", "models.py", "sweep.py", "sweep_models.py", "export.py"):
             digest.update(Path(__file__).with_name(source).read_bytes())
         for package in ("torch", "torchvision", "transformers"):
             digest.update(version(package).encode())

@@ -11,7 +11,7 @@ import pytest
 from bench import measure, verdicts
 from bench.contenders import Settings
 from bench.worker import Worker
-from bench.workloads import WORKLOADS, Case
+from bench.workloads import SWEEP, WORKLOADS, Case
 
 
 def bench(*arguments):
@@ -34,7 +34,7 @@ def test_smoke_run():
     assert results["tracing"]["kernel times (gemm)"]["kernels_ms"] > 0
     met = {verdict["target"]: verdict["met"] for verdict in results["verdicts"]}
     assert met["gemm computes 8 products"] is True
-    assert met["mlp at most 0.12 ms"] is None
+    assert met["mlp at most 0.09 ms"] is None
 
 
 @pytest.mark.full
@@ -42,6 +42,38 @@ def test_smoke_run_of_everything_in_f16_with_dynamic_axes():
     result = bench("--contenders", "reprise", "--precision", "f16", "--dynamic")
     assert result.returncode == 0, result.stdout + result.stderr
     assert all(f"| {name} " in result.stdout for name in WORKLOADS)
+
+
+@pytest.mark.full
+def test_smoke_run_of_the_sweep_the_other_forms_and_start_up():
+    flags = ("--sweep", "--forms", "--start-up", "--no-tracing", "--json")
+    result = bench("--contenders", "reprise", "--workloads", "resnet-1", *flags)
+    assert result.returncode == 0, result.stdout + result.stderr
+    results = json.loads(result.stdout)
+    assert len(SWEEP) == 41
+    assert all(results["workloads"][name]["reprise"]["error"] < 1e-4 for name in SWEEP)
+    assert 1e-4 < results["workloads"]["resnet-1"]["f16"]["error"] < 1e-2
+    assert results["workloads"]["resnet-1"]["dynamic"]["error"] < 1e-4
+    assert [row["reprise"]["ms"] > 0 for row in results["start_up"].values()] == [True, True]
+
+
+@pytest.mark.parametrize(("scale", "met"), [(0.99, True), (1.01, False)])
+def test_other_forms_and_start_up_are_judged(scale, met):
+    row = {"reprise": {"ms": 2}, "f16": {"ms": 2 * scale}, "dynamic": {"ms": 2.3 * scale}}
+    results = {
+        "contenders": {"reprise": {"device": "NVIDIA H200"}},
+        "workloads": {"unet": row | {"peer": {"ms": 2 / scale}}},
+        "replay": {},
+        "tracing": {},
+        "start_up": {
+            "cache off": {"reprise": {"ms": 800 * scale}, "peer": {"ms": 400}},
+            "cache on": {"reprise": {"ms": 400 * scale}, "peer": {"ms": 400}},
+        },
+        "precision": "f32",
+        "smoke": False,
+    }
+    verdicts.add_ratios(results)
+    assert [verdict.met for verdict in verdicts.speed(results)] == [met] * 5
 
 
 def test_a_failing_contender_is_reported():
@@ -80,14 +112,15 @@ def test_ratios_use_the_faster_of_the_live_and_the_recorded_peer(device, live_pe
         "workloads": {"gemm": row},
         "replay": {},
         "tracing": {},
+        "start_up": {},
         "precision": "f32",
         "smoke": False,
     }
     verdicts.add_ratios(results)
     assert results["geometric_mean"] == pytest.approx(ratio)
     judged = {verdict.target: verdict.met for verdict in verdicts.judge(results)}
-    assert judged["gemm at most 33 ms"] is met
-    assert judged["geometric mean of all nine at least 2 x"] is None
+    assert judged["gemm at most 26.5 ms"] is met
+    assert judged["geometric mean of all nine at least 3.5 x"] is None
 
 
 @pytest.mark.parametrize(("added", "kernels_ms", "met"), [(6.9, 28.6, True), (7.1, 28.4, False)])
