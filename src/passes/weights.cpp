@@ -75,7 +75,7 @@ std::optional<Projection> match_projection(Tensor node,
   }
   // Merging would cost a projection its own epilogue, or a copy for an output.
   const auto reads_as_is = [&](Tensor x) {
-    return x->is(Primitive::elementwise) || consumers[x->id].empty();
+    return x->is(Primitive::elementwise) || (consumers[x->id].empty() && !is_anchor(x->primitive));
   };
   const auto& readers = consumers[projection.result->id];
   if (!projection.matrix || readers.empty() || std::ranges::any_of(readers, reads_as_is))

@@ -8,37 +8,33 @@ namespace {
 
 struct Active {
   uint64_t session;
-  std::optional<int> graph_id;
+  bool keeps_graph;
   Run run;
-  bool computed = false;
-  bool failed = false;
+};
+
+struct Ended {
+  uint64_t session = 0;
+  bool queried = false;
 };
 
 /// A list, because a custom operator may run another session inside this one's run.
 thread_local std::list<Active> active;
-thread_local std::optional<std::pair<uint64_t, int>> finished;
+thread_local Ended ended;
 
 }  // namespace
 
 Run& begin_run(Session& session, std::optional<int> graph_id) {
   // A run that failed before it got going has had no end.
   std::erase_if(active, [&](const Active& run) { return run.session == session.id; });
-  active.push_back({session.id, graph_id, Run(session, graph_id)});
-  finished.reset();
+  active.push_back({session.id, graph_id != Run::kNoGraph, Run(session, graph_id)});
+  ended = {};
   Run& run = active.back().run;
   run.trace().run.number = ++session.runs;
   return run;
 }
 
 Run* current_run(const Session& session) {
-  if (active.empty() || active.back().session != session.id) return nullptr;
-  active.back().computed = true;
-  return &active.back().run;
-}
-
-OrtStatus* noting_failure(OrtStatus* status) noexcept {
-  if (status != nullptr && !active.empty()) active.back().failed = true;
-  return status;
+  return active.empty() || active.back().session != session.id ? nullptr : &active.back().run;
 }
 
 void end_run(const Session& session) {
@@ -46,14 +42,19 @@ void end_run(const Session& session) {
     const Active run = std::move(active.back());
     active.pop_back();
     if (run.session != session.id) continue;
-    if (run.computed && !run.failed && run.graph_id && run.graph_id != Run::kNoGraph)
-      finished = {session.id, *run.graph_id};
+    // The second question does not come after a run that keeps no graph.
+    ended = {run.keeps_graph ? session.id : 0};
     return;
   }
 }
 
-bool just_ran(const Session& session, int graph_id) {
-  return std::exchange(finished, {}) == std::pair(session.id, graph_id);
+void note_capture_query(const Session& session) noexcept {
+  ended.queried = ended.session == session.id;
+}
+
+bool just_ran(const Session& session) noexcept {
+  const Ended last = std::exchange(ended, {});
+  return last.queried && last.session == session.id;
 }
 
 }  // namespace reprise

@@ -32,7 +32,7 @@ FusedNode::FusedNode(const OrtGraph* graph, const OrtNode* fused, Session& sessi
     return nullptr;
   };
   Compute = [](OrtNodeComputeInfo* self, void*, OrtKernelContext* context) {
-    return noting_failure(guarded([&] { static_cast<FusedNode*>(self)->compute(context); }));
+    return guarded([&] { static_cast<FusedNode*>(self)->compute(context); });
   };
   ReleaseState = [](OrtNodeComputeInfo*, void*) {};
 

@@ -109,20 +109,21 @@ void Provider::install_run_callbacks() {
     return guarded([&] { *profiler = make_profiler(self(ep).session_.id); });
   };
   IsGraphCaptureEnabled = [](const OrtEp* ep) noexcept {
-    // Asked once all the nodes are placed.
+    note_capture_query(self(ep).session_);
+    // First asked once all the nodes are placed.
     ort().ReleaseStatus(guarded([&] { self(ep).warn_if_capture_is_limited(); }));
     return self(ep).names_graphs();
   };
-  IsGraphCaptured = [](const OrtEp* ep, int id) noexcept {
-    return just_ran(self(ep).session_, id);
-  };
+  IsGraphCaptured = [](const OrtEp* ep, int) noexcept { return just_ran(self(ep).session_); };
   ReplayGraph = [](OrtEp*, int) noexcept {
-    // Reached only if the last run on this thread failed outside Reprise, after Reprise's part of
-    // it.
-    return ort().CreateStatus(
-        ORT_FAIL, "the last run on this thread failed, and this one was not started: run it again");
+    // Reached only if ONNX Runtime changes the order of questions that `just_ran` relies on.
+    return ort().CreateStatus(ORT_FAIL,
+                              "ONNX Runtime asked for a replay that would ignore this run's "
+                              "inputs: turn enableGraphCapture off");
   };
   ReleaseCapturedGraph = [](OrtEp* ep, int id) {
+    just_ran(
+        self(ep).session_);  // A release is also preceded by the query, and must not leave a yes.
     return guarded([&] { self(ep).session_.graphs->release(id); });
   };
 }

@@ -2,7 +2,6 @@
 
 #include <cstring>
 
-#include "provider/current_run.h"
 #include "runtime/tensor.h"
 
 namespace reprise {
@@ -60,12 +59,12 @@ OrtStatus* ORT_API_CALL create_copy_kernel(void*, const OrtKernelInfo*, OrtKerne
     *kernel = new OrtKernelImpl{kHeaderVersion};
     (*kernel)->Release = [](OrtKernelImpl* self) noexcept { delete self; };
     (*kernel)->Compute = [](OrtKernelImpl*, OrtKernelContext* context) noexcept {
-      return noting_failure(guarded([&] {
+      return guarded([&] {
         const auto* source = get<const OrtValue*>(ort().KernelContext_GetInput, context, size_t{0});
         const std::vector<int64_t> shape = info_of(source).shape;
         copy_tensor(source, get<OrtValue*>(ort().KernelContext_GetOutput, context, size_t{0},
                                            shape.data(), shape.size()));
-      }));
+      });
     };
   });
 }
@@ -95,9 +94,9 @@ OrtDataTransferImpl* make_data_transfer() {
   };
   transfer->CopyTensors = [](OrtDataTransferImpl*, const OrtValue** from, OrtValue** to,
                              OrtSyncStream**, size_t count) noexcept {
-    return noting_failure(guarded([&] {
+    return guarded([&] {
       for (size_t i = 0; i < count; ++i) copy_tensor(from[i], to[i]);
-    }));
+    });
   };
   return transfer;
 }

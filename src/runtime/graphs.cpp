@@ -50,6 +50,13 @@ bool CapturedGraph::drop_idle() {
   return !dropped.empty();
 }
 
+bool CapturedGraph::unbind_idle() {
+  const std::lock_guard lock(mutex_);
+  bool any = false;
+  for (auto& [executable, idle] : idle_) any |= idle.instance->unbind();
+  return any;
+}
+
 int64_t CapturedGraph::dispatches() const {
   const std::lock_guard lock(mutex_);
   int64_t total = 0;
@@ -105,7 +112,7 @@ void Graphs::release(int id) {
   released = named_.extract(id);
 }
 
-bool Graphs::drop_unnamed() {
+bool Graphs::make_room() {
   const std::lock_guard lock(mutex_);
   for (auto entry = unnamed_.end(); entry != unnamed_.begin();) {
     if (!(--entry)->second->drop_idle()) continue;
@@ -113,7 +120,7 @@ bool Graphs::drop_unnamed() {
     if (entry->second.use_count() == 1) unnamed_.erase(entry);
     return true;
   }
-  return false;
+  return std::ranges::any_of(named_, [](const auto& entry) { return entry.second->unbind_idle(); });
 }
 
 std::vector<GraphReport> Graphs::report_all() {

@@ -15,6 +15,7 @@ class CapturedGraph {
   void give_back(std::unique_ptr<Instance> instance);
   /// Returns whether there was an idle Instance to drop.
   bool drop_idle();
+  bool unbind_idle();
 
   // Of the idle Instances.
   int64_t bytes() const { return bytes_; }
@@ -56,8 +57,9 @@ class Graphs {
   CapturedGraphPtr unnamed(const ExecutablePtr& first);
   /// A run that is using the graph keeps it until that run ends.
   void release(int id);
-  /// Frees the least recently used memory of the cache. False if it holds none.
-  bool drop_unnamed();
+  /// Frees the least recently used memory of the cache, or else the callers' old tensors that named
+  /// graphs are still bound to. False if there is neither.
+  bool make_room();
 
   /// Of every session in the process.
   static std::vector<GraphReport> report_all();

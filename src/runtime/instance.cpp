@@ -43,6 +43,13 @@ int64_t Instance::bytes() const {
   return total;
 }
 
+bool Instance::unbind() {
+  const bool had = !bound_.empty();
+  recordings_.clear();
+  bound_.clear();
+  return had;
+}
+
 void Instance::reserve(BufferPtr& buffer, int64_t bytes, Buffer::Usage usage,
                        const std::string& label) {
   const int64_t held = buffer ? buffer->size() : 0;

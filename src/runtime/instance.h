@@ -25,6 +25,9 @@ class Instance {
            std::span<const DeviceTensor> inputs, const OutputProvider& provide,
            const RunTrace* trace = nullptr);
 
+  /// Lets go of the callers' tensors, which its recordings keep alive. Says if it had any.
+  bool unbind();
+
   const ExecutablePtr& executable() const { return executable_; }
   /// Of the buffers that it alone holds.
   int64_t bytes() const;

@@ -21,7 +21,7 @@ Session::Session(std::shared_ptr<Device> device, const RuntimeOptions& options)
       tracer(id, memory->device(), options.trace) {
   memory->set_owner([weak = std::weak_ptr(graphs)] {
     const auto alive = weak.lock();
-    return alive && alive->drop_unnamed();
+    return alive && alive->make_room();
   });
 }
 

@@ -26,7 +26,8 @@ Dim upper_bound(const Atom& atom) {
   if (atom.kind == Atom::Kind::modulo) return atom.b - 1;
   if (!atom.has_index) return dim_of(atom);
   if (atom.kind == Atom::Kind::divide) return upper_bound(atom.a) / atom.b;
-  return atom.range.high;
+  // Arithmetic on a larger constant could wrap.
+  return atom.range.high <= INT32_MAX ? Dim(atom.range.high) : dim_of(atom);
 }
 
 /// A bound in terms of sizes, which is tighter than the range: an index is below its own extent.

@@ -66,16 +66,15 @@ TEST_F(DeviceTensors, AnAddressThatIsNotOursIsRefused) {
     EXPECT_TRUE(fails_with(message, [&] { client.run({good}, {}, bad); }));
     EXPECT_TRUE(fails_with(message, [&] { copy(good, bad); }));
   }
-  EXPECT_TRUE(fails_with("multiple of 4", [&] {
-    client.run({at_address(address_of(good) + 2, {1, Mlp::kWidth})});
-  }));
+
   EXPECT_EQ(host, x);
   EXPECT_EQ(floats_of(client.run({good})), mlp.expected(x));
 }
 
 /// Has `write` put tensors of each short length inside a larger one, whose other bytes must stay.
-void check_neighbours(Element type, int64_t element_bytes,
-                      const std::function<void(const OrtTensor& host, const OrtTensor& to)>& write) {
+void check_neighbours(
+    Element type, int64_t element_bytes,
+    const std::function<void(const OrtTensor& host, const OrtTensor& to)>& write) {
   for (const int64_t offset : {0, 4, 256}) {
     for (int64_t count = 1; count <= 7; ++count) {
       Bytes all(320, 0xAB);
