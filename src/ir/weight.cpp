@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "base/parallel.h"
 #include "shape/shape.h"
 
 namespace reprise {
@@ -86,7 +87,11 @@ void with_bytes(const Weight& weight, const std::function<void(std::span<const s
 }
 
 WeightPtr copied_weight(DType type, std::vector<int64_t> shape, std::span<const std::byte> data) {
-  return owning(new_key(), type, std::move(shape), {data.begin(), data.end()});
+  // Not a vector, which would first fill it with zeros on one thread.
+  const std::shared_ptr<std::byte[]> owner(new std::byte[data.size()]);
+  const std::span copy(owner.get(), data.size());
+  parallel_copy(data, copy);
+  return std::make_shared<Weight>(Weight{new_key(), type, std::move(shape), copy, owner});
 }
 
 WeightPtr borrowed_weight(DType type, std::vector<int64_t> shape, std::span<const std::byte> data) {

@@ -29,11 +29,14 @@ std::vector<BufferPtr> WeightStore::buffers(const std::vector<WeightPtr>& weight
 
 Executable::Executable(Program compiled, const std::shared_ptr<Device>& device, WeightStore& store,
                        bool checked)
-    : program(std::move(compiled)),
-      pipelines(program.shaders.size()),
-      creations(pipelines.size()),
-      weights(store.buffers(program.weights)) {
-  parallel_for(pipelines.size(), [&](size_t i) {
+    : program(std::move(compiled)), pipelines(program.shaders.size()), creations(pipelines.size()) {
+  // The weights go first, since they are the longest job.
+  parallel_for(pipelines.size() + 1, [&](size_t job) {
+    if (job == 0) {
+      weights = store.buffers(program.weights);
+      return;
+    }
+    const size_t i = job - 1;
     const int64_t start = host_time();
     bool is_new = false;
     pipelines[i] = cached_pipeline(device, program.shaders[i], checked, &is_new);

@@ -4,6 +4,7 @@
 
 #include "base/arithmetic.h"
 #include "base/error.h"
+#include "base/parallel.h"
 #include "shape/shape.h"
 
 namespace reprise {
@@ -85,12 +86,13 @@ void Allocation::download(int64_t offset, std::span<std::byte> data) {
     std::ranges::copy(*known.host, data.begin());
     return;
   }
-  if (const auto readback = known.ticket.readback.lock()) {
-    const std::lock_guard lock(readback->mutex);
+  const auto readback = known.ticket.readback.lock();
+  // Whoever holds the mutex may be waiting for the device.
+  if (readback && readback->mutex.try_lock()) {
+    const std::lock_guard lock(readback->mutex, std::adopt_lock);
     readback->fetched[known.ticket.output] = true;
     if (readback->run == known.ticket.run && known.ticket.offset >= 0) {
-      std::ranges::copy(readback->buffer->map().subspan(known.ticket.offset, data.size()),
-                        data.begin());
+      parallel_copy(readback->buffer->map().subspan(known.ticket.offset, data.size()), data);
       return;
     }
   }
@@ -104,7 +106,7 @@ void Allocation::download_by_copy(int64_t offset, std::span<std::byte> data) {
   const BufferPtr staging =
       device()->create_buffer(round_up(bytes, kBufferGranule), Buffer::Usage::readback, "download");
   device()->record({CopyCommand{{buffer(), offset - skipped, bytes}, staging, 0}})->submit();
-  std::ranges::copy(staging->map().subspan(skipped, data.size()), data.begin());
+  parallel_copy(staging->map().subspan(skipped, data.size()), data);
 }
 
 DeviceTensor DeviceTensor::allocate(const std::shared_ptr<Memory>& memory, DType type,
