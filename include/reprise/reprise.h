@@ -1,4 +1,4 @@
-/* Reprise's C interface. Models run through ONNX Runtime's own API; these calls only inspect. */
+/* Reprise's C interface. Models run through ONNX Runtime's own API. */
 #ifndef REPRISE_REPRISE_H
 #define REPRISE_REPRISE_H
 
@@ -44,16 +44,21 @@ REPRISE_API void RepriseGetStats(RepriseStats* stats, size_t size);
 /* Writes up to `capacity` graphs and returns how many there are. */
 REPRISE_API size_t RepriseGetGraphs(RepriseGraph* graphs, size_t capacity);
 
-/* The next two write zero-terminated JSON, cut to `capacity` bytes, and return the bytes that the
+/* The next three write zero-terminated JSON, cut to `capacity` bytes, and return the bytes that the
  * whole text needs, its terminator included. */
 
 /* {"devices": [{"id", "backend", "api", "name", "driver", "kind", "f16", "timestamps",
- * "max_binding_bytes", "max_buffer_bytes", "workgroup_bytes"}], "problem": text or null}.
+ * "max_binding_bytes", "max_buffer_bytes", "workgroup_bytes", "tiles"}], "problem": text or null}.
  * `kind` is "discrete", "integrated", "software" or "other". The default device comes first. */
 REPRISE_API size_t RepriseDescribeDevices(char* text, size_t capacity);
 
 /* [{"domain", "name", "since"}]: the operators that can run on the device. */
 REPRISE_API size_t RepriseDescribeOperators(char* text, size_t capacity);
+
+/* Adds to a device's tuning file, as `reprise tune` does. Each line of `winners` is like
+ * "f32 1x128x768x768 32x32x64/4x4/4/1"; see docs/tuning.md. Gives {"file"} or {"problem"}. */
+REPRISE_API size_t RepriseKeepTuning(size_t device, const char* winners, char* text,
+                                     size_t capacity);
 
 #ifdef __cplusplus
 }

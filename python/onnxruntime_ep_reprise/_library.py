@@ -5,7 +5,7 @@ import functools
 import json
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypedDict, cast
 
@@ -52,6 +52,7 @@ class Device(TypedDict):
     max_binding_bytes: int
     max_buffer_bytes: int
     workgroup_bytes: int
+    tiles: list[str]
 
 
 class DeviceReport(TypedDict):
@@ -165,3 +166,15 @@ def devices() -> list[Device]:
 def operators() -> list[Operator]:
     """The operators that can run on the device."""
     return cast(list[Operator], _read_json(load().RepriseDescribeOperators))
+
+
+def keep_tuning(device: int, winners: Iterable[str]) -> str:
+    """Adds lines to the device's tuning file, and returns its path."""
+    answer = ctypes.create_string_buffer(1 << 16)
+    load().RepriseKeepTuning(
+        ctypes.c_size_t(device), "\n".join(winners).encode(), answer, ctypes.c_size_t(len(answer))
+    )
+    found = json.loads(answer.value)
+    if "problem" in found:
+        raise OSError(found["problem"])
+    return str(found["file"])

@@ -82,9 +82,39 @@ std::string environment_variable(const char* name) {
   return value == nullptr ? "" : value;
 }
 
+std::string cache_folder() {
+  const auto under = [](const char* variable, const char* rest) -> std::string {
+#ifdef _WIN32
+    // The narrow environment is not UTF-8.
+    const std::string_view name = variable;
+    const wchar_t* wide = _wgetenv(std::wstring(name.begin(), name.end()).c_str());
+    const std::u8string text = std::filesystem::path(wide == nullptr ? L"" : wide).u8string();
+    const std::string folder(text.begin(), text.end());
+#else
+    const std::string folder = environment_variable(variable);
+#endif
+    return folder.empty() ? "" : folder + rest;
+  };
+  for (const std::string& folder : {under("REPRISE_CACHE_DIR", ""),
+#ifdef _WIN32
+                                    under("LOCALAPPDATA", "\\reprise\\Cache")
+#elif defined(__APPLE__)
+                                    under("HOME", "/Library/Caches/reprise")
+#else
+                                    under("XDG_CACHE_HOME", "/reprise"),
+                                    under("HOME", "/.cache/reprise")
+#endif
+       }) {
+    if (!folder.empty()) return folder;
+  }
+  return "";
+}
+
 void append_to_file(const std::string& path, std::string_view text) {
-  std::ofstream file(std::filesystem::path(std::u8string(path.begin(), path.end())),
-                     std::ios::app | std::ios::binary);
+  std::ofstream file;
+  file.rdbuf()->pubsetbuf(nullptr, 0);
+  file.open(std::filesystem::path(std::u8string(path.begin(), path.end())),
+            std::ios::app | std::ios::binary);
   file << text << std::flush;
   require(file.good(), "cannot write to '", path, "': ", std::generic_category().message(errno));
 }

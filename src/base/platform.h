@@ -33,7 +33,11 @@ constexpr bool kThreadsRunAtExit = true;
 /// Empty if it is not set.
 std::string environment_variable(const char* name);
 
-/// Appends to the file with this UTF-8 name, and fails with the reason if it cannot.
+/// REPRISE_CACHE_DIR, or else a folder in the user's cache. Empty if there is none.
+std::string cache_folder();
+
+/// Appends to the file with this UTF-8 name, in one write so that another process's text cannot
+/// come between. Fails with the reason if it cannot.
 void append_to_file(const std::string& path, std::string_view text);
 
 }  // namespace reprise

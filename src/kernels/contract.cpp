@@ -48,37 +48,85 @@ std::vector<ProductSize> samples_of(const Node& product) {
   return samples;
 }
 
-std::vector<Tile> candidates(const Job& job) {
+/// Each split needs a step of K to itself.
+int64_t most_splits(const Job& job, const Tile& tile) {
   const Dim depth = job.anchor->inputs[0]->dim(-1);
+  return depth.is_constant() ? std::max<int64_t>(ceil_divide(depth.hint(), tile.depth), 1) : 1;
+}
+
+/// Whether `winner` was measured on this product, at any value of its dynamic sizes.
+bool applies(const Winner& winner, const Job& job) {
+  const Node& node = *job.anchor;
+  const auto may_be = [](Dim size, int64_t value) { return !size.is_constant() || size == value; };
+  const Dim depth = node.inputs[0]->dim(-1);
+  return winner.type == node.inputs[0]->type && winner.tile.fits(job.target.limits) &&
+         may_be(product(part(node.shape, 0, -2)), winner.size.batch) &&
+         may_be(node.dim(-2), winner.size.rows) && may_be(node.dim(-1), winner.size.columns) &&
+         may_be(depth, winner.size.depth) && winner.tile.splits <= most_splits(job, winner.tile);
+}
+
+/// For each sample, the measured tile of the sizes that it stands for, if there is one.
+std::vector<std::optional<Tile>> measured_tiles(const Job& job,
+                                                const std::vector<ProductSize>& samples) {
+  std::vector<std::optional<Tile>> tiles(samples.size());
+  for (const Winner& winner : job.target.tuning.winners) {
+    if (!applies(winner, job)) continue;
+    size_t sample = 0;
+    while (sample + 1 < samples.size() && outputs_of(samples[sample]) < outputs_of(winner.size))
+      ++sample;
+    if (!tiles[sample]) tiles[sample] = winner.tile;
+  }
+  return tiles;
+}
+
+std::vector<Tile> candidates(const Job& job) {
   std::vector<Tile> tiles;
   for (Tile tile : job.target.tuning.tiles) {
     if (!tile.fits(job.target.limits)) continue;
     tiles.push_back(tile);
-    const int64_t steps = depth.is_constant() ? ceil_divide(depth.hint(), tile.depth) : 0;
+
     for (const int splits : {2, 3, 4, 6, 8, 12, 16, 24, 32}) {
       tile.splits = splits;
-      if (steps >= int64_t{2} * splits) tiles.push_back(tile);
+      if (most_splits(job, tile) >= int64_t{2} * splits) tiles.push_back(tile);
     }
   }
   return tiles;
 }
 
-bool has_room_to_split(const Job& job, const Tile& tile, int64_t outputs) {
-  return tile.splits == 1 ||
-         outputs <= std::min(kMostPartialSums, job.target.limits.binding_bytes / 4) / tile.splits;
+/// Of a product whose partial sums fit the scratch tensor.
+int64_t most_outputs(const Job& job, const Tile& tile) {
+  if (tile.splits == 1) return INT64_MAX;
+  return std::min(kMostPartialSums, job.target.limits.binding_bytes / 4) / tile.splits;
+}
+
+/// `tile` at every size, with K split as far as the size allows.
+void add_forced_schedules(const Job& job, Tile tile, Kernel& kernel) {
+  tile.splits = static_cast<int>(std::min<int64_t>(tile.splits, most_splits(job, tile)));
+  const int64_t most = most_outputs(job, tile);
+  if (kernel.measure.range().low <= most) kernel.schedules = {tiled_product(job, tile)};
+  tile.splits = 1;
+  if (kernel.measure.range().high > most) kernel.schedules.push_back(tiled_product(job, tile));
+  kernel.choices = {{most, 0}, {INT64_MAX, kernel.schedules.size() - 1}};
 }
 
 /// Picks the few tiles that together serve all the samples best, and the range of sizes for each.
 void add_tiled_schedules(const Job& job, const std::vector<ProductSize>& samples, Kernel& kernel) {
-  const std::vector<Tile> tiles = candidates(job);
+  // Outweighs any estimate, in the logarithm of cycles.
+  constexpr double kMeasuredBonus = 100;
+  const std::vector<std::optional<Tile>> measured = measured_tiles(job, samples);
+  std::vector<Tile> tiles = candidates(job);
+  for (const std::optional<Tile>& tile : measured) {
+    if (tile) tiles.push_back(*tile);
+  }
   const bool open_ended = !kernel.measure.is_constant();
   std::vector<std::vector<double>> costs(tiles.size());
   for (size_t t = 0; t < tiles.size(); ++t) {
     for (const ProductSize& size : samples) {
       const bool last = open_ended && &size == &samples.back();
-      const bool possible = has_room_to_split(job, tiles[t], last ? INT64_MAX : outputs_of(size));
-      costs[t].push_back(possible ? std::log(tiled_cycles(job.target.tuning, tiles[t], size))
-                                  : 1e6);
+      const bool possible = (last ? INT64_MAX : outputs_of(size)) <= most_outputs(job, tiles[t]);
+      const double bonus = measured[costs[t].size()] == tiles[t] ? kMeasuredBonus : 0;
+      costs[t].push_back(
+          possible ? std::log(tiled_cycles(job.target.tuning, tiles[t], size)) - bonus : 1e6);
     }
   }
   std::vector<size_t> picked(kMostSchedules - kernel.schedules.size(), 0);
@@ -134,12 +182,8 @@ Kernel contract_kernel(const Job& job) {
   const Node& product = *job.anchor;
   const Dim depth = product.inputs[0]->dim(-1);
   Kernel kernel{.measure = product.count(), .flops = product.count() * depth * 2};
-  if (auto tile = job.target.tuning.forced) {
-    const bool may_split = depth.is_constant() && kernel.measure.is_constant() &&
-                           has_room_to_split(job, *tile, kernel.measure.hint());
-    tile->splits =
-        may_split ? std::min<int>(tile->splits, ceil_divide(depth.hint(), tile->depth)) : 1;
-    kernel.schedules = {tiled_product(job, *tile)};
+  if (const std::optional<Tile>& tile = job.target.tuning.forced) {
+    add_forced_schedules(job, *tile, kernel);
     return kernel;
   }
   for (const bool few_rows : {true, false}) {

@@ -13,26 +13,30 @@ namespace reprise {
 namespace {
 
 constexpr std::array kGpuTiles{
-    Tile{128, 128, 16, 8, 8},  Tile{64, 128, 16, 8, 8},   Tile{128, 64, 16, 8, 8},
-    Tile{64, 64, 16, 8, 4},    Tile{64, 64, 32, 8, 4, 2}, Tile{32, 64, 32, 4, 4, 2},
-    Tile{64, 32, 32, 4, 4, 2}, Tile{32, 32, 64, 4, 4, 4}, Tile{32, 32, 16, 4, 4},
-    Tile{64, 16, 16, 4, 4},    Tile{16, 32, 64, 4, 4, 4},
+    Tile{64, 128, 16, 8, 8}, Tile{128, 64, 16, 8, 8},   Tile{64, 64, 16, 8, 4},
+    Tile{64, 64, 16, 4, 4},  Tile{64, 64, 32, 8, 4, 2}, Tile{32, 64, 32, 4, 4, 2},
+    Tile{64, 32, 16, 4, 4},  Tile{32, 32, 32, 4, 4, 2}, Tile{32, 32, 64, 4, 4, 4},
+    Tile{64, 16, 16, 4, 4},  Tile{16, 32, 64, 4, 4, 4},
 };
 constexpr std::array kSoftwareTiles{Tile{64, 64, 16, 8, 8}, Tile{32, 32, 16, 4, 4}};
 
 struct Row {
   AdapterKind kind;
   const char* name;  ///< part of the adapter's name; the first row that matches is taken
-  Tuning tuning;
+  int cores;
+  bool unroll;
+  std::span<const Tile> tiles;
+
+  Tuning tuning() const { return {cores, unroll, tiles}; }
 };
 
 constexpr std::array kDevices{
-    Row{AdapterKind::discrete, "H100", {132, true, kGpuTiles}},
-    Row{AdapterKind::discrete, "H200", {132, true, kGpuTiles}},
-    Row{AdapterKind::discrete, "", {48, true, kGpuTiles}},
-    Row{AdapterKind::integrated, "", {12, true, kGpuTiles}},
-    Row{AdapterKind::other, "", {24, true, kGpuTiles}},
-    Row{AdapterKind::software, "", {4, false, kSoftwareTiles}},
+    Row{AdapterKind::discrete, "H100", 132, true, kGpuTiles},
+    Row{AdapterKind::discrete, "H200", 132, true, kGpuTiles},
+    Row{AdapterKind::discrete, "", 48, true, kGpuTiles},
+    Row{AdapterKind::integrated, "", 12, true, kGpuTiles},
+    Row{AdapterKind::other, "", 24, true, kGpuTiles},
+    Row{AdapterKind::software, "", 4, false, kSoftwareTiles},
 };
 
 }  // namespace
@@ -75,10 +79,10 @@ Tuning tuning_for(const Capabilities& device) {
                                 return row.kind == device.kind &&
                                        device.name.find(row.name) != std::string::npos;
                               })
-      ->tuning;
+      ->tuning();
 }
 
-Tuning large_gpu_tuning() { return kDevices[0].tuning; }
+Tuning large_gpu_tuning() { return kDevices[0].tuning(); }
 
 double tiled_cycles(const Tuning& tuning, const Tile& tile, const ProductSize& size) {
   const auto up = [](int64_t a, int64_t b) { return static_cast<double>(ceil_divide(a, b)); };

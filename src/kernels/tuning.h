@@ -5,8 +5,10 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/capabilities.h"
+#include "base/dtype.h"
 
 namespace reprise {
 
@@ -31,23 +33,31 @@ struct Tile {
 std::string to_string(const Tile& tile);
 std::optional<Tile> parse_tile(std::string_view text);
 
-struct Tuning {
-  int cores = 1;  ///< units that run workgroups side by side
-  /// Unrolled steps run faster on a GPU, and only take longer to compile on a CPU.
-  bool unroll = true;
-  std::span<const Tile> tiles;
-  std::optional<Tile> forced;  ///< for every product, whatever the estimates say
-};
-
-Tuning tuning_for(const Capabilities& device);
-Tuning large_gpu_tuning();
-
 struct ProductSize {
   int64_t batch;
   int64_t rows;
   int64_t columns;
   int64_t depth;
 };
+
+/// The tile that `reprise tune` found fastest for one product.
+struct Winner {
+  DType type;  ///< of the left operand
+  ProductSize size;
+  Tile tile;
+};
+
+struct Tuning {
+  int cores = 1;  ///< units that run workgroups side by side
+  /// Unrolled steps run faster on a GPU, and only take longer to compile on a CPU.
+  bool unroll = true;
+  std::span<const Tile> tiles;
+  std::optional<Tile> forced;   ///< for every product, whatever the estimates say
+  std::vector<Winner> winners;  ///< the latest first
+};
+
+Tuning tuning_for(const Capabilities& device);
+Tuning large_gpu_tuning();
 
 /// Estimated clock cycles. Only their order matters.
 double tiled_cycles(const Tuning& tuning, const Tile& tile, const ProductSize& size);

@@ -6,6 +6,7 @@
 #include "base/counters.h"
 #include "device/adapters.h"
 #include "ops/table.h"
+#include "provider/tuning_file.h"
 #include "reprise/reprise.h"
 #include "runtime/graphs.h"
 
@@ -13,7 +14,7 @@ namespace reprise {
 namespace {
 
 /// Returns 0 if the text could not be made.
-size_t write_text(std::string (*make)(), char* out, size_t capacity) noexcept {
+size_t write_text(const std::function<std::string()>& make, char* out, size_t capacity) noexcept {
   try {
     const std::string text = make();
     if (out != nullptr && capacity > 0) out[text.copy(out, capacity - 1)] = '\0';
@@ -23,19 +24,36 @@ size_t write_text(std::string (*make)(), char* out, size_t capacity) noexcept {
   }
 }
 
+std::vector<std::string> tiles_of(const Adapter& adapter) {
+  std::vector<std::string> names;
+  for (const Tile& tile : tuning_for(adapter.capabilities).tiles) {
+    if (tile.fits(adapter.capabilities.limits)) names.push_back(json_string(to_string(tile)));
+  }
+  return names;
+}
+
+std::string keep_tuning_json(size_t device, const char* winners) {
+  try {
+    require(device < adapters().list.size() && winners != nullptr, "no such device, or no winners");
+    return cat(R"({"file":)", json_string(add_winners(adapters().list[device], winners)), '}');
+  } catch (const Error& error) {
+    return cat(R"({"problem":)", json_string(error.what()), '}');
+  }
+}
+
 std::string devices_json() {
   constexpr std::array kKinds{"discrete", "integrated", "other", "software"};
   std::vector<std::string> records;
   for (const Adapter& adapter : adapters().list) {
     const Limits& limits = adapter.capabilities.limits;
-    records.push_back(
-        cat(R"({"id":)", records.size(), R"(,"backend":)", json_string(adapter.backend),
-            R"(,"api":)", json_string(adapter.api), R"(,"name":)",
-            json_string(adapter.capabilities.name), R"(,"driver":)", json_string(adapter.driver),
-            R"(,"kind":)", json_string(kKinds[static_cast<size_t>(adapter.capabilities.kind)]),
-            R"(,"f16":)", limits.f16, R"(,"timestamps":)", limits.timestamps,
-            R"(,"max_binding_bytes":)", limits.binding_bytes, R"(,"max_buffer_bytes":)",
-            limits.buffer_bytes, R"(,"workgroup_bytes":)", limits.workgroup_bytes, '}'));
+    records.push_back(cat(
+        R"({"id":)", records.size(), R"(,"backend":)", json_string(adapter.backend), R"(,"api":)",
+        json_string(adapter.api), R"(,"name":)", json_string(adapter.capabilities.name),
+        R"(,"driver":)", json_string(adapter.driver), R"(,"kind":)",
+        json_string(kKinds[static_cast<size_t>(adapter.capabilities.kind)]), R"(,"f16":)",
+        limits.f16, R"(,"timestamps":)", limits.timestamps, R"(,"max_binding_bytes":)",
+        limits.binding_bytes, R"(,"max_buffer_bytes":)", limits.buffer_bytes,
+        R"(,"workgroup_bytes":)", limits.workgroup_bytes, R"(,"tiles":)", tiles_of(adapter), '}'));
   }
   return cat(R"({"devices":)", records, R"(,"problem":)",
              records.empty() ? json_string(adapters().problem) : "null", '}');
@@ -81,4 +99,9 @@ size_t RepriseDescribeDevices(char* text, size_t capacity) {
 
 size_t RepriseDescribeOperators(char* text, size_t capacity) {
   return reprise::write_text(reprise::operators_json, text, capacity);
+}
+
+size_t RepriseKeepTuning(size_t device, const char* winners, char* text, size_t capacity) {
+  return reprise::write_text([=] { return reprise::keep_tuning_json(device, winners); }, text,
+                             capacity);
 }

@@ -5,6 +5,7 @@
 #include "device/adapters.h"
 #include "provider/provider.h"
 #include "provider/transfer.h"
+#include "provider/tuning_file.h"
 #include "reprise/reprise.h"
 
 namespace reprise {
@@ -110,7 +111,13 @@ class Factory : public OrtEpFactory {
   Provider* create_provider(const OrtHardwareDevice* chosen, const OrtSessionOptions* session,
                             const OrtLogger* logger) {
     Options options = parse_options(options_of(session));
-    std::shared_ptr<Device> device = open_device(choose_adapter(options, chosen));
+    const size_t adapter = choose_adapter(options, chosen);
+    std::shared_ptr<Device> device = open_device(adapter);
+    if (options.tuning_file) {
+      options.winners = read_winners(adapters().list[adapter], [&](const std::string& text) {
+        log(logger, ORT_LOGGING_LEVEL_WARNING, text);
+      });
+    }
     if (adapters().list[0].capabilities.kind == AdapterKind::software) {
       std::call_once(software_warning_, [&] {
         log(logger, ORT_LOGGING_LEVEL_WARNING,

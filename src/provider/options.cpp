@@ -75,10 +75,11 @@ void parse_binding_size(const Given& given, Options& options) {
 }
 
 void parse_tuning(const Given& given, Options& options) {
-  options.gpu_tuning = given.value != "auto";
+  options.tuning_file = given.value == "auto";
+  options.gpu_tuning = given.value == "gpu";
   options.tile = parse_tile(given.value);
-  if (!options.tile && given.value != "auto" && given.value != "gpu")
-    given.reject("auto, gpu, or a tile such as 64x128x16/8x8/1/1");
+  if (!options.tile && !options.tuning_file && !options.gpu_tuning && given.value != "table")
+    given.reject("auto, table, gpu, or a tile such as 64x128x16/8x8/1/1");
 }
 
 void refuse_frame_capture(const Given& given, bool asked) {
@@ -179,6 +180,7 @@ Target target_for(const Options& options, const Device& device) {
                 device.printer()};
   target.limits.binding_bytes = std::min(target.limits.binding_bytes, options.binding_bytes);
   target.tuning.forced = options.tile;
+  target.tuning.winners = options.winners;
   require(!options.tile || options.tile->fits(target.limits),
           "the tile of the option tuning does not fit this device");
   return target;

@@ -21,6 +21,8 @@ struct Options {
   bool baseline_limits = false;
   bool fuse = true;
   bool gpu_tuning = false;
+  bool tuning_file = true;
+  std::vector<Winner> winners;  ///< from that file
   std::optional<Tile> tile;
   std::string explain_file;
   RuntimeOptions runtime;

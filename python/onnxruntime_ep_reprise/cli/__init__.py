@@ -11,10 +11,10 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from .commands import bench, devices, explain, run
+from .commands import bench, devices, explain, run, tune
 from .report import Report, UsageError
 
-COMMANDS = {"devices": devices, "run": run, "bench": bench, "explain": explain}
+COMMANDS = {"devices": devices, "run": run, "bench": bench, "explain": explain, "tune": tune}
 
 
 class _Parser(argparse.ArgumentParser):

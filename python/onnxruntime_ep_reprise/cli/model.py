@@ -2,7 +2,9 @@
 
 import argparse
 import contextlib
+import json
 import re
+import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -16,6 +18,8 @@ from . import arguments as types
 from .inputs import Declared
 from .report import Report, UsageError, printable
 from .tensor_files import Tensor
+
+Event = dict[str, Any]
 
 _CPU = "CPUExecutionProvider"
 _LOG_WARNINGS, _LOG_FATAL = 2, 4
@@ -73,6 +77,7 @@ class Session:
         provider: str,
         options: Mapping[str, str],
         config: Mapping[str, str],
+        profile: bool = False,
     ) -> None:
         import onnxruntime as ort
 
@@ -85,6 +90,10 @@ class Session:
         ort.set_default_logger_severity(level)
         settings = ort.SessionOptions()
         settings.log_severity_level = level
+        if profile:
+            self._profiles = tempfile.TemporaryDirectory()
+            settings.enable_profiling = True
+            settings.profile_file_prefix = str(Path(self._profiles.name, "profile"))
         for key, value in config.items():
             settings.add_session_config_entry(key, value)
         with _ort_errors(f"cannot load {self.path}{self._where}"):
@@ -111,6 +120,12 @@ class Session:
             outputs |= _flatten(name, value)
         return outputs, elapsed
 
+    def kernel_events(self) -> list[Event]:
+        """Ends the profile of a session made with one, and returns its dispatches in order."""
+        text = Path(self._session.end_profiling()).read_text("utf-8", "replace")
+        self._profiles.cleanup()
+        return [event for event in json.loads(text) if "duration_ns" in event.get("args", {})]
+
 
 def _flatten(name: str, value: Any) -> dict[str, Tensor]:
     """A sequence or a map becomes one tensor for each member."""
@@ -125,7 +140,9 @@ def _flatten(name: str, value: Any) -> dict[str, Tensor]:
 class DeviceSession(Session):
     """A model loaded with Reprise, as the command's arguments ask."""
 
-    def __init__(self, arguments: argparse.Namespace, **own_options: str) -> None:
+    def __init__(
+        self, arguments: argparse.Namespace, profile: bool = False, **own_options: str
+    ) -> None:
         options = dict(arguments.option)
         if arguments.device is not None:
             own_options["deviceId"] = str(arguments.device)
@@ -139,7 +156,7 @@ class DeviceSession(Session):
             "session.record_ep_graph_assignment_info": "1",
             "session.disable_cpu_ep_fallback": str(int(arguments.device_only)),
         }
-        super().__init__(arguments, get_ep_name(), self._options, config)
+        super().__init__(arguments, get_ep_name(), self._options, config, profile)
 
     def cpu_nodes(self) -> list[tuple[str, str]]:
         """The name and operator of each node that ORT gave to another provider."""

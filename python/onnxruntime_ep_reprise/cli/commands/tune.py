@@ -1,0 +1,170 @@
+"""Time the tiles for a model's products on this GPU, and keep the fastest."""
+
+import argparse
+import math
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import median
+
+from tqdm import tqdm
+
+from ... import _library
+from .. import arguments as types
+from .. import comparison, inputs, model
+from ..report import Report, UsageError, table
+from ..tensor_files import Tensor
+
+EXAMPLE = "reprise tune minilm.onnx --dim batch_size=8 --dim sequence_length=256"
+
+_SPLITS = (1, 2, 4, 8)
+# A smaller gain than this is within the noise of the timings.
+_LEAST_GAIN = 0.03
+_OPERANDS = re.compile(r"(\w+)\[([\d,]+)\] \w+\[([\d,]+)\] ->")
+
+
+@dataclass(frozen=True)
+class Timing:
+    """One product under one tile. The time covers all its uses in a run."""
+
+    tile: str
+    microseconds: float
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    model.add_arguments(parser)
+    inputs.add_arguments(parser)
+    parser.add_argument(
+        "--tiles",
+        nargs="+",
+        metavar="TILE",
+        help="try these, such as 64x128x16/8x8/1/1, instead of the device's own list",
+    )
+    parser.add_argument(
+        "--runs", type=types.positive_number, default=7, help="timed runs of each tile (default 7)"
+    )
+    parser.add_argument(
+        "--tolerance",
+        type=types.tolerance,
+        help="the relative error from the CPU provider that passes, as for `reprise run`",
+    )
+    parser.add_argument("--dry-run", action="store_true", help="keep nothing")
+
+
+def run(arguments: argparse.Namespace) -> Report:
+    cpu = model.open_reference(arguments)
+    feeds = inputs.prepare(cpu.inputs, arguments)
+    reference, _ = cpu.timed_run(feeds)
+    del cpu
+    session = model.DeviceSession(arguments, profile=True, tuning="table")
+    report = session.describe()
+    report.add(inputs.describe(feeds))
+    device = report.data["device"]
+    if device is None:
+        raise UsageError("name the adapter to tune with --device")
+    defaults, check = _trial(session, feeds, reference, arguments)
+    if not check.passed:
+        report.add(check)
+        return report
+
+    tiles = arguments.tiles or [
+        f"{tile.rpartition('/')[0]}/{splits}" for tile in device["tiles"] for splits in _SPLITS
+    ]
+    timings: dict[str, dict[str, float]] = {product: {} for product in defaults}
+    wrong = []
+    for tile in tqdm(tiles if defaults else [], unit="tile", leave=False, disable=None):
+        session = model.DeviceSession(arguments, profile=True, tuning=tile)
+        found, check = _trial(session, feeds, reference, arguments)
+        if not check.passed:
+            wrong.append(tile)
+            continue
+        for product in found.keys() & defaults.keys():
+            timings[product][found[product].tile] = found[product].microseconds
+
+    winners = {product: winner(defaults[product], timings[product]) for product in defaults}
+    report.add(_describe(defaults, winners, timings))
+    report.add(_keep(device["id"], {} if arguments.dry_run else winners, wrong))
+    return report
+
+
+def winner(default: Timing, candidates: Mapping[str, float]) -> Timing:
+    """The default, unless a candidate is clearly faster than both its timings."""
+    to_beat = min(default.microseconds, candidates.get(default.tile, math.inf))
+    best = min(candidates, key=candidates.__getitem__, default=None)
+    if best is None or candidates[best] > to_beat * (1 - _LEAST_GAIN):
+        return default
+    return Timing(best, candidates[best])
+
+
+def _trial(
+    session: model.Session,
+    feeds: Mapping[str, Tensor],
+    reference: Mapping[str, Tensor],
+    arguments: argparse.Namespace,
+) -> tuple[dict[str, Timing], Report]:
+    for _ in range(arguments.runs + 1):
+        outputs, _ = session.timed_run(feeds)
+    check = comparison.compare(outputs, reference, arguments.tolerance)
+    return _product_timings(session.kernel_events()), check
+
+
+def _product_timings(events: Sequence[model.Event]) -> dict[str, Timing]:
+    """Medians over the runs but the first. A split product includes the dispatch that sums it."""
+    tiles: dict[str, str] = {}
+    times: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    product = None
+    for event in events:
+        facts = event["args"]
+        if event["name"].endswith("&matmul"):
+            product = _product_name(facts["shapes"])
+            tiles[product] = facts["variant"]
+        elif not event["name"].endswith("&split_sum"):
+            product = None
+        if product is not None and int(facts["run"]) > 1:
+            times[product][facts["run"]] += int(facts["duration_ns"]) / 1e3
+    return {name: Timing(tiles[name], median(runs.values())) for name, runs in times.items()}
+
+
+def _product_name(shapes: str) -> str:
+    """The type and the batch, rows, columns and depth, as the tuning file has them."""
+    match = _OPERANDS.match(shapes)
+    if match is None:
+        raise UsageError(f"the profile gives a product the shapes {shapes!r}")
+    *batch, rows, depth = map(int, match[2].split(","))
+    return f"{match[1]} {math.prod(batch)}x{rows}x{match[3].rpartition(',')[2]}x{depth}"
+
+
+def _describe(
+    defaults: Mapping[str, Timing],
+    winners: Mapping[str, Timing],
+    timings: Mapping[str, Mapping[str, float]],
+) -> Report:
+    if not defaults:
+        return Report({"products": []}, ["The model has no tiled product to tune."])
+    products = [
+        {
+            "product": name,
+            "default": default.tile,
+            "default_us": default.microseconds,
+            "winner": winners[name].tile,
+            "winner_us": winners[name].microseconds,
+            "candidates_us": timings[name],
+        }
+        for name, default in defaults.items()
+    ]
+    rows = [
+        (name, old.tile, f"{old.microseconds:.1f}", new.tile, f"{new.microseconds:.1f}")
+        for (name, old), new in zip(defaults.items(), winners.values(), strict=True)
+    ]
+    return Report({"products": products}, table(("product", "default", "µs", "winner", "µs"), rows))
+
+
+def _keep(device: int, winners: Mapping[str, Timing], wrong: list[str]) -> Report:
+    lines = [f"{product} {timing.tile}" for product, timing in winners.items()]
+    file = _library.keep_tuning(device, lines) if lines else None
+    report = Report({"file": file, "wrong_tiles": wrong}, passed=not wrong)
+    report.lines = [f"Kept in {file}" if file else "Nothing was kept."]
+    if wrong:
+        report.lines.append(f"WRONG results, so not considered: {' '.join(wrong)}")
+    return report

@@ -1,0 +1,146 @@
+// Each line stands alone and the file only grows. So writers need no lock, and nothing that an
+// older version cannot read is ever lost.
+#include "provider/tuning_file.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <filesystem>
+#include <fstream>
+#include <set>
+
+#include "base/platform.h"
+
+namespace reprise {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kMagic = "reprise-tuning ";
+constexpr int64_t kVersion = 1;
+constexpr std::streamsize kLargestFile = 16 << 20;
+
+std::string text_of(const fs::path& path) {
+  const std::u8string text = path.u8string();
+  return {text.begin(), text.end()};
+}
+
+std::string identity(const Adapter& adapter) {
+  return json_string(join(
+      std::array{adapter.backend, adapter.api, adapter.capabilities.name, adapter.driver}, "; "));
+}
+
+/// Empty if there is no folder for it.
+fs::path file_of(const Adapter& adapter) {
+  // FNV-1a, since the name must stay the same in every build.
+  uint64_t hash = 0xcbf29ce484222325;
+  for (const char c : identity(adapter)) hash = (hash ^ static_cast<uint8_t>(c)) * 0x100000001b3;
+  const std::string folder = cache_folder();
+  if (folder.empty()) return {};
+  return fs::path(std::u8string(folder.begin(), folder.end())) / cat("tuning-", hash, ".txt");
+}
+
+/// Takes the text up to `separator`, and that too, off the front of `rest`.
+std::string_view take(std::string_view& rest, char separator) {
+  const std::string_view taken = rest.substr(0, rest.find(separator));
+  rest.remove_prefix(std::min(taken.size() + 1, rest.size()));
+  return taken;
+}
+
+std::string_view take_line(std::string_view& rest) {
+  const std::string_view line = take(rest, '\n');
+  return line.substr(0, line.find_last_not_of(" \t\r") + 1);
+}
+
+/// Zero unless `text` is a whole number that a kernel can count to.
+int64_t count_of(std::string_view text) {
+  int32_t value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  return error == std::errc() && end == text.data() + text.size() ? std::max(value, 0) : 0;
+}
+
+std::optional<Winner> take_winner(std::string_view& rest) {
+  constexpr std::array kTypes{DType::f32, DType::f16, DType::bf16, DType::u32, DType::i32};
+  const std::string_view name = take(rest, ' ');
+  const auto type =
+      std::ranges::find(kTypes, name, [](DType t) { return std::string(to_string(t)); });
+  std::string_view sizes = take(rest, ' ');
+  const ProductSize size{count_of(take(sizes, 'x')), count_of(take(sizes, 'x')),
+                         count_of(take(sizes, 'x')), count_of(sizes)};
+  const std::optional<Tile> tile = parse_tile(take(rest, ' '));
+  const bool fits = std::min({size.batch, size.rows, size.columns, size.depth}) > 0 &&
+                    size.batch * size.rows <= kMaxElements / size.columns;
+  if (type == kTypes.end() || !fits || !tile) return std::nullopt;
+  return Winner{*type, size, *tile};
+}
+
+/// Adds the line's winner, or says why it has none.
+const char* read_line(std::string_view line, const std::string& adapter,
+                      std::vector<Winner>& winners) {
+  if (!line.starts_with(kMagic)) return "are damaged";
+  line.remove_prefix(kMagic.size());
+  const int64_t version = count_of(take(line, ' '));
+  if (version > kVersion) return "come from a newer version of Reprise";
+  const std::optional<Winner> winner = take_winner(line);
+  if (version != kVersion || !winner || line.size() < 2 || !line.ends_with('"'))
+    return "are damaged";
+  if (line != adapter) return "are for another adapter or driver";
+  winners.push_back(*winner);
+  return nullptr;
+}
+
+}  // namespace
+
+std::vector<Winner> read_winners(const Adapter& adapter,
+                                 const std::function<void(const std::string&)>& warn) {
+  const fs::path path = file_of(adapter);
+  std::error_code error;
+  if (path.empty() || !fs::exists(path, error)) return {};
+  const uintmax_t size = fs::file_size(path, error);
+  std::string text(error || size > kLargestFile ? 0 : size, '\0');
+  if (error || size > kLargestFile ||
+      !std::ifstream(path, std::ios::binary).read(text.data(), std::ssize(text))) {
+    warn(cat("The tuning file ", text_of(path),
+             " is ignored: it cannot be read, or is larger than ", kLargestFile, " bytes."));
+    return {};
+  }
+  const std::string own = identity(adapter);
+  std::vector<Winner> winners;
+  std::set<std::string> reasons;
+  size_t ignored = 0;
+  std::string_view rest = text;
+  if (rest.starts_with("\xEF\xBB\xBF")) rest.remove_prefix(3);
+  while (!rest.empty()) {
+    const std::string_view line = take_line(rest);
+    const char* reason = line.empty() ? nullptr : read_line(line, own, winners);
+    if (reason == nullptr) continue;
+    reasons.insert(reason);
+    ++ignored;
+  }
+  if (ignored > 0) {
+    warn(cat("Ignoring ", ignored, " of the ", ignored + winners.size(),
+             " lines of the tuning file ", text_of(path), ": they ", join(reasons, ", or "),
+             ". Delete it and run `reprise tune` to start anew."));
+  }
+  std::ranges::reverse(winners);
+  return winners;
+}
+
+std::string add_winners(const Adapter& adapter, std::string_view lines) {
+  // The first newline ends a line that a dying writer may have left open.
+  std::string text = "\n";
+  while (!lines.empty()) {
+    const std::string_view line = take_line(lines);
+    std::string_view rest = line;
+    require(take_winner(rest) && rest.empty(), "'", line, "' is not a type, four sizes and a tile");
+    text += cat(kMagic, kVersion, ' ', line, ' ', identity(adapter), '\n');
+  }
+  const fs::path path = file_of(adapter);
+  require(!path.empty(), "this user has no cache folder: set REPRISE_CACHE_DIR");
+  std::error_code ignored;  // Writing says what is wrong.
+  fs::create_directories(path.parent_path(), ignored);
+  append_to_file(text_of(path), text);
+  return text_of(path);
+}
+
+}  // namespace reprise
