@@ -123,7 +123,7 @@ class Meter:
             raise RuntimeError("no case is loaded")
         run, case, x, reference = self.loaded
         # The card's clocks fall while this contender waits for its turn.
-        deadline = time.perf_counter() + seconds / 4
+        deadline = time.perf_counter() + seconds
         while time.perf_counter() < deadline:
             run(x)
         times = sample(partial(run, x), seconds)

@@ -35,15 +35,4 @@ void parallel_for(size_t count, const std::function<void(size_t)>& work) {
   if (failure) std::rethrow_exception(failure);
 }
 
-void parallel_copy(std::span<const std::byte> from, std::span<std::byte> to) {
-  // A smaller share would not repay the start of its thread.
-  const size_t shares = std::clamp<size_t>(from.size() / (2 << 20), 1, 8);
-  const auto copy = [&](size_t share) {
-    const size_t begin = from.size() * share / shares;
-    std::ranges::copy(from.subspan(begin, from.size() * (share + 1) / shares - begin),
-                      to.subspan(begin).begin());
-  };
-  shares == 1 ? copy(0) : parallel_for(shares, copy);
-}
-
 }  // namespace reprise

@@ -4,8 +4,8 @@
 #include <atomic>
 #include <cstring>
 
+#include "base/copy.h"
 #include "base/error.h"
-#include "base/parallel.h"
 #include "shape/shape.h"
 
 namespace reprise {

@@ -16,7 +16,7 @@ constexpr std::array kGpuTiles{
     Tile{64, 128, 16, 8, 8}, Tile{128, 64, 16, 8, 8},   Tile{64, 64, 16, 8, 4},
     Tile{64, 64, 16, 4, 4},  Tile{64, 64, 32, 8, 4, 2}, Tile{32, 64, 32, 4, 4, 2},
     Tile{64, 32, 16, 4, 4},  Tile{32, 32, 32, 4, 4, 2}, Tile{32, 32, 64, 4, 4, 4},
-    Tile{64, 16, 16, 4, 4},  Tile{16, 32, 64, 4, 4, 4},
+    Tile{64, 16, 16, 4, 4},  Tile{128, 32, 16, 8, 4},   Tile{16, 32, 64, 4, 4, 4},
 };
 constexpr std::array kSoftwareTiles{Tile{64, 64, 16, 8, 8}, Tile{32, 32, 16, 4, 4}};
 
@@ -84,26 +84,34 @@ Tuning tuning_for(const Capabilities& device) {
 
 Tuning large_gpu_tuning() { return kDevices[0].tuning(); }
 
+// The constants are fitted to the products of the benchmark's models on an H200.
 double tiled_cycles(const Tuning& tuning, const Tile& tile, const ProductSize& size) {
   const auto up = [](int64_t a, int64_t b) { return static_cast<double>(ceil_divide(a, b)); };
   const double groups = static_cast<double>(size.batch) * up(size.rows, tile.rows) *
                         up(size.columns, tile.columns) * tile.splits;
   const double steps = up(ceil_divide(size.depth, tile.depth), tile.splits);
+  const double threads = tile.threads();
   const double results = tile.thread_rows * tile.thread_columns;
   const double per_core = std::ceil(groups / tuning.cores);
+  const double by_registers = std::floor(65536 / ((2 * results + 40) * threads));
+  const double by_memory = std::floor(228e3 / tile.shared_bytes());
   const double resident =
-      std::min(per_core, std::max(1.0, std::floor(65536 / ((2 * results + 48) * tile.threads()))));
-  const double work = tile.rows * tile.columns * tile.depth / 128.0 *
-                      (1.1 + 3.0 * (tile.thread_rows + tile.thread_columns) / results / 2);
-  const double traffic = (tile.rows + tile.columns) * tile.depth * 4 / 32.0;
-  const double step = std::max(resident * std::max(work, traffic), 500 + 0.8 * work);
+      std::clamp(std::min(by_registers, by_memory), 1.0, std::max(per_core, 1.0));
+
+  // Of one invocation in one step of K. A core issues 128 at a time.
+  const double shared_reads =
+      (tile.thread_rows + tile.thread_columns) / 4.0 * tile.depth / tile.slices;
+  const double fetches = (tile.rows + tile.columns) * tile.depth / 4.0 / threads;
+  const double instructions =
+      results * tile.depth / tile.slices + 3.1 * shared_reads + 25 * fetches + 56;
+  const double step = std::hypot(resident * instructions * threads / 128, 440 + instructions);
+
+  const double stores = 0.13 * per_core * tile.rows * tile.columns * std::sqrt(tile.slices);
   const double outputs = static_cast<double>(size.batch) * static_cast<double>(size.rows) *
                          static_cast<double>(size.columns);
   const double second_dispatch =
-      tile.splits > 1 ? 4500 + outputs * tile.splits * 8 / (16.0 * tuning.cores) : 0;
-  return per_core / resident *
-             (steps * step + 1200 + resident * tile.rows * tile.columns * tile.slices / 8) +
-         second_dispatch;
+      tile.splits > 1 ? 10000 + 0.17 * outputs * tile.splits / tuning.cores : 0;
+  return per_core / resident * (steps * step + 4800) + stores + second_dispatch;
 }
 
 }  // namespace reprise

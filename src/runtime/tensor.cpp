@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/arithmetic.h"
+#include "base/copy.h"
 #include "base/error.h"
-#include "base/parallel.h"
 #include "shape/shape.h"
 
 namespace reprise {
@@ -92,7 +92,7 @@ void Allocation::download(int64_t offset, std::span<std::byte> data) {
     const std::lock_guard lock(readback->mutex, std::adopt_lock);
     readback->fetched[known.ticket.output] = true;
     if (readback->run == known.ticket.run && known.ticket.offset >= 0) {
-      parallel_copy(readback->buffer->map().subspan(known.ticket.offset, data.size()), data);
+      copy_from_mapped(readback->buffer->map().subspan(known.ticket.offset, data.size()), data);
       return;
     }
   }
@@ -106,7 +106,7 @@ void Allocation::download_by_copy(int64_t offset, std::span<std::byte> data) {
   const BufferPtr staging =
       device()->create_buffer(round_up(bytes, kBufferGranule), Buffer::Usage::readback, "download");
   device()->record({CopyCommand{{buffer(), offset - skipped, bytes}, staging, 0}})->submit();
-  parallel_copy(staging->map().subspan(skipped, data.size()), data);
+  copy_from_mapped(staging->map().subspan(skipped, data.size()), data);
 }
 
 DeviceTensor DeviceTensor::allocate(const std::shared_ptr<Memory>& memory, DType type,

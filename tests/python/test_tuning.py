@@ -24,6 +24,7 @@ ODD, SPLIT = "16x16x8/4x4/1/1", "16x8x8/4x4/1/3"
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("REPRISE_CACHE_DIR", str(tmp_path / "caché folder"))
+    monkeypatch.setattr(tune, "_WAKING_SECONDS", 0.01)
     monkeypatch.chdir(tmp_path)
     onnx.save(DENSE.proto(), "dense.onnx")
 

@@ -3,6 +3,7 @@
 import argparse
 import math
 import re
+import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ EXAMPLE = "reprise tune minilm.onnx --dim batch_size=8 --dim sequence_length=256
 _SPLITS = (1, 2, 4, 8)
 # A smaller gain than this is within the noise of the timings.
 _LEAST_GAIN = 0.03
+_WAKING_SECONDS = 0.5
 _OPERANDS = re.compile(r"(\w+)\[([\d,]+)\] \w+\[([\d,]+)\] ->")
 
 
@@ -57,13 +59,13 @@ def run(arguments: argparse.Namespace) -> Report:
     feeds = inputs.prepare(cpu.inputs, arguments)
     reference, _ = cpu.timed_run(feeds)
     del cpu
-    session = model.DeviceSession(arguments, profile=True, tuning="table")
-    report = session.describe()
+    usual = model.DeviceSession(arguments, tuning="table")
+    report = usual.describe()
     report.add(inputs.describe(feeds))
     device = report.data["device"]
     if device is None:
         raise UsageError("name the adapter to tune with --device")
-    defaults, check = _trial(session, feeds, reference, arguments)
+    defaults, check = _trial("table", usual, feeds, reference, arguments)
     if not check.passed:
         report.add(check)
         return report
@@ -74,8 +76,7 @@ def run(arguments: argparse.Namespace) -> Report:
     timings: dict[str, dict[str, float]] = {product: {} for product in defaults}
     wrong = []
     for tile in tqdm(tiles if defaults else [], unit="tile", leave=False, disable=None):
-        session = model.DeviceSession(arguments, profile=True, tuning=tile)
-        found, check = _trial(session, feeds, reference, arguments)
+        found, check = _trial(tile, usual, feeds, reference, arguments)
         if not check.passed:
             wrong.append(tile)
             continue
@@ -98,12 +99,19 @@ def winner(default: Timing, candidates: Mapping[str, float]) -> Timing:
 
 
 def _trial(
-    session: model.Session,
+    tuning: str,
+    usual: model.Session,
     feeds: Mapping[str, Tensor],
     reference: Mapping[str, Tensor],
     arguments: argparse.Namespace,
 ) -> tuple[dict[str, Timing], Report]:
-    for _ in range(arguments.runs + 1):
+    session = model.DeviceSession(arguments, profile=True, tuning=tuning)
+    session.timed_run(feeds)
+    # A GPU's clocks fall to a quarter while it waits for a compilation, and take time to rise.
+    deadline = time.perf_counter() + _WAKING_SECONDS
+    while time.perf_counter() < deadline:
+        usual.timed_run(feeds)
+    for _ in range(arguments.runs):
         outputs, _ = session.timed_run(feeds)
     check = comparison.compare(outputs, reference, arguments.tolerance)
     return _product_timings(session.kernel_events()), check

@@ -1,0 +1,65 @@
+#include "base/copy.h"
+
+#include <algorithm>
+#include <cstdint>
+
+#include "base/parallel.h"
+
+#if defined(__x86_64__) && defined(__GNUC__)
+#define REPRISE_STREAMING_LOADS
+#include <immintrin.h>
+#endif
+
+namespace reprise {
+namespace {
+
+using Copy = void (*)(const std::byte* from, size_t count, std::byte* to);
+
+void plain_copy(const std::byte* from, size_t count, std::byte* to) {
+  std::copy_n(from, count, to);
+}
+
+#ifdef REPRISE_STREAMING_LOADS
+/// A streaming load fetches a whole line of write-combined memory at once, where an ordinary one
+/// goes to the bus for each read. On cached memory it is an ordinary load.
+__attribute__((target("avx2"))) void streaming_copy(const std::byte* from, size_t count,
+                                                    std::byte* to) {
+  constexpr size_t kLine = 64;
+  size_t done = std::min(count, -reinterpret_cast<uintptr_t>(from) % kLine);
+  plain_copy(from, done, to);
+  for (; done + 2 * kLine <= count; done += 2 * kLine) {
+    const auto* source = reinterpret_cast<const __m256i*>(from + done);
+    auto* target = reinterpret_cast<__m256i*>(to + done);
+    const __m256i parts[] = {_mm256_stream_load_si256(source), _mm256_stream_load_si256(source + 1),
+                             _mm256_stream_load_si256(source + 2),
+                             _mm256_stream_load_si256(source + 3)};
+    for (const __m256i part : parts) _mm256_storeu_si256(target++, part);
+  }
+  plain_copy(from + done, count - done, to + done);
+}
+#endif
+
+void copy_in_shares(Copy copy, std::span<const std::byte> from, std::span<std::byte> to) {
+  // A smaller share would not repay the start of its thread.
+  const size_t shares = std::clamp<size_t>(from.size() / (1 << 20), 1, 8);
+  if (shares == 1) return copy(from.data(), from.size(), to.data());
+  parallel_for(shares, [&](size_t share) {
+    const size_t begin = from.size() * share / shares;
+    copy(&from[begin], from.size() * (share + 1) / shares - begin, &to[begin]);
+  });
+}
+
+}  // namespace
+
+void parallel_copy(std::span<const std::byte> from, std::span<std::byte> to) {
+  copy_in_shares(plain_copy, from, to);
+}
+
+void copy_from_mapped(std::span<const std::byte> from, std::span<std::byte> to) {
+#ifdef REPRISE_STREAMING_LOADS
+  if (__builtin_cpu_supports("avx2")) return copy_in_shares(streaming_copy, from, to);
+#endif
+  parallel_copy(from, to);
+}
+
+}  // namespace reprise
