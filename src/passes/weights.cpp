@@ -94,8 +94,11 @@ Tensor merged_product(Tensor rows, const std::vector<Projection>& siblings) {
     biases.push_back(sibling.bias ? sibling.bias
                                   : weight_of(rows->type, {width}, std::vector<Scalar>(width)));
   }
+  graph.set_origins({});
   const Tensor product = matmul(rows, constant(graph, concatenated(matrices, 1)));
-  for (const Projection& sibling : siblings) graph.add_origins(product, sibling.product->origins);
+  for (const Tensor Projection::* part : {&Projection::product, &Projection::result}) {
+    for (const Projection& sibling : siblings) graph.add_origins(product, (sibling.*part)->origins);
+  }
   const bool biased =
       std::ranges::any_of(siblings, [](const Projection& p) { return p.bias != nullptr; });
   return biased ? product + constant(graph, concatenated(biases, 0)) : product;

@@ -16,6 +16,10 @@ namespace {
 
 using Place = Program::Tensor::Place;
 
+bool computes(Primitive primitive) {
+  return primitive == Primitive::elementwise || is_anchor(primitive);
+}
+
 class Planner {
  public:
   Planner(Graph& graph, const CompileOptions& options)
@@ -30,6 +34,9 @@ class Planner {
     for (size_t i = 0; i < graph_.outputs.size(); ++i) {
       program_.outputs.push_back({graph_.outputs[i]->type, graph_.outputs[i]->shape});
       output_of_[fusion_.outputs[i]->id] = static_cast<int>(i);
+    }
+    for (const Tensor node : graph_.live_nodes()) {
+      if (computes(node->primitive)) computing_.insert(node->origins.begin(), node->origins.end());
     }
     for (const Group& group : fusion_.groups) add_step(group);
     assign_slots(program_);
@@ -76,7 +83,14 @@ class Planner {
     const Tensor core = group.anchor ? group.anchor : group.root;
     std::vector<int> origins = core->origins;
     std::set<int> others;
-    for (const Tensor node : group.nodes) others.insert(node->origins.begin(), node->origins.end());
+    for (const Tensor node : group.nodes) {
+      // An operator's leftover movement is read by the kernels after it, which do none of its work.
+      for (const int origin : node->origins) {
+        if (computes(node->primitive) || node->is(Primitive::gather) ||
+            !computing_.contains(origin))
+          others.insert(origin);
+      }
+    }
     origins.insert(origins.end(), others.begin(), others.end());
     Program::Step step{.op = "Identity"};
     for (const int origin : origins) {
@@ -187,6 +201,7 @@ class Planner {
   std::unordered_map<int, Stored> stored_;
   std::unordered_map<std::string, int> shader_of_;
   std::unordered_set<uint64_t> noted_;
+  std::unordered_set<int> computing_;  ///< the operators that do more than move data
   int error_record_ = -1;
 };
 

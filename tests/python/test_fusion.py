@@ -201,3 +201,15 @@ def test_a_bert_layer_takes_at_most_8_dispatches(attention, exporter, opset):
         assert session.kernels.count("normalize") == 2 * layers + 1
         dispatches[layers] = len(session.dispatches)
     assert 0 < dispatches[3] - dispatches[2] <= 8
+
+
+def test_a_dispatch_names_its_own_nodes_and_no_others():
+    graph = Graph(
+        """[first] a = Conv(x, w)
+           [rectify] b = Relu(a)
+           [second] y = Conv(b, w)""",
+        x=normal(1, 16, 6, 6),
+        w=weights(16, 16, 1, 1, fan_in=16),
+    )
+    named = [each["nodes"] for each in check_static(graph).dispatches if each["kernel"] == "matmul"]
+    assert named == [["first", "rectify"], ["second"]]
