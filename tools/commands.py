@@ -11,6 +11,8 @@ from . import adapter, lint, testing, venv
 from .build import DEV, RELEASE, Build
 from .process import ROOT, Failure
 
+PEER_BUILD = "onnxruntime-webgpu==1.27.0"
+
 
 def _launch(build: Build, groups: Sequence[str], command: Sequence[str | Path]) -> int:
     venv.require("run", *groups)
@@ -29,7 +31,13 @@ def _demo(words: Sequence[str]) -> int:
 
 def _bench(words: Sequence[str]) -> int:
     """run the benchmark in bench/"""
-    return _launch(RELEASE, ["test", "bench"], [venv.PYTHON, "-m", "bench", *words])
+    venv.require("run", "test", "bench")
+    RELEASE.compile()
+    # Microsoft's plugin lists no device where ORT sees no GPU, as in many containers.
+    probe = [venv.PYTHON, "-c", "from bench.contenders import start_peer; start_peer(None)"]
+    if subprocess.run(probe, env=adapter.environment(RELEASE), capture_output=True).returncode:
+        words = ["--peer-folder", str(venv.install_aside(PEER_BUILD)), *words]
+    return _launch(RELEASE, [], [venv.PYTHON, "-m", "bench", *words])
 
 
 def _reprise(words: Sequence[str]) -> int:

@@ -82,9 +82,7 @@ def _python(settings: Settings) -> None:
 
 def _oldest_ort(settings: Settings) -> None:
     env = _prepare(DEV)
-    side = ROOT / ".cache" / f"onnxruntime-{OLDEST_ORT}"
-    if not side.is_dir():
-        venv.pip_install("--no-deps", "--target", side, f"onnxruntime=={OLDEST_ORT}")
+    side = venv.install_aside(f"onnxruntime=={OLDEST_ORT}")
     env = prepend(env, "PYTHONPATH", side)
     code = "import onnxruntime; print(onnxruntime.__version__)"
     version = run(venv.PYTHON, "-c", code, env=env, capture=True).strip()

@@ -39,6 +39,14 @@ def pip_install(*arguments: str | Path, venv: Path = VENV) -> None:
     run(program("python", venv), "-m", "pip", "install", *options, *arguments)
 
 
+def install_aside(requirement: str) -> Path:
+    """Returns a folder that holds one package, which would clash with one of the environment's."""
+    folder = ROOT / ".cache" / requirement.replace("==", "-")
+    if not folder.is_dir():
+        pip_install("--no-deps", "--target", folder, requirement)
+    return folder
+
+
 def build_requirements() -> list[str]:
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
     return list(project["build-system"]["requires"])
