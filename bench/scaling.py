@@ -11,7 +11,6 @@ import os
 import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict, dataclass
 
 import numpy as np
@@ -88,6 +87,27 @@ def view_chain(g: Drawing, nodes: int) -> list[str]:
     return [x]
 
 
+def size_chain(g: Drawing, nodes: int) -> list[str]:
+    """Each number of rows is a new function of the one before."""
+    x = g.input()
+    bounds = [g.constant(np.array([each])) for each in (1, 999, 0, 2)]
+    for _ in range(nodes // 3):
+        x = g.add("Softmax", g.add("Slice", g.add("Concat", x, x, axis=0), *bounds))
+    return [x]
+
+
+def stage_chain(g: Drawing, nodes: int) -> list[str]:
+    """Each number of rows depends on data, and so has to be read back."""
+    x = g.input()
+    zero, last = g.constant(np.array(0, np.float32)), g.constant(np.array([1]))
+    for _ in range(nodes // 10):
+        for _ in range(3):
+            x = g.add("Softmax", g.add("Abs", x))
+        sums = g.add("Squeeze", g.add("ReduceSum", x, last), last)
+        x = g.add("Compress", x, g.add("Greater", sums, zero), axis=0)
+    return [x]
+
+
 def fan(g: Drawing, nodes: int) -> list[str]:
     """Branches from one input, which one Concat joins."""
     x = g.input()
@@ -109,7 +129,17 @@ def fan_out(g: Drawing, nodes: int) -> list[str]:
 
 
 FORMS: dict[str, Callable[[Drawing, int], list[str]]] = {
-    form.__name__: form for form in (chain, elementwise_chain, view_chain, fan, fan_in, fan_out)
+    form.__name__: form
+    for form in (
+        chain,
+        elementwise_chain,
+        view_chain,
+        size_chain,
+        stage_chain,
+        fan,
+        fan_in,
+        fan_out,
+    )
 }
 
 
@@ -142,6 +172,7 @@ def measure(form: str, nodes: int, on_device: bool) -> Cost:
 
     import onnxruntime_ep_reprise as reprise
 
+    ort.set_default_logger_severity(3)
     settings = ort.SessionOptions()
     settings.intra_op_num_threads = 1
     settings.log_severity_level = 3
@@ -157,15 +188,16 @@ def measure(form: str, nodes: int, on_device: bool) -> Cost:
     return Cost(time.process_time() - start, _peak_bytes() - before)
 
 
-def _measure_apart(form: str, nodes: int, on_device: bool) -> Cost:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(measure, form, nodes, on_device).result()
+def _measure_apart(form: str, nodes: int, on_device: bool, timeout: float) -> Cost:
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply_async(measure, (form, nodes, on_device)).get(timeout)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.scaling", description=__doc__)
     parser.add_argument("--forms", nargs="+", choices=FORMS, default=list(FORMS))
     parser.add_argument("--nodes", nargs=2, type=int, default=[2000, 20000], metavar="N")
+    parser.add_argument("--timeout", type=float, default=600, help="seconds for one graph")
     parser.add_argument("--json", action="store_true", help="print a JSON object for each line")
     arguments = parser.parse_args()
     small, large = sorted(arguments.nodes)
@@ -173,7 +205,10 @@ def main() -> int:
     for form in arguments.forms:
         costs = []
         for nodes in (small, large):
-            ours, cpu = (_measure_apart(form, nodes, on_device) for on_device in (True, False))
+            ours, cpu = (
+                _measure_apart(form, nodes, on_device, arguments.timeout)
+                for on_device in (True, False)
+            )
             costs.append(ours)
             record = {"form": form, "nodes": nodes, "reprise": asdict(ours), "cpu": asdict(cpu)}
             line = (

@@ -176,7 +176,7 @@ Tensor pad(Tensor x, const Shape& before, const Shape& after, Scalar value) {
     shape[axis] = before[axis] + shape[axis] + after[axis];
   return x->graph->add({.primitive = Primitive::pad,
                         .type = x->type,
-                        .shape = shape,
+                        .shape = lightened(shape),
                         .inputs = {x},
                         .dims = before,
                         .scalar = value});
@@ -204,7 +204,7 @@ Tensor concat(std::vector<Tensor> parts, int axis) {
             hints(first->shape), " and ", hints(piece->shape), " along axis ", axis);
     total = total + shape[axis];
   }
-  shape[axis] = total;
+  shape[axis] = lightened(total);
   return first->graph->add({Primitive::concat, first->type, shape, std::move(parts), {}, {axis}});
 }
 

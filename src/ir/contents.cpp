@@ -33,7 +33,7 @@ Element fraction(DType type, Dim numerator, int64_t denominator = 1) {
     if (numerator.is_constant()) return {make_integer(type, numerator.hint())};
     denominator = 1;
   }
-  return {.symbolic = numerator, .denominator = denominator};
+  return {.symbolic = lightened(numerator), .denominator = denominator};
 }
 
 /// The element as a symbolic fraction, if it is one or is a constant with few binary digits.

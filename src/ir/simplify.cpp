@@ -91,7 +91,7 @@ Tensor simplify_transpose(const Node& node) {
 Tensor simplify_view(const Node& node) {
   const Tensor x = node.inputs[0];
   if (x->is(Primitive::fill)) return filled_like(node, x->scalar);
-  if (x->is(Primitive::index)) {
+  if (x->is(Primitive::index) && x->dims[0].weight() <= kHeaviestDim) {
     const Index source = source_index(node, axis_variables(node.graph->symbols(), node.shape));
     return node.graph->add({Primitive::index, node.type, node.shape, {}, {at(x->dims[0], source)}});
   }

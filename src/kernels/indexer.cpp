@@ -10,6 +10,14 @@ namespace {
 /// Smaller numbers are the axis variables of views.
 constexpr int kFirstIndex = 1 << 16;
 
+Value apply(Atom::Kind kind, Value a, Value b) {
+  if (kind == Atom::Kind::divide) return a / b;
+  if (kind == Atom::Kind::modulo) return a % b;
+  const shader::Op op = kind == Atom::Kind::min ? shader::Op::min : shader::Op::max;
+  return bitcast(compute(op, bitcast(a, shader::Type::i32), bitcast(b, shader::Type::i32)),
+                 shader::Type::u32);
+}
+
 }  // namespace
 
 std::optional<std::pair<Dim, int>> split_quad(Dim dim) {
@@ -61,18 +69,20 @@ Lane Indexer::bounded(Dim position, Dim extent) {
   return {index(select(inside, value(position), 0), extent), inside};
 }
 
-Value Indexer::value(const Atom& atom) {
+Value Indexer::value(const Atom& atom, Computed& computed) {
   if (atom.kind == Atom::Kind::index) return positions_.at(atom.number - kFirstIndex);
-  const Value a = value(atom.a);
-  const Value b = value(atom.b);
-  if (atom.kind == Atom::Kind::divide) return a / b;
-  if (atom.kind == Atom::Kind::modulo) return a % b;
-  const shader::Op op = atom.kind == Atom::Kind::min ? shader::Op::min : shader::Op::max;
-  return bitcast(compute(op, bitcast(a, shader::Type::i32), bitcast(b, shader::Type::i32)),
-                 shader::Type::u32);
+  if (const auto known = computed.find(&atom); known != computed.end()) return known->second;
+  const Value a = value(atom.a, computed);
+  const Value b = value(atom.b, computed);
+  return computed.emplace(&atom, apply(atom.kind, a, b)).first->second;
 }
 
 Value Indexer::value(Dim dim) {
+  Computed computed;
+  return value(dim, computed);
+}
+
+Value Indexer::value(Dim dim, Computed& computed) {
   if (dim.is_constant()) return dim.hint();
   if (!dim.has_index()) {
     const auto number = std::ranges::find(parameters_, dim) - parameters_.begin();
@@ -94,7 +104,7 @@ Value Indexer::value(Dim dim) {
   Value constant = 0;
   for (const auto& [indices, scale] : scaled) {
     Value term = value(scale);
-    for (const Atom* atom : indices) term = value(*atom) * term;
+    for (const Atom* atom : indices) term = value(*atom, computed) * term;
     if (indices.empty()) {
       constant = term;
     } else {

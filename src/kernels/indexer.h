@@ -39,7 +39,10 @@ class Indexer {
   const std::vector<Dim>& parameters() const { return parameters_; }
 
  private:
-  Value value(const Atom& atom);
+  /// Within one expression, whose parts may share atoms many times over.
+  using Computed = std::map<const Atom*, Value>;
+  Value value(const Atom& atom, Computed& computed);
+  Value value(Dim dim, Computed& computed);
 
   shader::Builder& k_;
   Symbols& symbols_;

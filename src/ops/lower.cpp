@@ -19,6 +19,11 @@ Range class_of(int64_t value) {
   return {value, value};
 }
 
+void check_rank(size_t rank) {
+  support_only(rank <= kMaxRank, "a tensor has rank ", rank, ", and the device takes at most ",
+               kMaxRank);
+}
+
 class Lowerer {
  public:
   Lowerer(const Subgraph& subgraph, std::span<const Example> examples)
@@ -26,6 +31,7 @@ class Lowerer {
     for (size_t i = 0; i < examples.size(); ++i) {
       const auto& declared = values_[subgraph.inputs[i]].shape;
       const std::vector<int64_t>& actual = examples[i].shape;
+      check_rank(actual.size());
       Shape& shape = source_->inputs.emplace_back(examples[i].type, Shape()).second;
       for (size_t axis = 0; axis < actual.size(); ++axis) {
         const int64_t size = actual[axis];
@@ -118,6 +124,7 @@ class Lowerer {
     std::ranges::transform(node.inputs, inputs.begin(), [&](ValueId id) { return tensor(id); });
     graph_->set_origins({static_cast<int>(source_->operators.size())});
     source_->operators.push_back({node.name, node.type});
+    for (const Tensor x : inputs) check_rank(x ? x->shape.size() : 0);
     Context context(node, inputs, *graph_, contents);
     try {
       if (node.bodies.contains("then_branch")) {
@@ -147,7 +154,12 @@ class Lowerer {
                    " of ", node.type);
       support_only(results[i]->type == values_[id].type, "output ", i, " of ", node.type,
                    " has an unexpected type");
-      tensors_[id] = results[i];
+      check_rank(results[i]->shape.size());
+      // Sizes would otherwise grow more intricate with every node of a chain.
+      const Shape shape = lightened(results[i]->shape);
+      tensors_[id] = shape == results[i]->shape
+                         ? results[i]
+                         : view(results[i], shape, axis_variables(graph_->symbols(), shape));
     }
   }
 

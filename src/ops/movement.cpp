@@ -29,6 +29,12 @@ Tensor reshape_operator(Context& c) {
     for (size_t axis = 0; axis < std::min(from.size(), to.size()); ++axis) {
       if (from[axis].hint() == 0 && to[axis].hint() == 0) from[axis] = to[axis] = 1;
     }
+    // ONNX forbids 0 beside -1 with allowzero. The CPU provider leaves out every empty axis.
+    if (const auto is_empty = [](Dim size) { return size.hint() == 0; };
+        c.flag("allowzero") && x->empty() && std::ranges::any_of(shape, is_empty)) {
+      std::erase_if(from = x->shape, is_empty);
+      std::erase_if(to = shape, is_empty);
+    }
     const Dim known = product(to);
     require(known.hint() > 0 && product(from).hint() % known.hint() == 0, "cannot reshape ",
             hints(x->shape), " to ", wanted);

@@ -236,7 +236,10 @@ class Fuser {
       state.cost = node->is(Primitive::elementwise) ? cost(node->op) : 0;
       state.size = 1;
       for (auto input = node->inputs.begin(); input != node->inputs.end(); ++input) {
-        if (std::find(node->inputs.begin(), input, *input) != input) continue;
+        // Only element-wise work reads an operand that it is given twice at one place.
+        if (node->is(Primitive::elementwise) &&
+            std::find(node->inputs.begin(), input, *input) != input)
+          continue;
         const State& from = of(*input);
         state.cost += from.cost;
         state.size += from.size;

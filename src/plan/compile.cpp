@@ -20,6 +20,14 @@ bool computes(Primitive primitive) {
   return primitive == Primitive::elementwise || is_anchor(primitive);
 }
 
+struct BlockHash {
+  size_t operator()(const std::vector<Dim>& block) const {
+    uint64_t hash = 0;
+    for (const Dim parameter : block) hash = hash_combine(hash, parameter.hash());
+    return hash;
+  }
+};
+
 class Planner {
  public:
   Planner(Graph& graph, const CompileOptions& options)
@@ -178,7 +186,7 @@ class Planner {
     dispatch.shader = shader->second;
     if (auto& blocks = program_.parameter_blocks; !launch.parameters.empty()) {
       dispatch.parameters =
-          static_cast<int>(std::ranges::find(blocks, launch.parameters) - blocks.begin());
+          block_of_.emplace(launch.parameters, static_cast<int>(blocks.size())).first->second;
       if (dispatch.parameters == std::ssize(blocks)) blocks.push_back(launch.parameters);
     }
     for (const KernelBinding& binding : launch.bindings) {
@@ -200,6 +208,7 @@ class Planner {
   std::unordered_map<int, int> output_of_;
   std::unordered_map<int, Stored> stored_;
   std::unordered_map<std::string, int> shader_of_;
+  std::unordered_map<std::vector<Dim>, int, BlockHash> block_of_;
   std::unordered_set<uint64_t> noted_;
   std::unordered_set<int> computing_;  ///< the operators that do more than move data
   int error_record_ = -1;

@@ -1,6 +1,7 @@
 #include "provider/stages.h"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "base/error.h"
 #include "ops/lower.h"
@@ -12,13 +13,52 @@ namespace {
 /// An input's values decide a size, and there is no run yet.
 struct AwaitsRun {};
 
-StagePtr stage_for(const std::optional<Subgraph>& subgraph,
-                   const std::shared_ptr<const Compilation>& compilation) {
-  return subgraph ? make_stage(*subgraph, compilation) : nullptr;
+// Each stage walks and keeps all the nodes that are left. So that a long chain of stages does not
+// cost the square of its length, what is left after this many is cut into pieces.
+constexpr int kMostWholeStages = 32;
+constexpr size_t kPieceNodes = 256;
+
+/// Runs one chain of stages after another.
+class Sequence final : public Stage {
+ public:
+  explicit Sequence(std::vector<StagePtr> chains) : chains_(std::move(chains)) {}
+
+  StagePtr run(Frame& frame) override {
+    for (const StagePtr& chain : chains_) run_stages(chain, frame);
+    return nullptr;
+  }
+
+ private:
+  std::vector<StagePtr> chains_;
+};
+
+StagePtr in_pieces(const Subgraph& whole, const std::shared_ptr<const Compilation>& compilation) {
+  std::unordered_set<ValueId> needed(whole.outputs.begin(), whole.outputs.end());
+  std::vector<StagePtr> chains;
+  for (auto end = whole.nodes.end(); end != whole.nodes.begin();) {
+    const auto begin = end - std::min<ptrdiff_t>(end - whole.nodes.begin(), kPieceNodes);
+    Subgraph piece = remainder({whole.values}, {begin, end}).value();
+    for (const OnnxNodePtr& node : piece.nodes) {
+      std::ranges::copy_if(node->outputs, std::back_inserter(piece.outputs),
+                           [&](ValueId id) { return needed.contains(id); });
+    }
+    needed.insert(piece.inputs.begin(), piece.inputs.end());
+    chains.push_back(make_stage(piece, compilation));
+    end = begin;
+  }
+  std::ranges::reverse(chains);
+  return std::make_shared<Sequence>(std::move(chains));
 }
 
-StagePtr loop_stage(const Subgraph& subgraph,
-                    const std::shared_ptr<const Compilation>& compilation) {
+StagePtr stage_for(const std::optional<Subgraph>& subgraph,
+                   const std::shared_ptr<const Compilation>& compilation, int earlier) {
+  if (!subgraph) return nullptr;
+  const bool cuts = earlier >= kMostWholeStages && subgraph->nodes.size() > kPieceNodes;
+  return cuts ? in_pieces(*subgraph, compilation) : make_stage(*subgraph, compilation, earlier);
+}
+
+StagePtr loop_stage(const Subgraph& subgraph, const std::shared_ptr<const Compilation>& compilation,
+                    int earlier) {
   const ValueTable& values = *subgraph.values;
   const OnnxNode& node = *subgraph.nodes[0];
   Subgraph body = node.bodies.at("body");
@@ -35,14 +75,14 @@ StagePtr loop_stage(const Subgraph& subgraph,
     plan.stacked_if_empty.push_back({*value.type, shape});
   }
   plan.keeps_condition = std::get<int64_t>(node.attributes.at("keeps_condition")) != 0;
-  plan.body = stage_for(remainder(body, body.nodes), compilation);
+  plan.body = stage_for(remainder(body, body.nodes), compilation, 0);
   plan.next = stage_for(remainder(subgraph, {subgraph.nodes.begin() + 1, subgraph.nodes.end()}),
-                        compilation);
+                        compilation, earlier + 1);
   return make_loop_stage(std::move(plan));
 }
 
 Compiled compile_stage(const Subgraph& subgraph, StageInputs& inputs,
-                       const std::shared_ptr<const Compilation>& compilation) {
+                       const std::shared_ptr<const Compilation>& compilation, int earlier) {
   std::vector<Example> examples;
   for (const DeviceTensor& tensor : inputs.tensors()) {
     examples.push_back({tensor.type, tensor.shape, [&inputs, &tensor, number = examples.size()] {
@@ -52,7 +92,7 @@ Compiled compile_stage(const Subgraph& subgraph, StageInputs& inputs,
   }
   const Lowered lowered = lower(subgraph, examples);
   Compiled compiled{compile(*lowered.graph, compilation->options), lowered.outputs,
-                    stage_for(lowered.rest, compilation)};
+                    stage_for(lowered.rest, compilation, earlier + 1)};
   if (const Program& program = compiled.program; compilation->explain) {
     compilation->explain(
         explain(program, Sizes(*program.symbols, symbol_values(program, inputs).value())));
@@ -62,13 +102,13 @@ Compiled compile_stage(const Subgraph& subgraph, StageInputs& inputs,
 
 }  // namespace
 
-StagePtr make_stage(const Subgraph& subgraph,
-                    const std::shared_ptr<const Compilation>& compilation) {
-  if (is_loop(*subgraph.nodes[0])) return loop_stage(subgraph, compilation);
-  return std::make_shared<ProgramStage>(subgraph.inputs,
-                                        [subgraph, compilation](StageInputs& inputs) {
-                                          return compile_stage(subgraph, inputs, compilation);
-                                        });
+StagePtr make_stage(const Subgraph& subgraph, const std::shared_ptr<const Compilation>& compilation,
+                    int earlier) {
+  if (is_loop(*subgraph.nodes[0])) return loop_stage(subgraph, compilation, earlier);
+  return std::make_shared<ProgramStage>(
+      subgraph.inputs, [subgraph, compilation, earlier](StageInputs& inputs) {
+        return compile_stage(subgraph, inputs, compilation, earlier);
+      });
 }
 
 void compile_if_static(const Subgraph& subgraph, Stage& first, Session& session) {

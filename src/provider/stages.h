@@ -13,8 +13,9 @@ struct Compilation {
 };
 
 /// The first stage of `subgraph`. Each stage compiles, and makes the next, when a run reaches it.
-StagePtr make_stage(const Subgraph& subgraph,
-                    const std::shared_ptr<const Compilation>& compilation);
+/// `earlier` counts the stages that lead to this one.
+StagePtr make_stage(const Subgraph& subgraph, const std::shared_ptr<const Compilation>& compilation,
+                    int earlier = 0);
 
 /// Compiles `first` now, if the model fixes all that a Program depends on.
 void compile_if_static(const Subgraph& subgraph, Stage& first, Session& session);

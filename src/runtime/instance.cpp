@@ -71,6 +71,12 @@ void Instance::reserve(BufferPtr& buffer, int64_t bytes, Buffer::Usage usage,
 void Instance::bind_sizes(const Sizes& sizes) {
   Layout layout = bind(program_, sizes);
   if (layout.dispatches != layout_.dispatches) recordings_.clear();
+  // Each slot that grows searches the bindings for its own, which is too slow for many.
+  constexpr size_t kMostSearches = 64;
+  size_t outgrown = 0;
+  for (size_t i = 0; i < slots_.size(); ++i)
+    outgrown += layout.slot_bytes[i] > (slots_[i] ? slots_[i]->size() : 0) ? 1 : 0;
+  if (outgrown > kMostSearches) bound_.clear();
   for (size_t i = 0; i < slots_.size(); ++i)
     reserve(slots_[i], layout.slot_bytes[i], Buffer::Usage::storage, "slot");
   if (layout.parameters != layout_.parameters) {

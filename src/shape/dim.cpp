@@ -32,8 +32,11 @@ Dim upper_bound(const Atom& atom) {
 
 /// A bound in terms of sizes, which is tighter than the range: an index is below its own extent.
 Dim upper_bound(Dim dim) {
+  if (dim.is_constant()) return dim;
+  std::optional<Dim>& known = dim.polynomial()->upper_bound;
+  if (known) return *known;
   Dim total = 0;
-  for (const Term& term : dim.terms()) {
+  for (const Term& term : dim.polynomial()->terms) {
     const bool natural =
         std::ranges::all_of(term.factors, [](auto* f) { return f->range.low >= 0; });
     const Dim alone = sum_of({term});
@@ -45,6 +48,7 @@ Dim upper_bound(Dim dim) {
       total = total + (natural && alone.has_index() ? Dim(0) : alone);
     }
   }
+  known = total;
   return total;
 }
 
@@ -62,6 +66,8 @@ std::string to_string(const Atom& atom) {
       return cat('s', atom.number);
     case Atom::Kind::index:
       return cat('i', atom.number);
+    case Atom::Kind::alias:
+      return cat('a', atom.id);
     case Atom::Kind::divide:
       return cat("div(", atom.a, ',', atom.b, ')');
     case Atom::Kind::modulo:
@@ -75,6 +81,7 @@ std::string to_string(const Atom& atom) {
 
 Dim substitute(const Atom& atom, const std::function<Dim(const Atom&)>& leaf) {
   if (atom.kind == Atom::Kind::symbol || atom.kind == Atom::Kind::index) return leaf(atom);
+  if (atom.kind == Atom::Kind::alias) return dim_of(atom);
   const Dim a = substitute(atom.a, leaf);
   const Dim b = substitute(atom.b, leaf);
   if (a == atom.a && b == atom.b) return dim_of(atom);
@@ -103,6 +110,8 @@ std::vector<Term> Dim::terms() const {
   return value_ == 0 ? std::vector<Term>{} : std::vector<Term>{{value_, {}}};
 }
 
+int Dim::weight() const { return is_constant() ? 0 : polynomial_->weight; }
+
 uint64_t Dim::hash() const {
   return hash_combine(value_, reinterpret_cast<uintptr_t>(polynomial_));
 }
@@ -126,6 +135,16 @@ Dim sum_of(std::vector<Term> terms) {
 }
 
 Dim dim_of(const Atom& atom) { return atom.owner->intern({{1, {&atom}}}); }
+
+Dim alias_of(Dim size) {
+  if (size.weight() <= 2) return size;
+  ensure(!size.has_index(), "an alias of an index");
+  return size.polynomial()->owner->operation(Atom::Kind::alias, size, 0);
+}
+
+Dim lightened(Dim dim) {
+  return dim.weight() > kHeaviestDim && !dim.has_index() ? alias_of(dim) : dim;
+}
 
 Dim operator+(Dim a, Dim b) {
   if (a.is_constant() && b.is_constant()) return wrapping_add(a.hint(), b.hint());

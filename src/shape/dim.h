@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -40,6 +41,8 @@ class Dim {
   Range range() const;
   bool has_index() const;
   std::vector<Term> terms() const;
+  /// How many terms and atoms it takes to write out, saturating.
+  int weight() const;
   /// Null for a constant.
   const Polynomial* polynomial() const { return polynomial_; }
   uint64_t hash() const;
@@ -59,6 +62,7 @@ struct Atom {
     modulo,
     min,
     max,
+    alias,  ///< the size `a`, whose form nothing looks into
   };
   Kind kind;
   int number = 0;  ///< which symbol or index
@@ -78,7 +82,20 @@ struct Polynomial {
   int64_t hint = 0;
   bool has_index = false;
   Symbols* owner = nullptr;
+  int weight = 0;
+  /// Kept once found. A quotient and a remainder share their dividend, so a chain of views would
+  /// otherwise be walked once for each path through it.
+  mutable std::optional<Dim> upper_bound;
 };
+
+/// Above what the sizes of real models come to. It bounds the work and the recursion on one form.
+constexpr int kHeaviestDim = 256;
+
+/// An atom that stands for `size`, unless that is as light already. Less can be proved of it, so
+/// more is guarded.
+Dim alias_of(Dim size);
+/// `dim`, or an alias of it if it is too heavy.
+Dim lightened(Dim dim);
 
 Dim operator+(Dim a, Dim b);
 Dim operator-(Dim a, Dim b);

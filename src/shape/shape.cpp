@@ -6,6 +6,18 @@
 
 namespace reprise {
 
+Shape lightened(Shape shape) {
+  constexpr size_t kMostTerms = 64;
+  size_t terms = 1;
+  for (Dim& size : shape) {
+    size = lightened(size);
+    if (size.is_constant()) continue;
+    if (terms * size.polynomial()->terms.size() > kMostTerms) size = alias_of(size);
+    terms *= size.polynomial()->terms.size();
+  }
+  return shape;
+}
+
 Dim product(std::span<const Dim> dims) {
   Dim total = 1;
   for (const Dim dim : dims) total = total * dim;

@@ -11,6 +11,12 @@ namespace reprise {
 using Shape = std::vector<Dim>;
 using Index = std::vector<Dim>;
 
+/// No real model comes near this. It bounds the index arithmetic of one view.
+constexpr size_t kMaxRank = 16;
+
+/// `shape` with aliases for the sizes that would make it, or its product, too heavy.
+Shape lightened(Shape shape);
+
 Dim product(std::span<const Dim> dims);
 bool is_static(const Shape& shape);
 /// The shape in the run being compiled: what error messages show.

@@ -33,12 +33,14 @@ Range product(Range a, Range b) {
 }
 
 int64_t apply(Atom::Kind kind, int64_t a, int64_t b) {
+  if (kind == Atom::Kind::alias) return a;
   if (kind == Atom::Kind::divide) return floor_divide(a, b);
   if (kind == Atom::Kind::modulo) return floor_modulo(a, b);
   return kind == Atom::Kind::min ? std::min(a, b) : std::max(a, b);
 }
 
 Range range_of(Atom::Kind kind, Range a, Range b) {
+  if (kind == Atom::Kind::alias) return a;
   if (kind == Atom::Kind::min || kind == Atom::Kind::max) {
     return {apply(kind, a.low, b.low), apply(kind, a.high, b.high)};
   }
@@ -48,9 +50,21 @@ Range range_of(Atom::Kind kind, Range a, Range b) {
           unbounded(a.high) ? a.high : floor_divide(a.high, a.high < 0 ? b.high : least)};
 }
 
+int weight_of(const std::vector<Term>& terms) {
+  int64_t weight = std::ssize(terms);
+  for (const Term& term : terms) {
+    for (const Atom* factor : term.factors) {
+      const bool is_leaf = factor->kind == Atom::Kind::alias || factor->kind == Atom::Kind::index;
+      weight += 1 + (is_leaf ? 0 : int64_t{factor->a.weight()} + factor->b.weight());
+    }
+  }
+  return static_cast<int>(std::min<int64_t>(weight, INT32_MAX));
+}
+
 bool mentions(Dim dim, const Atom* symbol) {
   return std::ranges::any_of(dim.terms(), [&](const Term& term) {
     return std::ranges::any_of(term.factors, [&](const Atom* atom) {
+      if (atom->kind == Atom::Kind::alias) return false;
       return atom == symbol || mentions(atom->a, symbol) || mentions(atom->b, symbol);
     });
   });
@@ -136,6 +150,7 @@ Dim Symbols::intern(std::vector<Term> terms) {
                   bound_sum(made.range.high, range.high, INT64_MAX)};
     made.hint = wrapping_add(made.hint, hint);
   }
+  made.weight = weight_of(made.terms);
   polynomial_table_.emplace(hash, &made);
   return Dim::of(made);
 }
@@ -169,7 +184,12 @@ int64_t Symbols::fix(Dim dim) {
 
 void Symbols::guard(const Guard& guard) {
   ensure(!guard.a.has_index() && !guard.b.has_index(), "a guard on an index: ", guard);
-  if (std::ranges::find(guards_, guard) == guards_.end()) guards_.push_back(guard);
+  const uint64_t hash = hash_combine(guard.a.hash(), guard.b.hash());
+  for (auto [it, end] = guard_table_.equal_range(hash); it != end; ++it) {
+    if (guards_[it->second] == guard) return;
+  }
+  guard_table_.emplace(hash, guards_.size());
+  guards_.push_back(guard);
 }
 
 void Symbols::learn_equality(Dim difference) {
@@ -189,7 +209,14 @@ void Symbols::learn_equality(Dim difference) {
       replacement = value / scale;
     }
   }
-  if (chosen != nullptr) replacements_.emplace(chosen->number, replacement);
+  // `resolve` recurses through the chain. An equality that is not learnt is guarded all the same.
+  constexpr int kLongestChain = 16;
+  if (chosen == nullptr || heights_[chosen->number] == kLongestChain) return;
+  replacements_.emplace(chosen->number, replacement);
+  substitute(replacement, [&, height = heights_[chosen->number] + 1](const Atom& atom) {
+    heights_[atom.number] = std::max(heights_[atom.number], height);
+    return dim_of(atom);
+  });
 }
 
 Dim Symbols::resolve(Dim dim) {

@@ -66,7 +66,10 @@ class Symbols {
   std::vector<const Atom*> size_atoms_;  ///< those without an index, operands first
   int symbol_count_ = 0;
   std::vector<Guard> guards_;
+  std::unordered_multimap<uint64_t, size_t> guard_table_;
   std::unordered_map<int, Dim> replacements_;
+  /// For each symbol, the longest chain of replacements that leads to it.
+  std::unordered_map<int, int> heights_;
 };
 
 /// The value of every size in one run.
