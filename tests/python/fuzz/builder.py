@@ -105,6 +105,10 @@ class Builder(random.Random):
         """Negative axes came with opset 11."""
         return axis - rank if self.opset >= 11 and self.chance(0.4) else axis
 
+    def spell_for(self, value, axis):
+        """In ORT 1.30 the CPU's reductions ignore a negative axis of an empty tensor."""
+        return axis if min(elements(value.dims)) > 0 else axis % value.rank
+
     def schema(self, op=None):
         """None for an operator that is not a standard one."""
         op = op or self.op

@@ -107,7 +107,7 @@ def arg(g):
     x = g.pick(ranks(1))
     axis = g.axis(x.rank)
     g.require(min(x.dims[axis]) > 0)
-    g.add(x, axis=axis, keepdims=g.flag(), select_last_index=g.flag())
+    g.add(x, axis=g.spell_for(x, axis), keepdims=g.flag(), select_last_index=g.flag())
 
 
 @recipe("TopK", 2)

@@ -13,6 +13,7 @@ def _pick_summable(g, rank):
 
 def _reduce(g, x):
     axes = g.maybe(g.axes(x.rank), 0.85) if x.rank else None
+    axes = axes and [g.spell_for(x, axis) for axis in axes]
     noop = g.maybe(1, 0.2) if axes is None else None
     g.add(x, axes=axes, keepdims=g.maybe(g.flag(), 0.8), noop_with_empty_axes=noop)
 
