@@ -22,6 +22,8 @@ PYTHON = program("python")
 def environment() -> dict[str, str]:
     """The variables with which the checkout's own tools and Python sources are used."""
     env = prepend(os.environ, "PATH", PYTHON.parent)
+    # Packages are installed uncompiled, and every process would otherwise parse PyTorch again.
+    env.pop("PYTHONDONTWRITEBYTECODE", None)
     return prepend(env, "PYTHONPATH", ROOT / "python", ROOT) | {"ORT_DISABLE_TELEMETRY": "1"}
 
 
