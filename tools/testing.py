@@ -26,6 +26,11 @@ _SANITIZER_SETTINGS = {
     "VK_LOADER_DISABLE_DYNAMIC_LIBRARY_UNLOADING": "1",
 }
 
+# The test files that the `baseline` stage runs again with WebGPU's default limits.
+_KERNEL_TESTS = """attention conv integer_products large_tensors layers long_reductions matmul
+microsoft numeric_edges operators order random recurrent reported_faults resize sampling signal
+windows"""
+
 # Each worker may hold several large models.
 _MOST_WORKERS = 4
 
@@ -80,6 +85,11 @@ def _python(settings: Settings) -> None:
     _pytest(_prepare(DEV), "" if settings.full else "not full", settings.runner_arguments)
 
 
+def _baseline(settings: Settings) -> None:
+    files = [f"tests/python/test_{name}.py" for name in _KERNEL_TESTS.split()]
+    _pytest(_prepare(DEV), "not full", [*files, "--limits=baseline", *settings.runner_arguments])
+
+
 def _oldest_ort(settings: Settings) -> None:
     env = _prepare(DEV)
     side = venv.install_aside(f"onnxruntime=={OLDEST_ORT}")
@@ -115,6 +125,7 @@ QUICK_STAGES: dict[str, Callable[[Settings], None]] = {
     "python": _python,
 }
 STAGES = QUICK_STAGES | {
+    "baseline": _baseline,
     "asan": _cpp(ASAN),
     "tsan": _cpp(TSAN),
     "oldest-ort": _oldest_ort,

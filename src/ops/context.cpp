@@ -1,9 +1,15 @@
 #include "ops/context.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 namespace reprise {
+namespace {
+
+bool is_size(const Element& element) { return element.symbolic && element.denominator == 1; }
+
+}  // namespace
 
 Tensor Context::operator[](size_t input) const {
   require(has(input), "input ", input, " is missing");
@@ -24,11 +30,19 @@ std::vector<Dim> Context::dims(size_t input) const {
   const DType type = (*this)[input]->type;
   std::vector<Dim> values;
   for (const Element& element : elements(input)) {
-    values.push_back(is_float(type)
+    values.push_back(is_float(type) && !is_size(element)
                          ? make_real(DType::i64, fixed_value(symbols(), type, element).real).integer
                          : element.symbolic.value_or(element.value.integer));
   }
   return values;
+}
+
+bool Context::is_whole(size_t input) const {
+  return std::ranges::all_of(elements(input), [](const Element& element) {
+    const double value = element.value.real;
+    return element.symbolic ? is_size(element)
+                            : value == std::floor(value) && std::abs(value) <= INT32_MAX;
+  });
 }
 
 Dim Context::dim(size_t input) const {

@@ -44,6 +44,8 @@ class Context {
   Dim dim(size_t input) const;
   std::vector<int64_t> integers(size_t input) const;
   std::vector<double> reals(size_t input) const;
+  /// Whether `dims` loses nothing of an input that holds floats.
+  bool is_whole(size_t input) const;
 
   // Attributes.
   bool has(std::string_view name) const { return node_.attributes.contains(name); }

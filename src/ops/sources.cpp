@@ -17,7 +17,8 @@ Tensor constant_of_shape(Context& c) {
 }
 
 Dim range_length(Context& c) {
-  if (is_float(c[0]->type)) {
+  // Exporters also count to a size in floats, which must not take a Program for each size.
+  if (is_float(c[0]->type) && !(c.is_whole(0) && c.is_whole(1) && c.is_whole(2))) {
     const auto only = [&](size_t input) {
       reshape(c[input], {});
       return c.reals(input)[0];

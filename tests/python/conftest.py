@@ -9,7 +9,18 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # The user's own tuning file would change the tiles that the tests expect.
 CACHE = tempfile.TemporaryDirectory()
 os.environ["REPRISE_CACHE_DIR"] = CACHE.name
-pytest.register_assert_rewrite("harness", "samples")
+pytest.register_assert_rewrite("harness", "node_tests", "samples")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--limits", choices=["baseline"], help="open every session with these limits")
+
+
+def pytest_configure(config):
+    if config.getoption("limits"):
+        import harness
+
+        harness.DEFAULT_OPTIONS["limits"] = config.getoption("limits")
 
 
 @pytest.fixture(autouse=True)

@@ -39,6 +39,10 @@ OPERATOR_TOLERANCES = {"float32": (1e-3, 1e-4), "float64": (1e-3, 1e-4), "float1
 MODEL_TOLERANCES = {"float32": 1e-4, "float16": 1e-2}
 
 
+# What `pytest --limits` adds to every session.
+DEFAULT_OPTIONS = {}
+
+
 def loadable(model):
     if isinstance(model, Graph):
         model = model.proto()
@@ -53,6 +57,7 @@ def open_session(model, allow_cpu=False, log_severity=2, **options):
     settings.log_severity_level = log_severity
     if not allow_cpu:
         settings.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    options = DEFAULT_OPTIONS | options
     provider = (PROVIDER, {key: str(value) for key, value in options.items()})
     session = ort.InferenceSession(loadable(model), settings, [provider], enable_fallback=False)
     assert session.get_providers()[0] == PROVIDER

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from graphs import BOOL, F16, F32, F64, I8, I64, U8, Graph, anything, exactly, ints, onnx_type
-from harness import open_session
+from harness import along, check_dynamic, open_session
 from operator_cases.elementwise import each_of
 
 I16, U16, U64 = np.int16, np.uint16, np.uint64
@@ -92,6 +92,12 @@ def test_a_mean_of_integers_whose_sum_overflows():
     x = np.array([[2**31 - 1, 2**31 - 1, 5], [-(2**31), -(2**31), -8]], np.int32)
     [y] = run("y = ReduceMean<axes = [1], keepdims = 0>(x)", opset=17, x=x)
     assert y.tolist() == [int(row.sum(dtype=I64) / 3) for row in x]
+
+
+def test_a_range_of_floats_up_to_a_size_needs_one_program():
+    text = "size = Size(x) end = Cast<to = 1>(size) y = Range(start, end, step)"
+    graph = Graph(text, x=anything(F32, "n"), start=F32(-3), step=F32(2))
+    assert len(check_dynamic(graph, along("n", 40, 7, 1, 1000)).programs) == 1
 
 
 def test_nan_and_infinity_in_comparisons_and_extremes():

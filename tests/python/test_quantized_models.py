@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 import pytest
+from onnx import numpy_helper
 from onnxruntime import quantization
 from onnxruntime.quantization import QuantFormat, QuantType
 
@@ -12,15 +13,39 @@ from harness import Reference, Session
 from samples import MINILM, SENTENCES, download, minilm_path, tokenize, with_token_types
 
 
+def with_unsigned_weights(path):
+    """Return the same model, in the form that the CPU provider computes without saturating.
+
+    On x86 without VNNI it adds pairs of uint8 by int8 products in 16 bits.
+    """
+    model = onnx.load(path)
+    places = {
+        "MatMulInteger": (1, 3),
+        "DynamicQuantizeMatMul": (1, 3),
+        "MatMulIntegerToFloat": (1, 5),
+    }
+    names = {node.input[i] for node in model.graph.node for i in places.get(node.op_type, ())}
+    for tensor in model.graph.initializer:
+        if tensor.name in names and tensor.data_type == onnx.TensorProto.INT8:
+            moved = numpy_helper.to_array(tensor).view(np.uint8) ^ np.uint8(0x80)
+            tensor.CopyFrom(numpy_helper.from_array(np.asarray(moved), tensor.name))
+    del model.graph.value_info[:]
+    return model
+
+
 def check_against_the_original(quantized, original, feeds, **options):
-    """One step of difference spreads through a model, so compare the errors of the providers."""
-    session, exact = Session(quantized, **options), Reference(original)
+    """A value that rounds to the other step spreads through a model, so the providers may differ.
+
+    But they must differ by much less than quantising changed the model.
+    """
+    reference = Reference(with_unsigned_weights(quantized))
+    session, exact = Session(quantized, reference=reference, **options), Reference(original)
     for feed in feeds:
         results = session.run(feed), session.reference.run(feed), exact.run(feed)
         for ours, theirs, truth in zip(*results, strict=True):
             assert (ours.shape, ours.dtype) == (truth.shape, truth.dtype)
-            allowed = 1.5 * np.linalg.norm(theirs - truth)
-            assert np.linalg.norm(ours - truth) <= allowed < 0.5 * np.linalg.norm(truth)
+            allowed = min(0.5 * np.linalg.norm(theirs - truth), 0.02 * np.linalg.norm(truth))
+            assert np.linalg.norm(ours - theirs) <= allowed
     return session
 
 

@@ -22,7 +22,9 @@ def encoder(path, exporter):
 
 def decoder(path, exporter):
     def call(model, tokens, audio):
-        return model(decoder_input_ids=tokens, encoder_outputs=(audio,), use_cache=False).logits
+        # Without a mask, Transformers looks for packed sequences with an operator that ONNX lacks.
+        given = {"decoder_input_ids": tokens, "decoder_attention_mask": torch.ones_like(tokens)}
+        return model(**given, encoder_outputs=(audio,), use_cache=False).logits
 
     inputs = {
         "tokens": (torch.randint(1, 50, (2, 5)), {0: "batch", 1: "length"}),
