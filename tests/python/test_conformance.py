@@ -72,7 +72,8 @@ def with_unknown_sizes(path):
     model = onnx.load(path)
     del model.graph.value_info[:]
     for value in [*model.graph.input, *model.graph.output]:
-        for axis in value.type.tensor_type.shape.dim:
+        # ORT refuses a Resize whose list of sizes has an unknown length.
+        for axis in [] if value.name == "sizes" else value.type.tensor_type.shape.dim:
             axis.Clear()
     return model
 
