@@ -11,10 +11,17 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from .commands import bench, devices, explain, run, tune
+from .commands import bench, check, devices, explain, run, tune
 from .report import Report, UsageError
 
-COMMANDS = {"devices": devices, "run": run, "bench": bench, "explain": explain, "tune": tune}
+COMMANDS = {
+    "devices": devices,
+    "run": run,
+    "bench": bench,
+    "explain": explain,
+    "check": check,
+    "tune": tune,
+}
 
 
 class _Parser(argparse.ArgumentParser):

@@ -10,8 +10,8 @@ from . import arguments as types
 from .report import Report, shape_text, table
 from .tensor_files import Tensor
 
-_FLOAT_TOLERANCE = 1e-4
-_HALF_TOLERANCE = 1e-2
+FLOAT_TOLERANCE = 1e-4
+HALF_TOLERANCE = 1e-2
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser, help: str) -> None:
     parser.add_argument(
         "--tolerance",
         type=types.tolerance,
-        help=f"the relative error that passes (default {_FLOAT_TOLERANCE:g}, or "
-        f"{_HALF_TOLERANCE:g} for a float16 output); implies --compare",
+        help=f"the relative error that passes (default {FLOAT_TOLERANCE:g}, or "
+        f"{HALF_TOLERANCE:g} for a float16 output); implies --compare",
     )
 
 
@@ -52,7 +52,7 @@ def difference(ours: Tensor, reference: Tensor, tolerance: float | None) -> Diff
     with np.errstate(over="ignore"):
         error = float(np.linalg.norm(a / scale - b / scale) / np.linalg.norm(b / scale))
     if tolerance is None:
-        tolerance = _HALF_TOLERANCE if ours.dtype == np.float16 else _FLOAT_TOLERANCE
+        tolerance = HALF_TOLERANCE if ours.dtype == np.float16 else FLOAT_TOLERANCE
     problem = None if error <= tolerance else f"over {tolerance:g}"
     return Difference(problem, error if np.isfinite(error) else None)
 

@@ -33,15 +33,20 @@ _NUMPY_TYPES = {
 
 @dataclass(frozen=True)
 class Declared:
-    """An input as the model declares it. ORT gives an unknown rank as an empty shape."""
+    """An input or output as declared. ORT gives an unknown rank as an empty shape."""
 
     name: str
     type: str
     shape: Sequence[int | str | None]
 
     @property
+    def is_plain(self) -> bool:
+        """Whether it is a tensor that NumPy can hold."""
+        return self.type in _NUMPY_TYPES
+
+    @property
     def dtype(self) -> np.dtype[Any]:
-        if self.type not in _NUMPY_TYPES:
+        if not self.is_plain:
             raise UsageError(f"input {self.name!r} is a {self.type}, which NumPy cannot hold")
         return np.dtype(_NUMPY_TYPES[self.type])
 

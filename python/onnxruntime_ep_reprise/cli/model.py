@@ -22,6 +22,7 @@ from .tensor_files import Tensor
 Event = dict[str, Any]
 
 _CPU = "CPUExecutionProvider"
+_DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 _LOG_WARNINGS, _LOG_FATAL = 2, 4
 
 # What ORT puts around a message that tells a user nothing: its status code, the place in its own
@@ -78,7 +79,10 @@ class Session:
         options: Mapping[str, str],
         config: Mapping[str, str],
         profile: bool = False,
+        content: bytes | None = None,
+        optimise: bool = True,
     ) -> None:
+        """`content` takes the place of the model's file, and shares its external data."""
         import onnxruntime as ort
 
         self.path: Path = arguments.model
@@ -94,6 +98,10 @@ class Session:
             self._profiles = tempfile.TemporaryDirectory()
             settings.enable_profiling = True
             settings.profile_file_prefix = str(Path(self._profiles.name, "profile"))
+        if not optimise:
+            settings.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        if content:
+            config = {**config, _DATA_FOLDER: str(self.path.absolute().parent)}
         for key, value in config.items():
             settings.add_session_config_entry(key, value)
         with _ort_errors(f"cannot load {self.path}{self._where}"):
@@ -101,13 +109,17 @@ class Session:
                 register()
             start = time.perf_counter()
             self._session = ort.InferenceSession(
-                self.path, settings, providers=[(provider, dict(options))], enable_fallback=False
+                content or self.path,
+                settings,
+                providers=[(provider, dict(options))],
+                enable_fallback=False,
             )
             self.load_ms = (time.perf_counter() - start) * 1e3
         if provider not in self._session.get_providers():
             raise UsageError(f"ONNX Runtime did not use {provider} for {self.path}")
         self.inputs = [Declared(i.name, i.type, i.shape) for i in self._session.get_inputs()]
-        self._output_names = [output.name for output in self._session.get_outputs()]
+        self.outputs = [Declared(o.name, o.type, o.shape) for o in self._session.get_outputs()]
+        self._output_names = [output.name for output in self.outputs]
 
     def timed_run(self, inputs: Mapping[str, Tensor]) -> tuple[dict[str, Tensor], float]:
         """The outputs, and the milliseconds from host inputs to host outputs."""
@@ -119,6 +131,12 @@ class Session:
         for name, value in zip(self._output_names, values, strict=True):
             outputs |= _flatten(name, value)
         return outputs, elapsed
+
+    def run_plain(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Only the outputs that NumPy can hold."""
+        names = [output.name for output in self.outputs if output.is_plain]
+        with _ort_errors(f"cannot run {self.path}{self._where}"):
+            return dict(zip(names, self._session.run(names, inputs) if names else (), strict=True))
 
     def kernel_events(self) -> list[Event]:
         """Ends the profile of a session made with one, and returns its dispatches in order."""
@@ -141,7 +159,11 @@ class DeviceSession(Session):
     """A model loaded with Reprise, as the command's arguments ask."""
 
     def __init__(
-        self, arguments: argparse.Namespace, profile: bool = False, **own_options: str
+        self,
+        arguments: argparse.Namespace,
+        profile: bool = False,
+        content: bytes | None = None,
+        **own_options: str,
     ) -> None:
         options = dict(arguments.option)
         if arguments.device is not None:
@@ -156,7 +178,7 @@ class DeviceSession(Session):
             "session.record_ep_graph_assignment_info": "1",
             "session.disable_cpu_ep_fallback": str(int(arguments.device_only)),
         }
-        super().__init__(arguments, get_ep_name(), self._options, config, profile)
+        super().__init__(arguments, get_ep_name(), self._options, config, profile, content)
 
     def cpu_nodes(self) -> list[tuple[str, str]]:
         """The name and operator of each node that ORT gave to another provider."""
@@ -193,3 +215,8 @@ class DeviceSession(Session):
 
 def open_reference(arguments: argparse.Namespace) -> Session:
     return Session(arguments, _CPU, {}, {})
+
+
+def open_literal(arguments: argparse.Namespace, content: bytes | None = None) -> Session:
+    """The CPU provider without ORT's rewrites, so that each node runs as it is written."""
+    return Session(arguments, _CPU, {}, {}, content=content, optimise=False)

@@ -1,8 +1,9 @@
 """Reads and writes tensors as .npy, .npz and ONNX's .pb. Nothing is ever unpickled."""
 
+import contextlib
 import os
 import zipfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -53,26 +54,32 @@ def _read_proto(path: Path) -> dict[str, Tensor]:
     return {proto.name: onnx.numpy_helper.to_array(proto)}
 
 
-def check_destination(path: Path, sources: Iterable[Path]) -> None:
+def check_destination(path: Path, sources: Iterable[Path], suffix: str = ".npz") -> None:
     """Finds what would stop `write`, or lose an input, before any time is spent."""
-    if path.suffix.lower() != ".npz" or path.is_dir():
-        raise UsageError(f"outputs are saved as one .npz file, and {path} is not one")
+    if path.suffix.lower() != suffix or path.is_dir():
+        raise UsageError(f"this is saved as one {suffix} file, and {path} is not one")
     if not path.parent.is_dir():
         raise UsageError(f"the folder {path.parent} does not exist")
     if path.exists() and any(source.exists() and path.samefile(source) for source in sources):
         raise UsageError(f"saving to {path} would overwrite an input")
 
 
-def write(path: Path, tensors: Mapping[str, Tensor]) -> None:
-    """Writes a .npz file, and replaces an older one only once the new one is whole."""
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives a file to write, which replaces an older `path` only once it is whole."""
     partial = path.with_name(f".{path.name}.{os.getpid()}")
     try:
-        # Not np.savez, which takes a tensor called "file" for its own argument.
-        with zipfile.ZipFile(partial, "w") as archive:
-            for name, tensor in tensors.items():
-                plain = tensor.astype(str) if tensor.dtype == object else tensor
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.save(member, plain, allow_pickle=False)
+        yield partial
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write(path: Path, tensors: Mapping[str, Tensor]) -> None:
+    """Writes a .npz file."""
+    # Not np.savez, which takes a tensor called "file" for its own argument.
+    with replacing(path) as partial, zipfile.ZipFile(partial, "w") as archive:
+        for name, tensor in tensors.items():
+            plain = tensor.astype(str) if tensor.dtype == object else tensor
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, plain, allow_pickle=False)
