@@ -4,7 +4,15 @@ import numpy as np
 import pytest
 
 from graphs import F16, F32, I32, I64, U32, Graph, constant, integers, normal, type_name, uniform
-from harness import Reference, Session, along, assert_close, check_dynamic, check_static
+from harness import (
+    DEFAULT_OPTIONS,
+    Reference,
+    Session,
+    along,
+    assert_close,
+    check_dynamic,
+    check_static,
+)
 
 full = pytest.mark.full
 each_float = pytest.mark.parametrize("dtype", [F32, F16], ids=type_name)
@@ -161,6 +169,11 @@ def test_matrix_times_its_own_transpose():
     check_dynamic(graph, along("n", 40, 0, 3))
 
 
+def packing(dtype):
+    """Without native f16, two results share a word, and one more kernel packs the output."""
+    return ["map"] if dtype is F16 and DEFAULT_OPTIONS.get("limits") == "baseline" else []
+
+
 @each_float
 @each_b
 def test_small_output_splits_k_and_stores_once(dtype, b_is_constant):
@@ -173,7 +186,11 @@ def test_small_output_splits_k_and_stores_once(dtype, b_is_constant):
     )
     dispatches = check_static(graph, tuning="gpu").dispatches
     kernels = [(each["kernel"], each["finishes_split"]) for each in dispatches]
-    assert kernels == [("matmul", False), ("split_sum", True)]
+    assert kernels == [
+        ("matmul", False),
+        ("split_sum", True),
+        *((each, False) for each in packing(dtype)),
+    ]
 
 
 @each_float
@@ -181,7 +198,7 @@ def test_small_output_splits_k_and_stores_once(dtype, b_is_constant):
 @pytest.mark.parametrize("trans_b", [0, 1])
 def test_one_row_takes_the_matrix_vector_kernel(dtype, b_is_constant, trans_b):
     graph = gemm(1, 203, 517, dtype, b_is_constant, c=(203,), transB=trans_b)
-    assert check_static(graph, tuning="gpu").kernels == ["matvec"]
+    assert check_static(graph, tuning="gpu").kernels == ["matvec", *packing(dtype)]
 
 
 @each_tuning
