@@ -80,6 +80,7 @@ class Fuser {
   }
 
   Fusion run(bool fuse) {
+    fuses_ = fuse;
     // The later of two anchors takes the node where they meet: the other's result is ready by then.
     for (auto node = order_.rbegin(); node != order_.rend(); ++node) {
       if ((*node)->is(Primitive::copy) || (!fuse && (*node)->is(Primitive::elementwise)))
@@ -119,7 +120,8 @@ class Fuser {
 
   int bindings(Tensor x) const {
     const int64_t count = element_count(hints(x->shape));
-    const bool may_widen = !in_memory(x) && is_packed(x->type, limits_);
+    const bool may_widen =
+        !in_memory(x) && (is_packed(x->type, limits_) || (!fuses_ && is_float(x->type)));
     const int64_t bytes = may_widen ? 4 * count : byte_size(x->type, count);
     return static_cast<int>(std::min<int64_t>(ceil_divide(bytes, limits_.binding_bytes), 1024));
   }
@@ -320,6 +322,7 @@ class Fuser {
   }
 
   const Limits& limits_;
+  bool fuses_ = true;
   std::vector<Tensor> order_;
   std::vector<std::vector<Tensor>> consumers_;
   std::vector<State> state_;

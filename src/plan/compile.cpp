@@ -33,6 +33,7 @@ class Planner {
   Planner(Graph& graph, const CompileOptions& options)
       : graph_(graph),
         target_(options.target),
+        fuses_(options.fuse),
         fusion_(fuse_kernels(graph, target_.limits, options.fuse)) {}
 
   Program plan() {
@@ -138,7 +139,11 @@ class Planner {
       if (!stored_.contains(read->id)) declare(read, false, name);
       program_.tensors[stored_[read->id].tensor].last_step = program_.steps.size();
     }
-    declare(group.root, group.anchor && is_packed(group.root->type, target_.limits), name);
+    // Without fusion an operator's own steps are stored too, and rounding those would be wrong.
+    const bool unrounded =
+        !fuses_ && is_float(group.root->type) && !output_of_.contains(group.root->id);
+    declare(group.root, unrounded || (group.anchor && is_packed(group.root->type, target_.limits)),
+            name);
     for (const Tensor node : group.nodes) {
       if (node->is(Primitive::gather) && node->flag) note_check(node);
       note_flattened(node);
@@ -203,6 +208,7 @@ class Planner {
 
   Graph& graph_;
   const Target& target_;
+  bool fuses_;
   Fusion fusion_;
   Program program_;
   std::unordered_map<int, int> output_of_;

@@ -75,6 +75,16 @@ def test_a_step_is_rejected_only_after_an_inexact_value_next_to_it():
     ]
 
 
+def test_equality_with_an_inexact_value_is_rejected_only_next_to_it():
+    def case(other):
+        nodes = [Node("Sqrt", ["x"], ["root"]), Node("Equal", ["root", "other"], ["y"])]
+        return Case(21, nodes, {"other": np.float16([other])}, [{"x": np.float16([2])}], ["y"])
+
+    with pytest.raises(oracle.Rejected, match="ill-conditioned"):
+        oracle.evaluate(case(2**0.5))
+    assert oracle.evaluate(case(1.5))["y"].runs[0].tolist() == [False]
+
+
 def test_a_planted_fault_is_found_and_shrunk(monkeypatch):
     def with_sinh_for_tanh(case):
         nodes = [replace(n, op="Sinh") if n.op == "Tanh" else n for n in case.nodes]

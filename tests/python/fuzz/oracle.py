@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnxruntime as ort
 
-from .case import make_model, onnx_type
+from .case import Node, make_model, onnx_type
 
 F16, F32 = np.dtype(np.float16), np.dtype(np.float32)
 
@@ -140,6 +140,9 @@ class Oracle:
     def evaluate(self, node):
         """Define the node's outputs, or raise Rejected."""
         operands = [self.values[name] for name in node.reads]
+        if node.op == "Equal" and operands[0].dtype.kind == "f":
+            # No shadow lands on the other operand, as a rounded value may. But it crosses it.
+            self.evaluate(Node("Less", node.inputs, node.outputs))
         results = self._run(node, operands)
         outputs = []
         for index, name in enumerate(node.outputs):
