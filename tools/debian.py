@@ -1,0 +1,73 @@
+"""Debian's programs for the tests, unpacked under .cache. It needs no root, and installs nothing."""
+
+import os
+import shutil
+import sys
+import sysconfig
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from .process import ROOT, Environment, Failure, prepend, run
+
+LIBRARIES = Path("usr/lib", sysconfig.get_config_var("MULTIARCH") or "")
+
+
+@dataclass(frozen=True)
+class Tree:
+    """Some packages, and those of their dependencies that the system lacks."""
+
+    root: Path
+
+    def path(self, name: str | Path) -> Path:
+        """The file that a package installs as /`name`."""
+        for root in (self.root, Path("/")):
+            if (root / name).exists():
+                return root / name
+        raise Failure(f"neither {self.root} nor the system has {name}")
+
+    def environment(self, env: Environment = os.environ) -> dict[str, str]:
+        env = prepend(env, "PATH", self.root / "usr/bin")
+        return prepend(env, "LD_LIBRARY_PATH", self.root / LIBRARIES, self.root / "usr/lib")
+
+
+def _download(packages: tuple[str, ...], folder: Path) -> list[Path]:
+    """Runs apt with the system's sources, and with lists and a cache of its own."""
+    if shutil.which("apt-get") is None:
+        raise Failure(f"these tests need apt-get, to fetch Debian's {', '.join(packages)}")
+    for part in ("lists", "archives"):
+        (folder / part / "partial").mkdir(parents=True)
+    settings = {
+        "Dir::State::lists": folder / "lists",
+        "Dir::Cache": folder,
+        "Debug::NoLocking": "true",
+        "Acquire::Retries": 3,
+    }
+    apt = ["apt-get", "-qq", *(f"-o{name}={value}" for name, value in settings.items())]
+    try:
+        run(*apt, "update", to_stderr=True)
+    except Failure as failure:
+        # The source that failed may not be one that these packages come from.
+        print(failure, file=sys.stderr)
+    run(*apt, "install", "--download-only", "--no-install-recommends", *packages, to_stderr=True)
+    return sorted((folder / "archives").glob("*.deb"))
+
+
+def unpack(*packages: str) -> Tree:
+    """Fetches the packages, unless that was done before."""
+    target = ROOT / ".cache" / "debian" / "_".join(packages)
+    if target.is_dir():
+        return Tree(target)
+    print(f"Unpacking Debian's {', '.join(packages)} into {target}", file=sys.stderr)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
+        root = Path(scratch, "root")
+        root.mkdir()
+        for archive in _download(packages, Path(scratch)):
+            run("dpkg-deb", "--extract", archive, root)
+        try:
+            root.rename(target)  # All or nothing, so an interrupted fetch leaves no half.
+        except OSError:
+            if not target.is_dir():  # Otherwise another test got there first.
+                raise
+    return Tree(target)
