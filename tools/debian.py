@@ -1,4 +1,4 @@
-"""Debian's programs for the tests, unpacked under .cache. It needs no root, and installs nothing."""
+"""Debian's programs for the tests, unpacked under .cache. It needs no root."""
 
 import os
 import shutil
@@ -28,7 +28,10 @@ class Tree:
 
     def environment(self, env: Environment = os.environ) -> dict[str, str]:
         env = prepend(env, "PATH", self.root / "usr/bin")
-        return prepend(env, "LD_LIBRARY_PATH", self.root / LIBRARIES, self.root / "usr/lib")
+        # Some libraries look for their private parts by an absolute path.
+        private = sorted({file.parent for file in (self.root / LIBRARIES).glob("*/lib*.so*")})
+        shared = (self.root / LIBRARIES, self.root / "lib" / LIBRARIES.name, self.root / "usr/lib")
+        return prepend(env, "LD_LIBRARY_PATH", *shared, *private)
 
 
 def _download(packages: tuple[str, ...], folder: Path) -> list[Path]:
@@ -61,6 +64,7 @@ def unpack(*packages: str) -> Tree:
     print(f"Unpacking Debian's {', '.join(packages)} into {target}", file=sys.stderr)
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
+        Path(scratch).chmod(0o755)  # Run by root, apt downloads as a user of its own.
         root = Path(scratch, "root")
         root.mkdir()
         for archive in _download(packages, Path(scratch)):

@@ -5,8 +5,10 @@
 #include <filesystem>
 #include <fstream>
 #include <system_error>
+#include <tuple>
 
 #include "base/error.h"
+#include "base/paths.h"
 
 #ifdef _WIN32
 #include <windows.h>
@@ -19,6 +21,15 @@ namespace reprise {
 namespace {
 
 const char kInThisLibrary = 0;
+
+/// An empty value removes it.
+void set_variable(const char* name, const char* value) {
+#ifdef _WIN32
+  _putenv_s(name, value);
+#else
+  std::ignore = *value == '\0' ? unsetenv(name) : setenv(name, value, 1);
+#endif
+}
 
 }  // namespace
 
@@ -38,6 +49,17 @@ SharedLibrary SharedLibrary::beside_this_one(std::string_view stem) {
          "); it belongs beside Reprise's library");
   }
   return SharedLibrary(handle);
+}
+
+std::optional<SharedLibrary> SharedLibrary::from_system(const char* file) {
+  HMODULE handle = LoadLibraryExA(file, nullptr, LOAD_LIBRARY_SEARCH_SYSTEM32);
+  return handle == nullptr ? std::nullopt : std::optional(SharedLibrary(handle));
+}
+
+std::optional<SharedLibrary> SharedLibrary::if_loaded(const char* file) {
+  HMODULE handle = nullptr;
+  GetModuleHandleExA(GET_MODULE_HANDLE_EX_FLAG_PIN, file, &handle);
+  return handle == nullptr ? std::nullopt : std::optional(SharedLibrary(handle));
 }
 
 void* SharedLibrary::symbol(const char* name) const {
@@ -67,6 +89,16 @@ SharedLibrary SharedLibrary::beside_this_one(std::string_view stem) {
   return SharedLibrary(handle);
 }
 
+std::optional<SharedLibrary> SharedLibrary::from_system(const char* file) {
+  void* handle = dlopen(file, RTLD_NOW | RTLD_LOCAL);
+  return handle == nullptr ? std::nullopt : std::optional(SharedLibrary(handle));
+}
+
+std::optional<SharedLibrary> SharedLibrary::if_loaded(const char* file) {
+  void* handle = dlopen(file, RTLD_NOW | RTLD_NOLOAD);
+  return handle == nullptr ? std::nullopt : std::optional(SharedLibrary(handle));
+}
+
 void* SharedLibrary::symbol(const char* name) const {
   void* address = dlsym(handle_, name);
   if (address == nullptr) fail(Fault::device, "a library of the wrong version lacks ", name);
@@ -76,6 +108,13 @@ void* SharedLibrary::symbol(const char* name) const {
 int64_t process_id() { return getpid(); }
 
 #endif
+
+TemporaryVariable::TemporaryVariable(const char* name, const char* value)
+    : name_(name), earlier_(environment_variable(name)) {
+  set_variable(name, value);
+}
+
+TemporaryVariable::~TemporaryVariable() { set_variable(name_, earlier_.c_str()); }
 
 std::string environment_variable(const char* name) {
   const char* value = std::getenv(name);
@@ -88,8 +127,7 @@ std::string cache_folder() {
     // The narrow environment is not UTF-8.
     const std::string_view name = variable;
     const wchar_t* wide = _wgetenv(std::wstring(name.begin(), name.end()).c_str());
-    const std::u8string text = std::filesystem::path(wide == nullptr ? L"" : wide).u8string();
-    const std::string folder(text.begin(), text.end());
+    const std::string folder = text_of(wide == nullptr ? L"" : wide);
 #else
     const std::string folder = environment_variable(variable);
 #endif
@@ -113,8 +151,7 @@ std::string cache_folder() {
 void append_to_file(const std::string& path, std::string_view text) {
   std::ofstream file;
   file.rdbuf()->pubsetbuf(nullptr, 0);
-  file.open(std::filesystem::path(std::u8string(path.begin(), path.end())),
-            std::ios::app | std::ios::binary);
+  file.open(path_of(path), std::ios::app | std::ios::binary);
   file << text << std::flush;
   require(file.good(), "cannot write to '", path, "': ", std::generic_category().message(errno));
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -12,6 +13,10 @@ class SharedLibrary {
  public:
   /// Loads lib`stem`.so, or its equivalent, from the folder that holds Reprise itself.
   static SharedLibrary beside_this_one(std::string_view stem);
+  /// From wherever the system keeps its libraries.
+  static std::optional<SharedLibrary> from_system(const char* file);
+  /// Loads nothing.
+  static std::optional<SharedLibrary> if_loaded(const char* file);
 
   /// Fails if the library has no such symbol.
   void* symbol(const char* name) const;
@@ -19,6 +24,19 @@ class SharedLibrary {
  private:
   explicit SharedLibrary(void* handle) : handle_(handle) {}
   void* handle_;
+};
+
+/// Sets an environment variable for as long as it lives.
+class TemporaryVariable {
+ public:
+  TemporaryVariable(const char* name, const char* value);
+  TemporaryVariable(const TemporaryVariable&) = delete;
+  TemporaryVariable& operator=(const TemporaryVariable&) = delete;
+  ~TemporaryVariable();
+
+ private:
+  const char* name_;
+  std::string earlier_;
 };
 
 int64_t process_id();

@@ -33,6 +33,17 @@ size_t sequence_length(std::string_view text) {
 std::string real_text(double value) { return shortest(value); }
 std::string real_text(float value) { return shortest(value); }
 
+std::string valid_utf8(std::string_view text) {
+  std::string out;
+  while (!text.empty()) {
+    const auto c = static_cast<unsigned char>(text[0]);
+    const size_t length = c > 0 && c < 0x80 ? 1 : sequence_length(text);
+    out += length == 0 ? "\xEF\xBF\xBD" : text.substr(0, length);
+    text.remove_prefix(length == 0 ? 1 : length);
+  }
+  return out;
+}
+
 std::string json_string(std::string_view text) {
   constexpr std::string_view kHex = "0123456789abcdef";
   std::string out = "\"";

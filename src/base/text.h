@@ -14,6 +14,9 @@ std::string real_text(float value);
 /// `text` as a JSON string, quotes included. Bytes that are not UTF-8 become U+FFFD.
 std::string json_string(std::string_view text);
 
+/// `text` with U+FFFD for each zero byte, and for each that is not UTF-8.
+std::string valid_utf8(std::string_view text);
+
 /// Appends text, a number, a list (as "[a,b]") or anything with a `to_string`.
 template <class T>
 void append(std::string& out, const T& part) {

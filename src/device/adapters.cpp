@@ -9,6 +9,7 @@
 
 #include "base/counters.h"
 #include "base/error.h"
+#include "base/platform.h"
 #include "device/webgpu/backend.h"
 
 namespace reprise {
@@ -40,6 +41,15 @@ Registry& registry() {
   return instance;
 }
 
+Debugging debugging_of_process() {
+  const std::string value = environment_variable("REPRISE_DEBUGGER");
+  require(value.empty() || value == "none" || value == "labels" || value == "renderdoc",
+          "REPRISE_DEBUGGER cannot be '", value,
+          "': the allowed values are none, labels, renderdoc");
+  if (value == "renderdoc") return Debugging::renderdoc;
+  return value == "labels" ? Debugging::labels : Debugging::none;
+}
+
 }  // namespace
 
 Buffer::Buffer(int64_t size) : size_(size) {
@@ -64,7 +74,7 @@ const Adapters& adapters() {
   return found;
 }
 
-std::shared_ptr<Device> open_device(size_t adapter) {
+std::shared_ptr<Device> open_device(size_t adapter, Debugging wanted) {
   const Adapters& all = adapters();
   if (all.list.empty()) fail(Fault::device, all.problem);
   require(adapter < all.list.size(), "deviceId ", adapter,
@@ -72,7 +82,7 @@ std::shared_ptr<Device> open_device(size_t adapter) {
   const std::lock_guard lock(registry().mutex);
   Opened& opened = registry().opened[adapter];
   if (!opened.device || opened.device->is_lost()) {
-    opened = {all.list[adapter].open()};
+    opened = {all.list[adapter].open(std::max(wanted, debugging_of_process()))};
     // Registered after the driver's own handlers, so it runs before them.
     std::atexit(finish_all_devices);
   }

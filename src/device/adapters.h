@@ -14,7 +14,7 @@ struct Adapter {
   uint32_t vendor_id = 0;
   uint32_t device_id = 0;
   Capabilities capabilities;
-  std::function<std::shared_ptr<Device>()> open;
+  std::function<std::shared_ptr<Device>(Debugging)> open;
 };
 
 struct Adapters {
@@ -24,8 +24,9 @@ struct Adapters {
 
 const Adapters& adapters();
 
-/// The adapter's device: a new one if the last was lost.
-std::shared_ptr<Device> open_device(size_t adapter);
+/// The adapter's device: a new one if the last was lost. A new one has the larger of `wanted` and
+/// what REPRISE_DEBUGGER asks for.
+std::shared_ptr<Device> open_device(size_t adapter, Debugging wanted = Debugging::none);
 
 /// Waits for the work of every device. A driver's threads must be idle when its library is torn
 /// down.

@@ -60,6 +60,7 @@ class Bindings : public Resource {};
 struct DispatchCommand {
   std::shared_ptr<Bindings> bindings;
   int64_t groups;
+  std::string label;  ///< for a debugger; may be empty
 };
 
 /// Between different buffers. Offsets and sizes are multiples of 4.
@@ -95,6 +96,16 @@ class Recording : public Resource {
   virtual void prepare() = 0;
 };
 
+/// What a device shows a GPU debugger. It is fixed when the device opens, and each includes the
+/// one before.
+enum class Debugging : uint8_t { none, labels, renderdoc };
+
+/// A hidden window. A debugger takes each present for the end of a frame.
+class Presenter : public Resource {
+ public:
+  virtual void present() = 0;
+};
+
 class Device : public Resource {
  public:
   virtual const Capabilities& capabilities() const = 0;
@@ -114,6 +125,11 @@ class Device : public Resource {
   virtual void write(Buffer& buffer, int64_t offset, std::span<const std::byte> data) = 0;
   /// Waits for all the work given so far.
   virtual void finish() = 0;
+
+  virtual Debugging debugging() const { return Debugging::none; }
+  virtual std::unique_ptr<Presenter> make_presenter() {
+    fail(Fault::unsupported, "this backend cannot present");
+  }
 
   /// Fails if the device can no longer be used.
   virtual void check() const = 0;

@@ -126,11 +126,15 @@ struct Source {
   struct Operator {
     std::string name;
     std::string type;
+    std::string result;  ///< the name of its first output
   };
   std::shared_ptr<Symbols> symbols = std::make_shared<Symbols>();
   std::vector<SymbolSource> symbol_sources;
   std::vector<std::pair<DType, Shape>> inputs;
   std::vector<Operator> operators;
+  /// The model's names for the graph's inputs and outputs. May be empty.
+  std::vector<std::string> input_names;
+  std::vector<std::string> output_names;
 };
 
 class Graph {

@@ -115,6 +115,7 @@ WeightPtr reshaped(const WeightPtr& source, std::vector<int64_t> shape) {
 WeightPtr transposed(const WeightPtr& source, const std::vector<int>& order) {
   auto weight = std::make_shared<Weight>(
       Weight{cat("t(", source->key, source->shape, order, ')'), source->type});
+  weight->name = source->name;
   for (const int axis : order) weight->shape.push_back(source->shape[axis]);
   weight->produce = [source, order](std::byte* to) {
     with_bytes(*source, [&](auto from) { transpose_bytes(*source, order, from.data(), to); });
@@ -127,6 +128,7 @@ WeightPtr concatenated(const std::vector<WeightPtr>& parts, int axis) {
   weight->shape[axis] = 0;
   for (const WeightPtr& piece : parts) {
     weight->key += cat('(', piece->key, piece->shape, ')');
+    weight->name += cat(weight->name.empty() ? "" : ", ", piece->name);
     weight->shape[axis] += piece->shape[axis];
   }
   const int64_t rows = element_count(std::span(weight->shape).first(axis));

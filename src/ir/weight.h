@@ -20,6 +20,8 @@ struct Weight {
   std::span<const std::byte> data;
   std::shared_ptr<const void> owner;
   std::function<void(std::byte*)> produce;
+  /// Of the model's tensors that it is made from, for a debugger. May be empty.
+  std::string name;
 
   int64_t bytes() const;
 };

@@ -20,6 +20,7 @@ WeightPtr by_rows(const WeightPtr& source, const std::string& name, DType type, 
   auto weight = std::make_shared<Weight>(
       Weight{cat(name, '(', source->key, source->shape, ')'), type, source->shape});
   weight->shape.back() = width;
+  weight->name = source->name;
   weight->produce = [source, make = std::move(make),
                      pitch = byte_size(type, width)](std::byte* to) {
     with_bytes(*source, [&](std::span<const std::byte> from) {

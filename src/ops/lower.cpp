@@ -29,6 +29,7 @@ class Lowerer {
   Lowerer(const Subgraph& subgraph, std::span<const Example> examples)
       : subgraph_(subgraph), values_(*subgraph.values), examples_(examples) {
     for (size_t i = 0; i < examples.size(); ++i) {
+      source_->input_names.push_back(values_[subgraph.inputs[i]].name);
       const auto& declared = values_[subgraph.inputs[i]].shape;
       const std::vector<int64_t>& actual = examples[i].shape;
       check_rank(actual.size());
@@ -77,6 +78,7 @@ class Lowerer {
     Lowered result{std::make_unique<Graph>(source_)};
     graph_ = result.graph.get();
     source_->operators.clear();
+    source_->output_names.clear();
     tensors_.clear();
     for (size_t i = 0; i < examples_.size(); ++i) {
       Shape& shape = source_->inputs[i].second;
@@ -108,6 +110,7 @@ class Lowerer {
     for (const ValueId id : wanted) {
       if (!tensors_.contains(id) || !seen.insert(id).second) continue;
       result.outputs.push_back(id);
+      source_->output_names.push_back(values_[id].name);
       graph_->outputs.push_back(tensors_[id]);
     }
     return result;
@@ -123,7 +126,9 @@ class Lowerer {
     std::vector<Tensor> inputs(node.inputs.size());
     std::ranges::transform(node.inputs, inputs.begin(), [&](ValueId id) { return tensor(id); });
     graph_->set_origins({static_cast<int>(source_->operators.size())});
-    source_->operators.push_back({node.name, node.type});
+    const ValueId first = node.outputs.empty() ? kAbsent : node.outputs[0];
+    source_->operators.push_back(
+        {node.name, node.type, first == kAbsent ? "" : values_[first].name});
     for (const Tensor x : inputs) check_rank(x ? x->shape.size() : 0);
     Context context(node, inputs, *graph_, contents);
     try {

@@ -65,6 +65,16 @@ class Planner {
     return static_cast<int>(program_.tensors.size()) - 1;
   }
 
+  std::string label_of(Tensor x, const Program::Tensor& tensor) const {
+    const Source& source = *graph_.source();
+    if (tensor.place == Place::input || tensor.place == Place::output) {
+      const auto& names = tensor.place == Place::input ? source.input_names : source.output_names;
+      return tensor.number < std::ssize(names) ? names[tensor.number] : "";
+    }
+    // Of the operators that a node computes, the last gives the result.
+    return x->origins.empty() ? "" : source.operators[std::ranges::max(x->origins)].result;
+  }
+
   void declare(Tensor x, bool widened, const std::string& name) {
     shader::Format format{x->type, widened};
     Program::Tensor tensor{Place::slot, 0, x->shape, format.element_bits(), name};
@@ -79,6 +89,7 @@ class Planner {
       tensor.place = Place::output;
       tensor.number = output->second;
     }
+    tensor.label = label_of(x, tensor);
     checked_bytes(tensor, hints(x->shape), target_.limits);
     const Dim segments =
         ceil_divide(x->count(), target_.limits.binding_bytes * 8 / format.element_bits());

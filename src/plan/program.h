@@ -23,6 +23,7 @@ struct Program {
     std::string name;  ///< of the node that makes it
     size_t first_step = 0;
     size_t last_step = 0;
+    std::string label;  ///< the model's name for it, for a debugger. May be empty.
   };
 
   struct Binding {

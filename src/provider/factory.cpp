@@ -112,7 +112,7 @@ class Factory : public OrtEpFactory {
                             const OrtLogger* logger) {
     Options options = parse_options(options_of(session));
     const size_t adapter = choose_adapter(options, chosen);
-    std::shared_ptr<Device> device = open_device(adapter);
+    std::shared_ptr<Device> device = open_device(adapter, options.frames.needs());
     if (options.tuning_file) {
       options.winners = read_winners(adapters().list[adapter], [&](const std::string& text) {
         log(logger, ORT_LOGGING_LEVEL_WARNING, text);

@@ -4,6 +4,7 @@
 #include "provider/current_run.h"
 #include "provider/import.h"
 #include "provider/profiler.h"
+#include "runtime/frames.h"
 
 namespace reprise {
 namespace {
@@ -54,6 +55,7 @@ FusedNode::FusedNode(const OrtGraph* graph, const OrtNode* fused, Session& sessi
 
 void FusedNode::compute(OrtKernelContext* context) {
   session_.memory->device()->check();
+  const Turn turn(session_.id);
   // With parallel execution a node may run on a thread that has not seen the run start.
   Run alone(session_, std::nullopt);
   Run* run = current_run(session_);

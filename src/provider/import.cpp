@@ -98,8 +98,12 @@ ValueId Importer::define(const OrtValueInfo* info) {
   OnnxValue value{name_of(info)};
   read_type(info, value);
   if (value.type && get<bool>(ort().ValueInfo_IsConstantInitializer, info)) {
-    value.constant =
-        weight_from(get<const OrtValue*>(ort().ValueInfo_GetInitializerValue, info), weights_);
+    const auto* tensor = get<const OrtValue*>(ort().ValueInfo_GetInitializerValue, info);
+    if (const WeightPtr weight = weight_from(tensor, weights_)) {
+      auto named = std::make_shared<Weight>(*weight);
+      named->name = value.name;
+      value.constant = std::move(named);
+    }
   }
   const auto id = static_cast<ValueId>(table_->size());
   scopes_.back()[value.name] = id;

@@ -82,20 +82,14 @@ void parse_tuning(const Given& given, Options& options) {
     given.reject("auto, table, gpu, or a tile such as 64x128x16/8x8/1/1");
 }
 
-void refuse_frame_capture(const Given& given, bool asked) {
-  support_only(!asked, "the option ", given.name,
-               " asks for frame capture, which this version of Reprise does not have");
-}
-
 const std::map<std::string, Parser>& parsers() {
   static const auto& table = *new std::map<std::string, Parser>{
       {"backend", [](const Given& g, Options&) { g.one_of({"webgpu"}); }},
-      {"captureFrameCount", ignore_number},
-      {"captureFrames",
-       [](const Given& g, Options&) { refuse_frame_capture(g, !g.value.empty()); }},
+      {"captureFrameCount", [](const Given& g, Options& o) { o.frames.count = g.number(1); }},
+      {"captureFrames", [](const Given& g, Options& o) { o.frames.folder = g.value; }},
       {"deviceId", [](const Given& g, Options& o) { o.device_id = g.number(0); }},
       {"enableGraphCapture", [](const Given& g, Options& o) { o.graph_capture = g.flag(); }},
-      {"enablePIXCapture", [](const Given& g, Options&) { refuse_frame_capture(g, g.flag()); }},
+      {"enablePIXCapture", [](const Given& g, Options& o) { o.frames.present = g.flag(); }},
       {"explainFile", [](const Given& g, Options& o) { o.explain_file = g.value; }},
       {"forceCpuNodeNames", parse_cpu_nodes},
       {"fusion", [](const Given& g, Options& o) { o.fuse = g.flag(); }},
@@ -171,6 +165,8 @@ Options parse_options(const std::map<std::string, std::string>& given) {
     }
     found->second({name, value}, options);
   }
+  if (given.contains("captureFrameCount") && options.frames.folder.empty())
+    options.without_effect.emplace_back("captureFrameCount, without captureFrames,");
   return options;
 }
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "kernels/tuning.h"
+#include "runtime/frames.h"
 #include "runtime/session.h"
 
 namespace reprise {
@@ -26,6 +27,7 @@ struct Options {
   std::optional<Tile> tile;
   std::string explain_file;
   RuntimeOptions runtime;
+  FrameOptions frames;
   std::vector<std::string> without_effect;  ///< the names of those given that mean nothing here
 };
 

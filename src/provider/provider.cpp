@@ -26,6 +26,7 @@ bool is_set(const OrtRunOptions* options, const char* key) {
 
 RuntimeOptions runtime_options(const Options& options, const OrtLogger* logger) {
   RuntimeOptions runtime = options.runtime;
+  runtime.names_tensors = options.frames.needs() != Debugging::none;
   runtime.trace = {
       Verbose::from_environment(), !options.baseline_limits,
       [logger](const std::string& text) { log(logger, ORT_LOGGING_LEVEL_WARNING, text); }};
@@ -49,6 +50,7 @@ Provider::Provider(Options options, std::shared_ptr<Device> device,
     : OrtEp27{{kProviderVersion}},
       options_(std::move(options)),
       session_(device, runtime_options(options_, logger)),
+      frames_(session_.id, device, options_.frames, session_.options.trace.warn),
       compilation_(std::make_shared<Compilation>()),
       copy_kernels_(copy_kernels),
       logger_(logger) {
@@ -77,6 +79,7 @@ void Provider::install_graph_callbacks() {
   Compile = [](OrtEp* ep, const OrtGraph** graphs, const OrtNode** fused, size_t count,
                OrtNodeComputeInfo** infos, OrtNode**) noexcept {
     return guarded([&] {
+      const Turn turn;
       std::vector<std::unique_ptr<FusedNode>> nodes(count);
       for (size_t i = 0; i < count; ++i) {
         nodes[i] = std::make_unique<FusedNode>(graphs[i], fused[i], self(ep).session_,
@@ -103,7 +106,10 @@ void Provider::install_run_callbacks() {
     return guarded([&] { self(ep).start_run(options); });
   };
   OnRunEnd = [](OrtEp* ep, const OrtRunOptions*, bool) noexcept {
-    return guarded([&] { end_run(self(ep).session_); });
+    return guarded([&] {
+      end_run(self(ep).session_);
+      self(ep).frames_.end_run();
+    });
   };
   CreateProfiler = [](OrtEp* ep, OrtEpProfilerImpl** profiler) noexcept {
     return guarded([&] { *profiler = make_profiler(self(ep).session_.id); });
@@ -173,6 +179,7 @@ void Provider::start_run(const OrtRunOptions* run_options) {
   Run& run =
       begin_run(session_, names_graphs() ? std::optional(graph_id_of(run_options)) : std::nullopt);
   run.trace().inject_failure = is_set(run_options, "reprise.inject_timing_failure");
+  frames_.begin_run();
 }
 
 }  // namespace reprise

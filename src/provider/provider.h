@@ -21,6 +21,8 @@ class Provider : public OrtEp27 {
   Provider(Options options, std::shared_ptr<Device> device, const OrtKernelRegistry* copy_kernels,
            const OrtLogger* logger);
 
+  uint64_t session_id() const { return session_.id; }
+
  private:
   void install_graph_callbacks();
   void install_run_callbacks();
@@ -31,6 +33,7 @@ class Provider : public OrtEp27 {
 
   Options options_;
   Session session_;
+  Frames frames_;
   std::shared_ptr<Compilation> compilation_;
   const OrtKernelRegistry* copy_kernels_;
   const OrtLogger* logger_;

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "provider/provider.h"
 #include "runtime/tensor.h"
 
 namespace reprise {
@@ -54,12 +55,22 @@ void copy_tensor(const OrtValue* source, OrtValue* target) {
   }
 }
 
-OrtStatus* ORT_API_CALL create_copy_kernel(void*, const OrtKernelInfo*, OrtKernelImpl** kernel) {
+struct CopyKernel : OrtKernelImpl {
+  uint64_t session;
+};
+
+OrtStatus* ORT_API_CALL create_copy_kernel(void*, const OrtKernelInfo* info,
+                                           OrtKernelImpl** kernel) {
   return guarded([&] {
-    *kernel = new OrtKernelImpl{kHeaderVersion};
-    (*kernel)->Release = [](OrtKernelImpl* self) noexcept { delete self; };
-    (*kernel)->Compute = [](OrtKernelImpl*, OrtKernelContext* context) noexcept {
+    const auto* provider =
+        static_cast<const Provider*>(get<const OrtEp*>(ort_ep().KernelInfo_GetEp, info));
+    *kernel = new CopyKernel{{kHeaderVersion}, provider->session_id()};
+    (*kernel)->Release = [](OrtKernelImpl* self) noexcept {
+      delete static_cast<CopyKernel*>(self);
+    };
+    (*kernel)->Compute = [](OrtKernelImpl* self, OrtKernelContext* context) noexcept {
       return guarded([&] {
+        const Turn turn(static_cast<CopyKernel*>(self)->session);
         const auto* source = get<const OrtValue*>(ort().KernelContext_GetInput, context, size_t{0});
         const std::vector<int64_t> shape = info_of(source).shape;
         copy_tensor(source, get<OrtValue*>(ort().KernelContext_GetOutput, context, size_t{0},
@@ -95,6 +106,7 @@ OrtDataTransferImpl* make_data_transfer() {
   transfer->CopyTensors = [](OrtDataTransferImpl*, const OrtValue** from, OrtValue** to,
                              OrtSyncStream**, size_t count) noexcept {
     return guarded([&] {
+      const Turn turn;
       for (size_t i = 0; i < count; ++i) copy_tensor(from[i], to[i]);
     });
   };

@@ -9,6 +9,7 @@
 #include <fstream>
 #include <set>
 
+#include "base/paths.h"
 #include "base/platform.h"
 
 namespace reprise {
@@ -19,11 +20,6 @@ namespace fs = std::filesystem;
 constexpr std::string_view kMagic = "reprise-tuning ";
 constexpr int64_t kVersion = 1;
 constexpr std::streamsize kLargestFile = 16 << 20;
-
-std::string text_of(const fs::path& path) {
-  const std::u8string text = path.u8string();
-  return {text.begin(), text.end()};
-}
 
 std::string identity(const Adapter& adapter) {
   return json_string(join(
@@ -37,7 +33,7 @@ fs::path file_of(const Adapter& adapter) {
   for (const char c : identity(adapter)) hash = (hash ^ static_cast<uint8_t>(c)) * 0x100000001b3;
   const std::string folder = cache_folder();
   if (folder.empty()) return {};
-  return fs::path(std::u8string(folder.begin(), folder.end())) / cat("tuning-", hash, ".txt");
+  return path_of(folder) / cat("tuning-", hash, ".txt");
 }
 
 /// Takes the text up to `separator`, and that too, off the front of `rest`.

@@ -14,7 +14,8 @@ std::vector<BufferPtr> WeightStore::buffers(const std::vector<WeightPtr>& weight
     std::weak_ptr<Buffer>& known = known_[weight->key];
     BufferPtr buffer = known.lock();
     if (!buffer) {
-      known = buffer = memory_->allocate(weight->bytes(), Buffer::Usage::storage, "weight");
+      known = buffer = memory_->allocate(weight->bytes(), Buffer::Usage::storage,
+                                         weight->name.empty() ? "constant" : weight->name);
       missing.push_back(result.size());
     }
     result.push_back(std::move(buffer));

@@ -19,11 +19,13 @@ BufferRange whole(const BufferPtr& buffer) { return {buffer, 0, buffer->size()};
 
 }  // namespace
 
-Instance::Instance(ExecutablePtr executable, std::shared_ptr<Memory> memory, bool poison)
+Instance::Instance(ExecutablePtr executable, std::shared_ptr<Memory> memory, bool poison,
+                   bool names_tensors)
     : executable_(std::move(executable)),
       program_(executable_->program),
       memory_(std::move(memory)),
       poison_(poison),
+      names_tensors_(names_tensors),
       used_(program_.inputs.size() + program_.outputs.size()),
       slots_(program_.slots),
       stand_ins_(used_.size()) {
@@ -68,6 +70,17 @@ void Instance::reserve(BufferPtr& buffer, int64_t bytes, Buffer::Usage usage,
   buffer = memory_->allocate(std::max(bytes, grown), usage, label);
 }
 
+/// A slot is named after all the tensors that take turns in it.
+std::string Instance::label(Place place, size_t number) const {
+  if (!has_labels()) return {};
+  std::vector<std::string> names;
+  for (const Program::Tensor& tensor : program_.tensors) {
+    if (tensor.place == place && tensor.number == static_cast<int>(number))
+      names.push_back(tensor.label.empty() ? cat("scratch of ", tensor.name) : tensor.label);
+  }
+  return join(names, " | ");
+}
+
 void Instance::bind_sizes(const Sizes& sizes) {
   Layout layout = bind(program_, sizes);
   if (layout.dispatches != layout_.dispatches) recordings_.clear();
@@ -78,7 +91,7 @@ void Instance::bind_sizes(const Sizes& sizes) {
     outgrown += layout.slot_bytes[i] > (slots_[i] ? slots_[i]->size() : 0) ? 1 : 0;
   if (outgrown > kMostSearches) bound_.clear();
   for (size_t i = 0; i < slots_.size(); ++i)
-    reserve(slots_[i], layout.slot_bytes[i], Buffer::Usage::storage, "slot");
+    reserve(slots_[i], layout.slot_bytes[i], Buffer::Usage::storage, label(Place::slot, i));
   if (layout.parameters != layout_.parameters) {
     const auto bytes = std::as_bytes(std::span(layout.parameters));
     reserve(parameters_, std::ssize(bytes), Buffer::Usage::parameters, "sizes");
@@ -128,10 +141,12 @@ std::vector<BufferRange> Instance::bindable(const Key& key, std::vector<Command>
     const int64_t words = round_up(range.size, 4);
     range.size = round_up(range.size, kBufferGranule);
     // A dispatch may not bind one buffer both to read and to write, even at different offsets.
+    const bool shared = users[range.buffer.get()] > 1;
     if (range.offset % program_.limits.offset_alignment == 0 &&
-        !(is_output && users[range.buffer.get()] > 1))
+        !(shared ? is_output : names_tensors_))
       continue;
-    reserve(stand_ins_[i], range.size, Buffer::Usage::storage, "stand-in");
+    reserve(stand_ins_[i], range.size, Buffer::Usage::storage,
+            is_output ? label(Place::output, i - program_.inputs.size()) : label(Place::input, i));
     if (is_output) {
       after.emplace_back(CopyCommand{{stand_ins_[i], 0, words}, range.buffer, range.offset});
     } else {
@@ -177,7 +192,12 @@ DispatchCommand Instance::command_for(const Layout::Dispatch& planned,
   Bound& bound = bound_[&dispatch];
   if (bound.ranges != ranges)
     bound = {ranges, memory_->device()->bind(executable_->pipelines[dispatch.shader], ranges)};
-  return {bound.bindings, planned.groups};
+  DispatchCommand command{bound.bindings, planned.groups};
+  if (has_labels()) {
+    command.label =
+        cat(join(planned.step->nodes, ", "), " (", planned.step->op, ", ", dispatch.kernel, ')');
+  }
+  return command;
 }
 
 const Instance::Recorded& Instance::recording_for(const Key& key) {

@@ -16,7 +16,10 @@ using OutputProvider =
 
 class Instance {
  public:
-  Instance(ExecutablePtr executable, std::shared_ptr<Memory> memory, bool poison);
+  /// A buffer is named when it is made, and ONNX Runtime does not say what the callers' tensors
+  /// are. So with `names_tensors`, kernels use named copies of them.
+  Instance(ExecutablePtr executable, std::shared_ptr<Memory> memory, bool poison,
+           bool names_tensors = false);
 
   /// Submits the Program. It waits only if an index that the host could not check may be out of
   /// range. `symbols` are the values that `sizes` was made from. With `trace`, the kernels are
@@ -54,6 +57,8 @@ class Instance {
     bool replayed = false;
   };
 
+  bool has_labels() const { return memory_->device()->debugging() != Debugging::none; }
+  std::string label(Program::Tensor::Place place, size_t number) const;
   void bind_sizes(const Sizes& sizes);
   void reserve(BufferPtr& buffer, int64_t bytes, Buffer::Usage usage, const std::string& label);
   std::unique_lock<std::mutex> stage_outputs(Key& key, size_t first_output);
@@ -67,6 +72,7 @@ class Instance {
   const Program& program_;
   std::shared_ptr<Memory> memory_;
   bool poison_;
+  bool names_tensors_;
 
   std::optional<std::vector<int64_t>> symbols_;
   Layout layout_;

@@ -37,7 +37,8 @@ void Run::with_instance(const ExecutablePtr& executable,
   std::unique_ptr<Instance> instance = graph_->lease(*executable);
   if (!instance)
     instance =
-        std::make_unique<Instance>(executable, session_.memory, session_.options.poison_scratch);
+        std::make_unique<Instance>(executable, session_.memory, session_.options.poison_scratch,
+                                   session_.options.names_tensors);
   try {
     use(*instance);
   } catch (const Error& error) {

@@ -12,6 +12,7 @@ struct RuntimeOptions {
   int64_t memory_budget = Memory::kNoBudget;
   bool checked_shaders = false;
   bool poison_scratch = false;
+  bool names_tensors = false;
   TraceOptions trace;
 };
 

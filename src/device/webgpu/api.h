@@ -27,7 +27,12 @@ namespace reprise::webgpu {
   X(QueueOnSubmittedWorkDone) X(QueueRelease) X(QueueSubmit) X(QueueWriteBuffer)                   \
   X(ShaderModuleRelease)                                                                           \
   X(CommandEncoderResolveQuerySet) X(ComputePassEncoderWriteTimestamp) X(DeviceCreateQuerySet)     \
-  X(QuerySetRelease) X(QueueGetTimestampPeriod)
+  X(QuerySetRelease) X(QueueGetTimestampPeriod)                                                    \
+  X(CommandEncoderBeginRenderPass) X(ComputePassEncoderPopDebugGroup)                              \
+  X(ComputePassEncoderPushDebugGroup) X(InstanceCreateSurface) X(RenderPassEncoderEnd)             \
+  X(RenderPassEncoderRelease) X(SurfaceCapabilitiesFreeMembers) X(SurfaceConfigure)                \
+  X(SurfaceGetCapabilities) X(SurfaceGetCurrentTexture) X(SurfacePresent) X(SurfaceRelease)        \
+  X(TextureCreateView) X(TextureRelease) X(TextureViewRelease)
 // clang-format on
 
 struct Api {
@@ -60,7 +65,11 @@ REPRISE_OWNER(Device);
 REPRISE_OWNER(PipelineLayout);
 REPRISE_OWNER(QuerySet);
 REPRISE_OWNER(Queue);
+REPRISE_OWNER(RenderPassEncoder);
 REPRISE_OWNER(ShaderModule);
+REPRISE_OWNER(Surface);
+REPRISE_OWNER(Texture);
+REPRISE_OWNER(TextureView);
 #undef REPRISE_OWNER
 
 /// Frees a command buffer whether or not it was submitted; see command_buffer.cpp.

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/platform.h"
+#include "device/renderdoc.h"
 #include "device/webgpu/context.h"
 
 namespace reprise::webgpu {
@@ -60,10 +61,51 @@ Adapter describe(WGPUAdapter handle) {
       .device_id = info.deviceID,
       .capabilities = {text_of(info.device), kind_of(info.adapterType), limits_of(handle)}};
   api().AdapterInfoFreeMembers(info);
-  adapter.open = [handle, capabilities = adapter.capabilities] {
-    return open(handle, capabilities);
-  };
   return adapter;
+}
+
+/// Makes an instance, and lists its adapters.
+std::vector<Origin> enumerate(Debugging debugging) {
+  WGPUInstanceExtras extras{};
+  extras.chain.sType = static_cast<WGPUSType>(WGPUSType_InstanceExtras);
+  extras.backends =
+      WGPUInstanceBackend_Vulkan | WGPUInstanceBackend_Metal | WGPUInstanceBackend_DX12;
+  extras.flags =
+      debugging == Debugging::none ? WGPUInstanceFlag_DiscardHalLabels : WGPUInstanceFlag_Debug;
+  const WGPUInstanceDescriptor descriptor{.nextInChain = &extras.chain};
+  WGPUInstance instance = api().CreateInstance(&descriptor);
+  if (instance == nullptr) return {};
+  std::vector<WGPUAdapter> handles(api().InstanceEnumerateAdapters(instance, nullptr, nullptr));
+  if (!handles.empty()) api().InstanceEnumerateAdapters(instance, nullptr, handles.data());
+  std::vector<Origin> origins(handles.size());
+  std::ranges::transform(handles, origins.begin(),
+                         [&](WGPUAdapter handle) { return Origin{instance, handle, debugging}; });
+  return origins;
+}
+
+bool are_alike(const Adapter& a, const Adapter& b) {
+  return a.api == b.api && a.capabilities.name == b.capabilities.name;
+}
+
+/// Labels and layers belong to an instance, and the first was made before any session could ask for
+/// them. So the adapter is found again in a new one, after `twins` cards of the same kind.
+std::shared_ptr<Device> open_for_debugger(const Adapter& adapter, int64_t twins,
+                                          Debugging debugging) {
+  std::vector<Origin> origins;
+  if (debugging == Debugging::renderdoc) {
+    support_only(adapter.api == "Vulkan",
+                 "Reprise can load RenderDoc only for a Vulkan adapter, and this one is ",
+                 adapter.api);
+    renderdoc::load_with([&] { origins = enumerate(debugging); });
+  } else {
+    origins = enumerate(debugging);
+  }
+  for (const Origin& origin : origins) {
+    // A debugger may hide features.
+    const Adapter seen = describe(origin.adapter);
+    if (are_alike(seen, adapter) && twins-- == 0) return open(origin, seen.capabilities);
+  }
+  fail(Fault::device, "the debugger does not offer the adapter ", adapter.capabilities.name);
 }
 
 }  // namespace
@@ -82,26 +124,27 @@ const Api& api() {
 }
 
 std::vector<Adapter> list_adapters() {
-  WGPUInstanceExtras extras{};
-  extras.chain.sType = static_cast<WGPUSType>(WGPUSType_InstanceExtras);
-  extras.backends =
-      WGPUInstanceBackend_Vulkan | WGPUInstanceBackend_Metal | WGPUInstanceBackend_DX12;
-  extras.flags = WGPUInstanceFlag_DiscardHalLabels;
-  const WGPUInstanceDescriptor descriptor{.nextInChain = &extras.chain};
-  // The instance and its adapters last as long as the process.
-  static WGPUInstance instance = api().CreateInstance(&descriptor);
-  std::vector<WGPUAdapter> handles(
-      instance == nullptr ? 0 : api().InstanceEnumerateAdapters(instance, nullptr, nullptr));
-  if (handles.empty()) {
+  // RenderDoc is there already if it started the program.
+  static const auto& origins =
+      *new std::vector(enumerate(renderdoc::find() ? Debugging::renderdoc : Debugging::none));
+  if (origins.empty()) {
     fail(Fault::device,
          "no GPU adapter was found: no Vulkan, Metal or D3D12 driver answered. Install the GPU's "
          "driver and, on "
          "Linux, the Vulkan loader (libvulkan1). Without a GPU, Mesa's lavapipe "
          "(mesa-vulkan-drivers) runs on the CPU");
   }
-  api().InstanceEnumerateAdapters(instance, nullptr, handles.data());
-  std::vector<Adapter> list(handles.size());
-  std::ranges::transform(handles, list.begin(), describe);
+  std::vector<Adapter> list;
+  for (const Origin& origin : origins) {
+    Adapter adapter = describe(origin.adapter);
+    const int64_t twins = std::ranges::count_if(
+        list, [&](const Adapter& other) { return are_alike(other, adapter); });
+    adapter.open = [origin, adapter, twins](Debugging debugging) {
+      return debugging <= origin.debugging ? open(origin, adapter.capabilities)
+                                           : open_for_debugger(adapter, twins, debugging);
+    };
+    list.push_back(std::move(adapter));
+  }
   // Where two APIs offer one card, each stays a choice; Vulkan comes first.
   std::ranges::stable_sort(list, {},
                            [](const Adapter& adapter) { return adapter.api != "Vulkan"; });

@@ -46,8 +46,9 @@ std::shared_ptr<Signal> start_mapping(WGPUBuffer buffer, size_t bytes) {
   return signal;
 }
 
-Context::Context(WGPUAdapter adapter, Capabilities capabilities)
-    : capabilities_(std::move(capabilities)), process_(process_id()) {
+Context::Context(Origin origin, Capabilities capabilities)
+    : origin_(origin), capabilities_(std::move(capabilities)), process_(process_id()) {
+  WGPUAdapter adapter = origin.adapter;
   WGPULimits limits{};
   api().AdapterGetLimits(adapter, &limits);
   limits.maxImmediateSize = 0;
@@ -115,6 +116,7 @@ void Context::check(std::string_view action) const {
 
 void Context::submit(WGPUCommandBuffer commands) {
   check("prepare a submit");
+  const std::unique_lock alone = hold_queue();
   api().QueueSubmit(queue(), commands == nullptr ? 0 : 1, &commands);
 }
 

@@ -25,13 +25,21 @@ struct Signal {
 /// Asks to read the first `bytes` of a buffer once the work submitted so far has written them.
 std::shared_ptr<Signal> start_mapping(WGPUBuffer buffer, size_t bytes);
 
+/// Where a device comes from. Both handles last as long as the process.
+struct Origin {
+  WGPUInstance instance;
+  WGPUAdapter adapter;
+  Debugging debugging = Debugging::none;
+};
+
 class Context {
  public:
-  Context(WGPUAdapter adapter, Capabilities capabilities);
+  Context(Origin origin, Capabilities capabilities);
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
   ~Context();
 
+  const Origin& origin() const { return origin_; }
   WGPUDevice device() const { return device_.get(); }
   WGPUQueue queue() const { return queue_.get(); }
   const Capabilities& capabilities() const { return capabilities_; }
@@ -48,20 +56,24 @@ class Context {
 
   /// A null buffer submits only the pending writes.
   void submit(WGPUCommandBuffer commands);
+  /// No thread submits while the lock is held.
+  std::unique_lock<std::mutex> hold_queue() { return std::unique_lock(queue_mutex_); }
   /// Polls without blocking, since a blocking poll would hold up other threads' submits.
   void wait(const Signal& signal) const;
 
  private:
+  Origin origin_;
   Capabilities capabilities_;
   int64_t process_;
   bool stamps_inside_passes_ = false;
   std::atomic<bool> lost_ = false;
   mutable std::mutex reason_mutex_;
   std::string reason_;
+  std::mutex queue_mutex_;
   DeviceHandle device_;
   QueueHandle queue_;
 };
 
-std::shared_ptr<Device> open(WGPUAdapter adapter, const Capabilities& capabilities);
+std::shared_ptr<Device> open(Origin origin, const Capabilities& capabilities);
 
 }  // namespace reprise::webgpu

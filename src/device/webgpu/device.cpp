@@ -15,10 +15,11 @@ class WebDevice final : public Device {
   const Capabilities& capabilities() const override { return context_->capabilities(); }
   shader::Printer printer() const override { return shader::print_wgsl; }
 
-  BufferPtr create_buffer(int64_t size, Buffer::Usage usage,
-                          const std::string& /*label*/) override {
+  BufferPtr create_buffer(int64_t size, Buffer::Usage usage, const std::string& label) override {
     check();
     WGPUBufferDescriptor descriptor{};
+    const std::string name = debugging() == Debugging::none ? "" : valid_utf8(label);
+    descriptor.label = view_of(name);
     descriptor.size = size;
     descriptor.usage =
         WGPUBufferUsage_CopyDst |
@@ -112,6 +113,9 @@ class WebDevice final : public Device {
     context_->wait(*signal);
   }
 
+  Debugging debugging() const override { return context_->origin().debugging; }
+  std::unique_ptr<Presenter> make_presenter() override { return webgpu::make_presenter(context_); }
+
   void check() const override { context_->check(); }
   bool is_lost() const override { return context_->is_lost(); }
 
@@ -163,8 +167,8 @@ void WebBuffer::unmap() {
   mapped_ = {};
 }
 
-std::shared_ptr<Device> open(WGPUAdapter adapter, const Capabilities& capabilities) {
-  return std::make_shared<WebDevice>(std::make_shared<Context>(adapter, capabilities));
+std::shared_ptr<Device> open(Origin origin, const Capabilities& capabilities) {
+  return std::make_shared<WebDevice>(std::make_shared<Context>(origin, capabilities));
 }
 
 }  // namespace reprise::webgpu

@@ -20,10 +20,14 @@ class Encoder {
     if (!pass_) begin_pass();
     const int64_t rows =
         ceil_divide(command.groups, context_.capabilities().limits.groups_per_axis);
+    const bool labelled = !command.label.empty();
+    if (labelled)
+      api().ComputePassEncoderPushDebugGroup(pass_.get(), view_of(valid_utf8(command.label)));
     api().ComputePassEncoderSetPipeline(pass_.get(), bindings.pipeline->handle.get());
     api().ComputePassEncoderSetBindGroup(pass_.get(), 0, bindings.handle.get(), 0, nullptr);
     api().ComputePassEncoderDispatchWorkgroups(pass_.get(), ceil_divide(command.groups, rows), rows,
                                                1);
+    if (labelled) api().ComputePassEncoderPopDebugGroup(pass_.get());
     if (stamps_ == nullptr) return;
     if (context_.stamps_inside_passes()) {
       stamps_->end_dispatch(pass_.get());

@@ -34,6 +34,8 @@ struct WebBindings final : Bindings {
   BindGroupHandle handle;
 };
 
+std::unique_ptr<Presenter> make_presenter(std::shared_ptr<Context> context);
+
 std::unique_ptr<Recording> make_recording(std::shared_ptr<Stopwatch> stopwatch,
                                           std::vector<Command> commands);
 
