@@ -182,8 +182,9 @@ Client::Client(const Model& model, const Settings& options, Execution execution)
     keys.push_back(key.c_str());
     values.push_back(value.c_str());
   }
-  check(api().SessionOptionsAppendExecutionProvider_V2(
-      settings.get(), runtime().env, &runtime().device, 1, keys.data(), values.data(), keys.size()));
+  check(api().SessionOptionsAppendExecutionProvider_V2(settings.get(), runtime().env,
+                                                       &runtime().device, 1, keys.data(),
+                                                       values.data(), keys.size()));
   const std::string bytes = model.bytes();
   session_ = create(api().ReleaseSession, api().CreateSessionFromArray, runtime().env, bytes.data(),
                     bytes.size(), settings.get());
@@ -206,6 +207,16 @@ OrtTensor Client::run(const std::vector<OrtTensor>& inputs, const Settings& run_
                   &output_name, 1, &result));
   if (result == nullptr) throw std::runtime_error("the run gave no output");
   return output ? output : OrtTensor(result, api().ReleaseValue);
+}
+
+OrtTensor Client::run_profiled(const OrtTensor& input, const std::filesystem::path& prefix) const {
+  const auto options = create(api().ReleaseRunOptions, api().CreateRunOptions);
+  check(api().RunOptionsEnableProfiling(options.get(), prefix.c_str()));
+  const char* name = inputs_.at(0).c_str();
+  const OrtValue* value = input.get();
+  const char* output_name = output_.c_str();
+  return create(api().ReleaseValue, api().Run, session_.get(), options.get(), &name, &value, 1,
+                &output_name, 1);
 }
 
 OrtTensor Client::run_to_device(const OrtTensor& input) const {

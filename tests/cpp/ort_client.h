@@ -2,6 +2,7 @@
 // libraries are those that REPRISE_ORT_LIBRARY and REPRISE_LIBRARY name. A failed call throws.
 #pragma once
 
+#include <filesystem>
 #include <map>
 #include <memory>
 
@@ -38,6 +39,8 @@ class Client {
   /// Returns the model's one output, which is `output` if that is given, and else on the host.
   OrtTensor run(const std::vector<OrtTensor>& inputs, const Settings& run_options = {},
                 const OrtTensor& output = nullptr) const;
+  /// Profiles this run alone, into a file whose name starts with `prefix`.
+  OrtTensor run_profiled(const OrtTensor& input, const std::filesystem::path& prefix) const;
   /// Through an IOBinding, with the output in the session's own device memory.
   OrtTensor run_to_device(const OrtTensor& input) const;
   void release_graph(int id) const;

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from browser import ask_perfetto
 from graphs import Graph, mlp, normal, weights
 from harness import (
     Reference,
@@ -174,3 +175,21 @@ def test_a_profile_without_timestamps_warns_once(tmp_path, capfd):
     for _ in range(3):
         session.run(None, graph.feed(rows=2))
     assert capfd.readouterr().err.count("falling back to synchronous timing") == 1
+
+
+def test_perfetto_opens_the_profile(tmp_path):
+    graph = awkward_mlp()
+    session = profiled_session(graph, tmp_path)
+    for _ in range(3):
+        session.run(None, graph.feed(rows=2))
+    path = Path(session.end_profiling())
+    slices, problems = ask_perfetto(
+        path.read_bytes(),
+        """select name, dur, depth, extract_arg(arg_set_id, 'args.nodes[0]') as node
+           from slice where category = 'Api' order by ts""",
+        "select name from stats where severity in ('error', 'data_loss') and value > 0",
+    )
+    events = kernel_events(read_events(path))
+    assert slices == [(e["name"], 1000 * e["dur"], 0, e["args"]["nodes"][0]) for e in events]
+    assert [node for *_, node in slices] == [AWKWARD_NAMES[0], AWKWARD_NAMES[2]] * 3
+    assert problems == []

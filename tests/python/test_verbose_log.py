@@ -253,6 +253,19 @@ def test_dispatch_names_exact_guards_and_their_failures(logged):
     assert "<= 0 failed" in failure
 
 
+def test_dispatch_says_why_a_fusion_was_not_made(logged):
+    graph = Graph(
+        "[product] h = MatMul(x, w) [after] y = Relu(h)",
+        outputs="h y",
+        x=normal(16, 16),
+        w=weights(16, 16, fan_in=16),
+    )
+    (text,) = logged("dispatch", lambda: Session(graph).check()).texts("dispatch")
+    assert "'product'" in text
+    assert "ends before" in text
+    assert "'after'" in text
+
+
 def test_errors_are_logged(logged):
     def work():
         graph = Graph("y = Add(a, b)", a=normal("m"), b=normal("n"))
@@ -310,3 +323,12 @@ def test_node_names_stay_text(logged):
     assert [name for kernel in log.kernels() for name in kernel["nodes"]] == AWKWARD_NAMES
     assert any(AWKWARD_NAMES[0] in text for text in log.texts("dispatch"))
     assert not any(cell.startswith(("=", "+", "-", "@")) for row in log.rows for cell in row)
+
+
+def test_node_names_stay_out_of_shaders():
+    shaders = []
+    for graph in (mlp(), awkward_mlp()):
+        session = Session(graph)
+        session.check(rows=2)
+        shaders.append([dispatch["shader"] for dispatch in session.dispatches])
+    assert shaders[0] == shaders[1]
