@@ -9,7 +9,6 @@ import onnx.parser
 import pytest
 
 from onnxruntime_ep_reprise.cli import model
-from onnxruntime_ep_reprise.cli.commands import check
 from test_cli import command, folder  # noqa: F401
 
 # ruff: noqa: F811
@@ -188,8 +187,3 @@ def test_bad_usage_loses_nothing(command, plant, flags, message):
     before = {path: path.read_bytes() for path in Path().iterdir()}
     assert message in command.error(f"check m.onnx {flags}")
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
-
-
-def test_without_the_package_onnx(command, monkeypatch):
-    monkeypatch.setattr(check, "find_spec", lambda name: None)
-    assert "pip install onnx" in command.error("check dense.onnx")

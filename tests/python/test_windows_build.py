@@ -17,7 +17,7 @@ def test_the_device_layer_links_for_windows(tmp_path):
     differing = {file for file in SOURCES.rglob("*.cpp") if "_WIN32" in file.read_text()}
     assert {"hidden_window.cpp", "presenter.cpp", "renderdoc.cpp"} <= {f.name for f in differing}
     # One unit, which compiles several times faster than its parts.
-    needed = ("base/text.cpp", "base/parallel.cpp", "runtime/frames.cpp")
+    needed = ("base/text.cpp", "runtime/frames.cpp")
     parts = sorted({*differing, *SOURCES.glob("device/**/*.cpp"), *map(SOURCES.joinpath, needed)})
     unit = tmp_path / "all.cpp"
     unit.write_text(

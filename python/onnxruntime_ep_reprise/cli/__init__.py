@@ -11,7 +11,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from .commands import bench, check, devices, explain, run, tune
+from .commands import bench, check, devices, explain, profile, run, tune, verbose_report
 from .report import Report, UsageError
 
 COMMANDS = {
@@ -20,6 +20,8 @@ COMMANDS = {
     "bench": bench,
     "explain": explain,
     "check": check,
+    "profile": profile,
+    "verbose-report": verbose_report,
     "tune": tune,
 }
 

@@ -138,11 +138,16 @@ class Session:
         with _ort_errors(f"cannot run {self.path}{self._where}"):
             return dict(zip(names, self._session.run(names, inputs) if names else (), strict=True))
 
-    def kernel_events(self) -> list[Event]:
-        """Ends the profile of a session made with one, and returns its dispatches in order."""
+    def profile_events(self) -> list[Event]:
+        """Ends the profile of a session made with one."""
         text = Path(self._session.end_profiling()).read_text("utf-8", "replace")
         self._profiles.cleanup()
-        return [event for event in json.loads(text) if "duration_ns" in event.get("args", {})]
+        with _ort_errors("cannot read ONNX Runtime's profile"):
+            return list(json.loads(text))
+
+    def kernel_events(self) -> list[Event]:
+        """Ends the profile, and returns its dispatches in order."""
+        return [event for event in self.profile_events() if "duration_ns" in event.get("args", {})]
 
 
 def _flatten(name: str, value: Any) -> dict[str, Tensor]:

@@ -1,4 +1,4 @@
-"""Cuts a model into smaller ones. This needs the package onnx."""
+"""Cuts a model into smaller ones."""
 
 import heapq
 from collections import defaultdict

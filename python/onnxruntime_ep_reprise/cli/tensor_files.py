@@ -42,10 +42,8 @@ def _read_archive(path: Path) -> dict[str, Tensor]:
 
 
 def _read_proto(path: Path) -> dict[str, Tensor]:
-    try:
-        import onnx
-    except ImportError as error:
-        raise ValueError(".pb files need the package onnx (pip install onnx)") from error
+    import onnx
+
     proto = onnx.load_tensor_from_string(path.read_bytes())
     if proto.data_type == onnx.TensorProto.UNDEFINED:
         raise ValueError("it is not an ONNX tensor")

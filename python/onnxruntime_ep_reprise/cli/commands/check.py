@@ -3,7 +3,6 @@
 import argparse
 import shlex
 from collections.abc import Sequence
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +10,7 @@ import numpy as np
 
 from .. import arguments as types
 from .. import comparison, inputs, model, tensor_files
-from ..report import Report, UsageError, printable, shape_text, table
+from ..report import Report, printable, shape_text, table
 
 if TYPE_CHECKING:
     from ..divergence import Mismatch, Overflow, Search
@@ -38,8 +37,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Report:
-    if find_spec("onnx") is None:
-        raise UsageError("`reprise check` needs the package onnx (pip install onnx)")
     from ..divergence import Search
     from ..pieces import Whole
 
