@@ -38,6 +38,10 @@ def typed_like_the_first(values, formals, schema):
     }
 
 
+def from_one_to_four(values):
+    return np.abs(np.where(np.isfinite(values), values, 0) * 3) % 4 + 1
+
+
 def newest_schema(node):
     return onnx.defs.get_schema(node.op_type, "")
 
@@ -80,7 +84,7 @@ def test_operator(name, type_name):
     (feed, _), *_ = case.data_sets()
     rare = dict(feed)
     for key in retyped & set(feed):
-        values = feed[key] if type_name in LAST_PLACE else np.abs(feed[key] * 3) % 4 + 1
+        values = feed[key] if type_name in LAST_PLACE else from_one_to_four(feed[key])
         rare[key] = np.asarray(values).astype(dtype)
         feed[key] = rare[key].astype(feed[key].dtype)
 

@@ -8,7 +8,9 @@ from harness import ORT_ERRORS, Reference, Session, check_dynamic, check_static
 
 full = pytest.mark.full
 
-PICTURES = [{"n": n, "h": h, "w": w} for n, h, w in [(2, 20, 31), (1, 5, 7), (0, 6, 6), (3, 37, 12)]]
+PICTURES = [
+    {"n": n, "h": h, "w": w} for n, h, w in [(2, 20, 31), (1, 5, 7), (0, 6, 6), (3, 37, 12)]
+]
 
 
 def floats(*values):
@@ -82,9 +84,16 @@ def test_positions_are_exact_past_a_floats_digits():
 
 @pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
 def test_sizes_that_change_between_runs(mode):
-    graph = Graph(resize(mode) + '(x, "", "", sizes)', x=normal(1, 2, "h", "w"), sizes=integers(1, 2, 4))
+    graph = Graph(
+        resize(mode) + '(x, "", "", sizes)', x=normal(1, 2, "h", "w"), sizes=integers(1, 2, 4)
+    )
     session = Session(graph)
-    for before, after in [((8, 16), (18, 33)), ((9, 5), (1, 5)), ((1, 7), (4, 3)), ((3, 3), (3, 3))]:
+    for before, after in [
+        ((8, 16), (18, 33)),
+        ((9, 5), (1, 5)),
+        ((1, 7), (4, 3)),
+        ((3, 3), (3, 3)),
+    ]:
         feed = graph.feed(h=before[0], w=before[1])
         session.check({**feed, "sizes": ints(1, 2, *after)})
 

@@ -44,7 +44,10 @@ def test_transposed_convolution_in_f16():
 
 @pytest.mark.parametrize(
     ("attributes", "places"),
-    [("strides = [2, 3]", 4 * 3), ("strides = [2, 1], dilations = [3, 2], pads = [3, 1, 0, 2]", 63 - 18)],
+    [
+        ("strides = [2, 3]", 4 * 3),
+        ("strides = [2, 1], dilations = [3, 2], pads = [3, 1, 0, 2]", 63 - 18),
+    ],
 )
 def test_columns_to_image(attributes, places):
     graph = Graph(
