@@ -26,7 +26,8 @@ LAST_PLACE = {"float16": 2**-10, "bfloat16": 2**-7}
 LEFT_OUT = {"Bernoulli", "BitCast", "BitwiseNot", "OptionalGetElement", "Range"}
 # The device neither scales nor interpolates integers.
 PREFERRED = ["test_gemm_default_vector_bias", "test_resize_upsample_scales_nearest"]
-FLOATS_ONLY = {"GridSample"}
+# ReduceLogSumExp's only case in float32 gives minus infinity, which no integer holds.
+FLOATS_ONLY = {"GridSample", "ReduceLogSumExp"}
 
 
 def typed_like_the_first(values, formals, schema):
