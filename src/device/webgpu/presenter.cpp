@@ -43,7 +43,7 @@ class WebPresenter final : public Presenter {
   void present() override {
     const std::lock_guard lock(mutex_);
     context_->check();
-    WGPUSurfaceTexture image{};
+    WGPUSurfaceTexture image{.status = WGPUSurfaceGetCurrentTextureStatus_Lost};
     if (window_.is_alive()) api().SurfaceGetCurrentTexture(surface_.get(), &image);
     const TextureHandle texture(image.texture);
     if (image.status != WGPUSurfaceGetCurrentTextureStatus_SuccessOptimal &&
