@@ -127,8 +127,10 @@ Value exact_divide(Value a, Value b) {
   a = select(huge, a * 0.25, a);
   b = select(huge, b * 0.25, b);
   const Value rough = a / b;
+  // A driver that sees where the quotient came from may take the residual for zero.
+  const Value opaque = select(is_nan(rough), 0.0, rough);
   // The residual is exact only with a fused multiply-add. Without one it is still no worse.
-  const Value better = rough + fma(-rough, b, a) / b;
+  const Value better = opaque + fma(-opaque, b, a) / b;
   const Value by_zero = select(is_zero(a) | is_nan(a), kNaN,
                                with_sign(kInfinity, bitcast(bits(a) ^ bits(b), Type::f32)));
   return select(is_zero(b), by_zero, select(is_finite(better) & ~is_zero(rough), better, rough));

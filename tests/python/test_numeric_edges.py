@@ -75,6 +75,14 @@ def test_pairs_of_floats(op, function, rtol):
     assert_rounds_to(y, function, FEW_REALS[:, None], FEW_REALS, rtol=rtol)
 
 
+@pytest.mark.parametrize("divisor", [3, 127, 255])
+def test_division_by_a_literal_rounds_correctly(divisor):
+    """Quantisation scales are such quotients, and their last bit decides ties."""
+    x = np.random.default_rng(0).standard_normal(2000).astype(F32)
+    [y] = run(f"d = Constant<value_float = {divisor}.0>() y = Div(x, d)", x=x)
+    np.testing.assert_array_equal(y, x / F32(divisor))
+
+
 def test_whole_powers_and_roots_are_exact():
     bases, exponents = np.meshgrid(
         F32([-7, -3, 2, 3, 5, 10, 255, 4095]), np.arange(1, 24, dtype=F32)
