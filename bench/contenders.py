@@ -142,7 +142,7 @@ def one_node_model(operator: str, array: Array) -> bytes:
     x, y = (helper.make_tensor_value_info(name, element, array.shape) for name in "xy")
     graph = helper.make_graph([helper.make_node(operator, ["x"], ["y"])], "one", [x], [y])
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=10)
-    return model.SerializeToString()
+    return bytes(model.SerializeToString())
 
 
 def open_device(contender: str, options: Mapping[str, str]) -> None:

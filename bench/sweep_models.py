@@ -71,8 +71,7 @@ def build_unet(smoke: bool) -> tuple[nn.Module, Tensor]:
 def build_product(layer: Product, smoke: bool) -> tuple[nn.Module, Tensor]:
     """Return a product and its input."""
     if smoke:
-        sizes = (min(size, 19) for size in (layer.batch, layer.rows, layer.columns, layer.depth))
-        layer = Product(*sizes, transposed=layer.transposed)  # type: ignore[misc]
+        layer = Product(min(layer.batch, 3), min(layer.rows, 19), 21, 23, layer.transposed)
     module = ProductLayer(layer)
     return module, module.operand("a", layer.rows, layer.depth)
 

@@ -34,7 +34,7 @@ def _bench(words: Sequence[str]) -> int:
     venv.require("run", "test", "bench")
     RELEASE.compile()
     # Microsoft's plugin lists no device where ORT sees no GPU, as in many containers.
-    probe = [venv.PYTHON, "-c", "from bench.contenders import start_peer; start_peer(None)"]
+    probe = [str(venv.PYTHON), "-c", "from bench.contenders import start_peer; start_peer(None)"]
     if subprocess.run(probe, env=adapter.environment(RELEASE), capture_output=True).returncode:
         words = ["--peer-folder", str(venv.install_aside(PEER_BUILD)), *words]
     return _launch(RELEASE, [], [venv.PYTHON, "-m", "bench", *words])

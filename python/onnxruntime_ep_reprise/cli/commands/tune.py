@@ -9,8 +9,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from tqdm import tqdm
-
 from ... import _library
 from .. import arguments as types
 from .. import comparison, inputs, model
@@ -55,6 +53,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Report:
+    from tqdm import tqdm
+
     cpu = model.open_reference(arguments)
     feeds = inputs.prepare(cpu.inputs, arguments)
     reference, _ = cpu.timed_run(feeds)
