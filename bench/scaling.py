@@ -12,6 +12,7 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from typing import TypeVar
 
 import numpy as np
 import onnx
@@ -24,6 +25,10 @@ WIDTH = 8
 _MOST_GROWTH = 2
 # Differences below this are the allocator's noise.
 _LEAST_BYTES = 16 << 20
+_WARM_UP_NODES = 200
+
+Drawn = tuple[bytes, dict[str, NDArray[np.float32]]]
+Result = TypeVar("Result")
 
 
 class Drawing:
@@ -143,7 +148,7 @@ FORMS: dict[str, Callable[[Drawing, int], list[str]]] = {
 }
 
 
-def draw(form: str, nodes: int) -> tuple[bytes, dict[str, NDArray[np.float32]]]:
+def draw(form: str, nodes: int) -> Drawn:
     """A model and its inputs."""
     g = Drawing()
     model = g.model(FORMS[form](g, nodes))
@@ -166,7 +171,7 @@ def _peak_bytes() -> int:
     return peak if sys.platform == "darwin" else peak * 1024
 
 
-def measure(form: str, nodes: int, on_device: bool) -> Cost:
+def measure(graphs: list[Drawn], on_device: bool) -> Cost:
     """Call this in a new process, since the peak of memory never falls."""
     import onnxruntime as ort
 
@@ -180,17 +185,17 @@ def measure(form: str, nodes: int, on_device: bool) -> Cost:
     settings.add_session_config_entry("session.disable_cpu_ep_fallback", str(int(on_device)))
     reprise.register()
     providers = [reprise.get_ep_name() if on_device else "CPUExecutionProvider"]
-    # The small graph opens the device, and compiles the shaders that the large one repeats.
-    for model, feed in (draw(form, 200), draw(form, nodes)):
+    # The first graph opens the device, and compiles the shaders that the last one repeats.
+    for model, feed in graphs:
         start, before = time.process_time(), _peak_bytes()
         session = ort.InferenceSession(model, settings, providers, enable_fallback=False)
         session.run(None, feed)
     return Cost(time.process_time() - start, _peak_bytes() - before)
 
 
-def _measure_apart(form: str, nodes: int, on_device: bool, timeout: float) -> Cost:
+def _apart(timeout: float, function: Callable[..., Result], *arguments: object) -> Result:
     with multiprocessing.get_context("spawn").Pool(1) as pool:
-        return pool.apply_async(measure, (form, nodes, on_device)).get(timeout)
+        return pool.apply_async(function, arguments).get(timeout)
 
 
 def main() -> int:
@@ -201,14 +206,13 @@ def main() -> int:
     parser.add_argument("--json", action="store_true", help="print a JSON object for each line")
     arguments = parser.parse_args()
     small, large = sorted(arguments.nodes)
-    in_step = True
+    timeout, in_step = arguments.timeout, True
     for form in arguments.forms:
         costs = []
         for nodes in (small, large):
-            ours, cpu = (
-                _measure_apart(form, nodes, on_device, arguments.timeout)
-                for on_device in (True, False)
-            )
+            # Drawn elsewhere too, or the peak of drawing would hide that of compiling.
+            graphs = [_apart(timeout, draw, form, count) for count in (_WARM_UP_NODES, nodes)]
+            ours, cpu = (_apart(timeout, measure, graphs, device) for device in (True, False))
             costs.append(ours)
             record = {"form": form, "nodes": nodes, "reprise": asdict(ours), "cpu": asdict(cpu)}
             line = (

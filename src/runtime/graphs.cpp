@@ -39,7 +39,8 @@ void CapturedGraph::give_back(std::unique_ptr<Instance> instance) {
     if (retired) bytes_ -= entry.second.bytes;
     return retired;
   });
-  sweep_at_ = idle_.size();
+  // A graph of very many stages would otherwise be swept for each of them.
+  sweep_at_ = idle_.size() + idle_.size() / 64;
 }
 
 bool CapturedGraph::drop_idle() {
