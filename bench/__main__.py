@@ -12,7 +12,7 @@ import time
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from bench import report, startup, tracing, verdicts
+from bench import language_models, report, startup, tracing, verdicts
 from bench.contenders import CONTENDERS, Settings
 from bench.export import export_all
 from bench.measure import Record
@@ -48,6 +48,12 @@ def parse_arguments() -> argparse.Namespace:
     add("--forms", action="store_true", help="also time Reprise in f16, and with dynamic axes")
     add("--start-up", action="store_true", help="also time loading and the first run")
     add("--contenders", nargs="+", choices=CONTENDERS, help="default: all that are present")
+    add(
+        "--language-models",
+        nargs="*",
+        choices=language_models.MODELS,
+        help="time 4-bit language models instead of the workloads; default: all",
+    )
     add("--precision", choices=TOLERANCES, default="f32")
     add("--dynamic", action="store_true", help="export with dynamic batch and length")
     add("--exporter", choices=("torchscript", "dynamo"), default="torchscript")
@@ -188,10 +194,12 @@ def main() -> int:
     """Run the benchmark and return the exit status."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     arguments = parse_arguments()
-    results = run(arguments)
+    generating = arguments.language_models is not None
+    results = language_models.run(arguments) if generating else run(arguments)
+    render = language_models.render if generating else report.render
     if results is None:
         return 0
-    print(json.dumps(results, indent=1) if arguments.json else report.render(results))
+    print(json.dumps(results, indent=1) if arguments.json else render(results))
     return int(any(verdict["met"] is False for verdict in results["verdicts"]))
 
 

@@ -17,7 +17,7 @@ from bench.contenders import REPRISE, Array, Runner, Settings
 from bench.workloads import TOLERANCES, Case
 
 Record = dict[str, Any]
-Probe = Callable[[Case, Mapping[str, str], float], Record]
+Probe = Callable[[Any, Mapping[str, str], float], Record]
 
 MIN_RUNS = 3
 
@@ -143,7 +143,7 @@ class Meter:
         check(output, reference, case)
         return {"ms": (end - start) * 1e3, "load_ms": (loaded - start) * 1e3}
 
-    def probe(self, measurement: Probe, case: Case, seconds: float) -> Record:
+    def probe(self, measurement: Probe, case: object, seconds: float) -> Record:
         """Take a measurement that opens sessions of its own."""
         return measurement(case, self.settings.provider_options, seconds)
 

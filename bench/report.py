@@ -52,6 +52,13 @@ def tracing_table(name: str, probe: Record) -> list[str]:
     return table([header, *rows])
 
 
+def verdict_table(verdicts: list[Record]) -> list[str]:
+    """Return the verdicts after a blank line, if there are any."""
+    words = {True: "met", False: "MISSED", None: "not judged here"}
+    rows = [[v["target"], v["measured"], words[v["met"]]] for v in verdicts]
+    return ["", *table([["target", "measured", "verdict"], *rows])] if rows else []
+
+
 def render(results: Record) -> str:
     """Return the whole report."""
     lines = [f"{who}: {', '.join(facts.values())}" for who, facts in results["contenders"].items()]
@@ -71,10 +78,7 @@ def render(results: Record) -> str:
     for name, probe in results["tracing"].items():
         if "modes" in probe:
             lines += ["", *tracing_table(name, probe)]
-    if results["verdicts"]:
-        words = {True: "met", False: "MISSED", None: "not judged here"}
-        verdicts = [[v["target"], v["measured"], words[v["met"]]] for v in results["verdicts"]]
-        lines += ["", *table([["target", "measured", "verdict"], *verdicts])]
+    lines += verdict_table(results["verdicts"])
     cells = {
         f"{name}, {who}": row.get(who, {}) for name, row in (rows | starts).items() for who in ran
     }

@@ -16,6 +16,9 @@
 #include <dlfcn.h>
 #include <unistd.h>
 #endif
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 namespace reprise {
 namespace {
@@ -115,6 +118,12 @@ TemporaryVariable::TemporaryVariable(const char* name, const char* value)
 }
 
 TemporaryVariable::~TemporaryVariable() { set_variable(name_, earlier_.c_str()); }
+
+void return_free_memory() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+}
 
 std::string environment_variable(const char* name) {
   const char* value = std::getenv(name);

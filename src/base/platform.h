@@ -41,6 +41,9 @@ class TemporaryVariable {
 
 int64_t process_id();
 
+/// Hands freed memory back to the system, where the allocator would otherwise keep it.
+void return_free_memory();
+
 /// Windows ends a process's other threads before it runs a library's exit handlers.
 #ifdef _WIN32
 constexpr bool kThreadsRunAtExit = false;

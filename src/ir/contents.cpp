@@ -92,6 +92,7 @@ class Evaluator {
 
   Maybe compute(Index index) {
     if (node_.is(Primitive::elementwise)) return elementwise(index);
+    if (node_.is(Primitive::dequantize)) return std::nullopt;
     if (node_.is(Primitive::concat)) {
       Dim& position = index[node_.axes[0]];
       for (const Tensor piece : node_.inputs) {

@@ -108,6 +108,12 @@ std::vector<std::vector<Tensor>> consumers_of(const Graph& graph) {
   return consumers;
 }
 
+bool is_decoding(const Node& node) {
+  constexpr int64_t kFewKeys = 64;
+  return node.is(Primitive::attention) && node.dim(-2).is_constant() &&
+         node.dim(-2).hint() <= kFewQueries && !provably_at_most(node.inputs[1]->dim(-1), kFewKeys);
+}
+
 Index source_index(const Node& node, const Index& index) {
   const Shape& from = node.inputs[0]->shape;
   if (node.is(Primitive::reshape)) {

@@ -30,23 +30,27 @@ enum class Primitive : uint8_t {
 
   // Movement: index arithmetic in whichever kernel reads them.
   reshape,
-  transpose,  ///< axis n is the input's `axes[n]`
-  broadcast,  ///< repeats the input's axes of size 1
-  view,       ///< reads the input at `dims`, expressions of the axis variables
-  gather,     ///< a view whose position on `axes[n]` is input n + 1; `flag`: report bad positions,
-              ///< and then `number` 1: negative ones are bad too
-  pad,        ///< the input moved by `dims`, with `scalar` around it
-  concat,     ///< along `axes[0]`
+  transpose,   ///< axis n is the input's `axes[n]`
+  broadcast,   ///< repeats the input's axes of size 1
+  view,        ///< reads the input at `dims`, expressions of the axis variables
+  gather,      ///< a view whose position on `axes[n]` is input n + 1; `flag`: report bad positions,
+               ///< and then `number` 1: negative ones are bad too
+  pad,         ///< the input moved by `dims`, with `scalar` around it
+  concat,      ///< along `axes[0]`
+  dequantize,  ///< rows of words with fields of `number` bits, the lowest first, less a zero point
+               ///< and times a scale. Inputs 1 and 2 have those for each block of `dims[0]`
 
   // Anchors: each is the core of one kernel.
-  copy,       ///< gives graph output `number` a tensor of its own
+  copy,       ///< a tensor of its own, for graph output `number` or for ir/cache.h
+  update,     ///< a copy, rows to put in it in place, and their positions along `axes[0]`
   reduce,     ///< `reduction` of the last axis, which becomes 1
   softmax,    ///< over the last axis; `flag`: its logarithm
   normalize,  ///< the last axis to unit mean square, with epsilon `scalar`; `flag`: centre it first
   matmul,     ///< [batch..., m, k] by [batch..., k, n]
   stencil,    ///< the sum over a short, static last axis of the product of two inputs
   attention,  ///< query, transposed key, value, an element-wise function of `scores`, and `scores`;
-              ///< `flag`: rows whose softmax is NaN give zero
+              ///< `flag`: rows whose softmax is NaN give zero. Two more inputs, if any, are the
+              ///< first and the last key that each query sees
   // Anchors that depend on order, along the last axis. ir/order.h says more.
   scan,      ///< running `op`, which starts again wherever the second input, if any, rises
   merge,     ///< keys, and positions sorted in runs of `dims[0]`. Every `number` runs become one,
@@ -127,6 +131,7 @@ struct Source {
     std::string name;
     std::string type;
     std::string result;  ///< the name of its first output
+    std::string advice;  ///< what to say when one of its positions is out of range
   };
   std::shared_ptr<Symbols> symbols = std::make_shared<Symbols>();
   std::vector<SymbolSource> symbol_sources;
@@ -176,6 +181,11 @@ std::vector<std::vector<Tensor>> consumers_of(const Graph& graph);
 /// Where a reshape, transpose, broadcast, view, gather or pad reads its first input to make
 /// `index`.
 Index source_index(const Node& node, const Index& index);
+
+constexpr int64_t kFewQueries = 8;
+/// Whether `node` is an attention of few queries over keys that may be many, which its kernel
+/// reads once.
+bool is_decoding(const Node& node);
 
 std::string to_string(const Graph& graph);
 /// Fails if a node's inputs do not fit it.

@@ -54,6 +54,12 @@ bool fits(const Node& node) {
     case Primitive::view:
     case Primitive::pad:
       return node.dims.size() == first->shape.size();
+    case Primitive::dequantize:
+      return alike(rows, part(node.shape, 0, -1)) &&
+             alike(node.inputs[1]->shape, node.inputs[2]->shape);
+    case Primitive::update:
+      return first->is(Primitive::copy) && has_this_shape(first) &&
+             alike(node.inputs[1]->shape, node.inputs[2]->shape);
     case Primitive::reduce:
       return alike(joined(rows, {1}), node.shape);
     case Primitive::stencil:
@@ -79,11 +85,11 @@ bool fits(const Node& node) {
 }  // namespace
 
 std::string to_string(Primitive primitive) {
-  constexpr std::array kNames{"input",     "constant",    "fill",      "sizes",     "index",
-                              "scores",    "elementwise", "reshape",   "transpose", "broadcast",
-                              "view",      "gather",      "pad",       "concat",    "copy",
-                              "reduce",    "softmax",     "normalize", "matmul",    "stencil",
-                              "attention", "scan",        "merge",     "search",    "suppress"};
+  constexpr std::array kNames{
+      "input",      "constant",  "fill",      "sizes",  "index",   "scores",    "elementwise",
+      "reshape",    "transpose", "broadcast", "view",   "gather",  "pad",       "concat",
+      "dequantize", "copy",      "update",    "reduce", "softmax", "normalize", "matmul",
+      "stencil",    "attention", "scan",      "merge",  "search",  "suppress"};
   static_assert(kNames.size() == static_cast<size_t>(Primitive::suppress) + 1);
   return kNames[static_cast<size_t>(primitive)];
 }

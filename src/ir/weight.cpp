@@ -6,6 +6,7 @@
 
 #include "base/copy.h"
 #include "base/error.h"
+#include "ir/host_copy.h"
 #include "shape/shape.h"
 
 namespace reprise {
@@ -80,6 +81,10 @@ WeightPtr owning(std::string key, DType type, std::vector<int64_t> shape,
 int64_t Weight::bytes() const { return byte_size(type, element_count(shape)); }
 
 void with_bytes(const Weight& weight, const std::function<void(std::span<const std::byte>)>& use) {
+  if (weight.host_copy) {
+    const HostCopy::Bytes bytes = weight.host_copy->get();
+    return use({bytes.get(), static_cast<size_t>(weight.bytes())});
+  }
   if (!weight.produce) return use(weight.data);
   std::vector<std::byte> made(weight.bytes());
   weight.produce(made.data());
@@ -91,7 +96,16 @@ WeightPtr copied_weight(DType type, std::vector<int64_t> shape, std::span<const 
   const std::shared_ptr<std::byte[]> owner(new std::byte[data.size()]);
   const std::span copy(owner.get(), data.size());
   parallel_copy(data, copy);
-  return std::make_shared<Weight>(Weight{new_key(), type, std::move(shape), copy, owner});
+  // The compiler never needs the values of a weight this large.
+  constexpr size_t kLarge = 1 << 20;
+  if (data.size() < kLarge)
+    return std::make_shared<Weight>(Weight{new_key(), type, std::move(shape), copy, owner});
+  auto weight = std::make_shared<Weight>(Weight{new_key(), type, std::move(shape)});
+  weight->host_copy = std::make_shared<HostCopy>(owner);
+  weight->produce = [host = weight->host_copy, size = data.size()](std::byte* to) {
+    std::memcpy(to, host->get().get(), size);
+  };
+  return weight;
 }
 
 WeightPtr borrowed_weight(DType type, std::vector<int64_t> shape, std::span<const std::byte> data) {

@@ -11,17 +11,20 @@
 
 namespace reprise {
 
+class HostCopy;
+
 struct Weight {
   /// Equal keys mean equal bytes, so that Programs share one copy on the device.
   std::string key;
   DType type = DType::f32;
   std::vector<int64_t> shape;
-  /// Empty for a derived weight, which `produce` makes when the device lacks it.
+  /// Empty for a derived or a large weight, which `produce` makes when the device lacks it.
   std::span<const std::byte> data;
   std::shared_ptr<const void> owner;
   std::function<void(std::byte*)> produce;
   /// Of the model's tensors that it is made from, for a debugger. May be empty.
   std::string name;
+  std::shared_ptr<HostCopy> host_copy;  ///< of a large weight, as the model has it
 
   int64_t bytes() const;
 };

@@ -1,11 +1,12 @@
 // Attention with an online softmax. A workgroup takes a block of queries through all the keys, a
 // block at a time, so the scores never leave it.
+#include "kernels/attention.h"
+
 #include <algorithm>
 #include <cfloat>
 
 #include "base/arithmetic.h"
 #include "base/error.h"
-#include "kernels/emitter.h"
 #include "shader/math.h"
 
 namespace reprise {
@@ -50,13 +51,14 @@ class Attention {
     column_ = named("thread_column", thread / 2 % b_.key_threads);
     row_ = named("thread_row", thread / 2 / b_.key_threads * 2 + thread % 2);
     declare();
+    find_reach();
 
     const auto queries = fetch(kQuery, first_query_);
-    const auto keys = fetch(kKey, 0);
+    const auto keys = fetch(kKey, all_.begin);
     store(kQuery, queries);
     store(kKey, keys);
     e_.k.barrier();
-    e_.k.loop("first_key", 0, e_.at.value(key_count()), b_.keys(),
+    e_.k.loop("first_key", all_.begin, all_.end, b_.keys(),
               [&](Value first_key) { step(first_key); });
     write();
     return e_.launch("attention", cat(b_.queries(), 'x', b_.keys()));
@@ -87,6 +89,24 @@ class Attention {
     }
   }
 
+  bool is_bounded() const { return node_.inputs.size() > 5; }
+
+  void find_reach() {
+    all_ = {0, e_.at.value(key_count())};
+    if (!is_bounded()) return;
+    const Variable begin = e_.k.variable("begin", all_.end);
+    const Variable end = e_.k.variable("end", 0);
+    e_.k.loop("query", 0, b_.queries(), 1, [&](Value i) {
+      const Lane lane = e_.at.lane(first_query_ + i, node_.dim(-2), b_.queries());
+      const Reach reach = reach_of(e_, node_, joined(batch_, {lane.index}));
+      begin.set(min(begin.get(), reach.begin));
+      end.set(max(end.get(), reach.end));
+    });
+    all_ = {named("first", begin.get()), named("last", end.get())};
+    for (int i = 0; i < b_.rows; ++i)
+      reaches_.push_back(reach_of(e_, node_, joined(batch_, {query(i).index})));
+  }
+
   int lines(Operand operand) const { return operand == kQuery ? b_.queries() : b_.keys(); }
   int width(Operand operand) const { return operand == kValue ? b_.value_quads : b_.head_quads; }
 
@@ -103,9 +123,10 @@ class Attention {
       const Value last = e_.at.value(extent - 1);
       const Dim line = e_.at.index(min(position, last), extent);
       const Lanes features = e_.at.lanes(item % width(operand), x->dim(transposed ? -2 : -1), 4);
-      const Value counts = operand == kValue && !provably_multiple(extent, b_.keys())
-                               ? position <= last
-                               : Value(true);
+      const Value counts =
+          operand == kValue && (is_bounded() || !provably_multiple(extent, b_.keys()))
+              ? position < all_.end
+              : Value(true);
       for (size_t lane = 0; lane < 4; ++lane) {
         const Dim feature = features[lane].index;
         const Value value =
@@ -133,8 +154,8 @@ class Attention {
     for (int i = 0; i < count; ++i) body(i);
   }
 
-  /// For each of this invocation's queries, its four scores, and whether their keys exist.
-  std::vector<Quad> scores(Value first_key, Quad& exists) {
+  /// For each of this invocation's queries, its four scores, and whether it sees their keys.
+  std::vector<Quad> scores(Value first_key, std::vector<Quad>& seen) {
     std::vector<Variable> dots;
     dots.reserve(static_cast<size_t>(b_.rows) * 4);
     for (int i = 0; i < b_.rows * 4; ++i) dots.push_back(e_.k.variable("dot", 0.0));
@@ -151,13 +172,18 @@ class Attention {
     });
     std::vector<Quad> result(b_.rows);
     for (int j = 0; j < 4; ++j) {
-      const Lane key = e_.at.lane(first_key + column_ + j * b_.key_threads, key_count(), b_.keys());
-      exists[j] = key.inside;
+      const Value position = first_key + column_ + j * b_.key_threads;
+      // Blocks that start where the queries' reach does can pass the end of any number of keys.
+      const Lane key =
+          is_bounded() ? Lane{e_.at.index(min(position, e_.at.value(key_count() - 1)), key_count())}
+                       : e_.at.lane(position, key_count(), b_.keys());
       for (int i = 0; i < b_.rows; ++i) {
         const Index index = joined(batch_, {query(i).index, key.index});
         result[i][j] =
             e_.read(node_.inputs[3], index, node_.inputs[4], {DType::f32, dots[i * 4 + j].get()})
                 .low;
+        seen[i][j] = is_bounded() ? reaches_[i].has(position) : key.inside;
+        if (is_bounded()) result[i][j] = select(seen[i][j], result[i][j], -FLT_MAX);
       }
     }
     return result;
@@ -180,8 +206,8 @@ class Attention {
   /// The keys are in `block_` on entry, and the next ones on exit.
   void step(Value first_key) {
     const auto values = fetch(kValue, first_key);
-    Quad exists;
-    const std::vector<Quad> score = scores(first_key, exists);
+    std::vector<Quad> seen(b_.rows);
+    const std::vector<Quad> score = scores(first_key, seen);
     Quad highest{0.0, 0.0, 0.0, 0.0};
     // A key past the end repeats the last one, so it cannot raise the peak.
     for (int i = 0; i < b_.rows; ++i)
@@ -194,7 +220,7 @@ class Attention {
       const Value peak = named("new_peak", max(before, highest[i]));
       const Value decay = named("decay", exp(before - peak));
       Quad weight;
-      for (size_t j = 0; j < 4; ++j) weight[j] = select(exists[j], exp(score[i][j] - peak), 0.0);
+      for (size_t j = 0; j < 4; ++j) weight[j] = select(seen[i][j], exp(score[i][j] - peak), 0.0);
       weights_.store_quad(weights_of(i) + column_, weight);
       peaks_[i].set(peak);
       totals_[i].set(
@@ -256,6 +282,8 @@ class Attention {
   Value first_query_;
   Value row_;
   Value column_;
+  Reach all_;  ///< of the workgroup's queries together
+  std::vector<Reach> reaches_;
   Array queries_;
   Array block_;
   Array weights_;
@@ -278,7 +306,26 @@ Blocking fit_blocking(const Job& job, int rows) {
   return b;
 }
 
+/// For an update that counted on the second launch of a split.
+Launch update_launch(const Job& job, Tensor update) {
+  Emitter e(job, 64);
+  e.update(update, e.invocation(update_items(*update)));
+  return e.launch("update", "");
+}
+
 }  // namespace
+
+Reach reach_of(Emitter& e, const Node& attention, const Index& query) {
+  const Value keys = e.at.value(attention.inputs[1]->dim(-1));
+  if (attention.inputs.size() <= 5) return {0, keys};
+  const auto clamped = [&](size_t input, int more) {
+    const Number given = e.read(attention.inputs[input], joined(query, {0}));
+    const Number wide = shader::apply(e.k, ScalarOp::cast, DType::i64, {&given, 1});
+    const Value inside = select(equal(wide.high, 0) & (wide.low < keys), wide.low + more, keys);
+    return select(wide.high > INT32_MAX, 0, inside);
+  };
+  return {named("begin", clamped(5, 0)), named("end", clamped(6, 1))};
+}
 
 Kernel attention_kernel(const Job& job) {
   const Node& node = *job.anchor;
@@ -286,6 +333,11 @@ Kernel attention_kernel(const Job& job) {
   Kernel kernel{
       .measure = queries,
       .flops = queries * node.inputs[1]->dim(-1) * (node.inputs[0]->dim(-1) + node.dim(-1)) * 2};
+  const Dim length = node.dim(-2);
+  if (auto split = is_decoding(node) ? split_attention(job, length) : std::nullopt) {
+    kernel.schedules = {std::move(*split)};
+    return kernel;
+  }
   // Small blocks of queries while they are needed to give every core something to do.
   const int64_t few = int64_t{48} * job.target.tuning.cores;
   const bool may_be_few = !provably_at_most(few + 1, queries);
@@ -293,6 +345,18 @@ Kernel attention_kernel(const Job& job) {
   if (!provably_at_most(queries, few))
     kernel.schedules.push_back({{Attention(job, fit_blocking(job, 4)).build()}});
   kernel.choices = {{few, 0}, {INT64_MAX, kernel.schedules.size() - 1}};
+  for (const Tensor update : job.updates) {
+    for (Schedule& schedule : kernel.schedules)
+      schedule.launches.push_back(update_launch(job, update));
+  }
+  // Queries that are counted apart from the keys may be the one new token after a cache.
+  const Dim keys = node.inputs[1]->dim(-1);
+  const bool may_decode = !length.is_constant() && !keys.is_constant() && length != keys;
+  if (auto split = may_decode ? split_attention(job, 1) : std::nullopt) {
+    kernel.measure = queries * min(length - 1, 1);
+    kernel.choices.insert(kernel.choices.begin(), {0, kernel.schedules.size()});
+    kernel.schedules.push_back(std::move(*split));
+  }
   return kernel;
 }
 

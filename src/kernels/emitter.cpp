@@ -10,6 +10,18 @@ namespace reprise {
 using shader::Access;
 using Kind = KernelBinding::Kind;
 
+namespace {
+
+/// How many neighbours of a row one invocation moves. They fill whole words.
+int update_width(const Node& update) {
+  const bool quads = provably_multiple(product(part(update.shape, update.axes[0] + 1)), 4);
+  return std::max(32 / bits(update.type), quads ? 4 : 1);
+}
+
+}  // namespace
+
+Dim update_items(const Node& update) { return update.inputs[1]->count() / update_width(update); }
+
 Emitter::Emitter(const Job& job, int threads)
     : k(threads), at(k, job.root->graph->symbols()), job_(job) {}
 
@@ -38,7 +50,7 @@ const shader::Storage& Emitter::storage(KernelBinding binding, Access access) {
   if (binding.tensor) {
     format = *job_.format_of(binding.tensor);
     name = access == Access::write
-               ? "result"
+               ? (binding.tensor == job_.root ? "result" : cat("cache", storages_.size()))
                : cat(binding.tensor->weight ? "weight" : "tensor", storages_.size());
   }
   for (; binding.segment < format.segments; ++binding.segment) bindings_.push_back(binding);
@@ -102,6 +114,14 @@ Number Emitter::compute(const Node& node, const Index& index) {
       return padded(node, index);
     case Primitive::concat:
       return joined_element(node, index);
+    case Primitive::dequantize:
+      return dequantized(node, index);
+    case Primitive::normalize:
+      ensure(Tensor(&node) == job_.norm, "a kernel reads a norm that is not stored");
+      return {node.type, (element(node.inputs[0], index).low - norm_.first) * norm_.second};
+    case Primitive::matmul:
+      ensure(Tensor(&node) == job_.twin, "a kernel reads a product that is not stored");
+      return {node.type, twin_};
     default:
       fail(Fault::internal, "a kernel reads ", node.primitive, ", which is not stored");
   }
@@ -146,6 +166,17 @@ Number Emitter::joined_element(const Node& node, const Index& index) {
   return result;
 }
 
+Number Emitter::dequantized(const Node& node, const Index& index) {
+  const int per_word = 32 / node.number;
+  const Value word = element(node.inputs[0], {index[0], index[1] / per_word}).low;
+  const Value level =
+      (word >> at.value(index[1] % per_word * node.number)) & ((1 << node.number) - 1);
+  const Index block{index[0], index[1] / node.dims[0]};
+  const Value zero = convert(element(node.inputs[2], block).low, shader::Type::f32);
+  return {node.type,
+          (convert(level, shader::Type::f32) - zero) * element(node.inputs[1], block).low};
+}
+
 Number Emitter::gathered(const Node& node, const Index& index) {
   const Tensor data = node.inputs[0];
   Index source = source_index(node, index);
@@ -176,6 +207,27 @@ Number Emitter::gathered(const Node& node, const Index& index) {
     source[node.axes[i]] = at.index(select(valid, wrapped, 0), extent);
   }
   return element(data, source);
+}
+
+void Emitter::update(Tensor node, Dim item) {
+  const Tensor values = node->inputs[1];
+  const int axis = node->axes[0];
+  const int width = update_width(*node);
+  const Shape row = part(values->shape, axis + 1);
+  const Index place =
+      unflatten(item, joined(part(values->shape, 0, axis + 1), {product(row) / width}));
+  const auto source = [&](int i) {
+    return joined(part(place, 0, -1), unflatten(place.back() * width + i, row));
+  };
+  const Value position = named("position", read(node->inputs[2], source(0)).low);
+  std::vector<Number> elements(width);
+  for (int i = 0; i < width; ++i) elements[i] = read(values, source(i));
+  k.when(position < at.value(node->dim(axis)), [&] {
+    const Index target = joined(part(place, 0, axis), {at.index(position, node->dim(axis))});
+    const Dim first = flatten(target, part(node->shape, 0, axis + 1)) * product(row);
+    storage({Kind::tensor, node}, Access::write)
+        .store(address(first + place.back() * width), elements);
+  });
 }
 
 void Emitter::store(Dim offset, std::vector<Number> elements, Value condition) {

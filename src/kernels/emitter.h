@@ -13,6 +13,9 @@ namespace reprise {
 
 using shader::Number;
 
+/// How many invocations an update takes.
+Dim update_items(const Node& update);
+
 class Emitter {
  public:
   Emitter(const Job& job, int threads);
@@ -30,6 +33,13 @@ class Emitter {
   Number read(Tensor x, const Index& index, Tensor placeholder = {}, const Number& given = {});
   /// The root's element, from the anchor's.
   Number finish(const Index& index, const Number& anchor);
+
+  /// The element of the job's twin that goes with the next ones of the anchor.
+  void set_twin(Value value) { twin_ = value; }
+  /// Of the one row of the job's norm, which can be read from now on.
+  void set_norm(Value mean, Value scale) { norm_ = {mean, scale}; }
+  /// Does one of the `update_items` of `node`.
+  void update(Tensor node, Dim item);
 
   /// Stores consecutive elements of the root, at `flush`. Holding the stores back lets the loads
   /// of all the epilogues be under way together.
@@ -58,6 +68,7 @@ class Emitter {
   Number compute(const Node& node, const Index& index);
   Number padded(const Node& node, const Index& index);
   Number joined_element(const Node& node, const Index& index);
+  Number dequantized(const Node& node, const Index& index);
   Number gathered(const Node& node, const Index& index);
   Number size_element(const Node& node, const Index& index);
   const shader::Storage& storage(KernelBinding binding, shader::Access access);
@@ -66,6 +77,8 @@ class Emitter {
   const Job& job_;
   Dim groups_ = 1;
   std::optional<Dim> split_;
+  Value twin_;
+  std::pair<Value, Value> norm_{0.0, 1.0};
   std::vector<KernelBinding> bindings_;
   std::map<std::pair<KernelBinding::Kind, int>, shader::Storage> storages_;
   std::unordered_multimap<int, std::pair<Index, Number>> known_;  ///< during one `read`

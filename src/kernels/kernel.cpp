@@ -3,14 +3,15 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "kernels/contract.h"
 
 namespace reprise {
 namespace {
 
 /// The offset that `x[index]` comes from, in the largest stored tensor that it reads.
 int64_t source_offset(const Job& job, Tensor x, Index index) {
-  while (!job.format_of(x) && !x->inputs.empty()) {
-    if (x->is(Primitive::elementwise) || x->is(Primitive::concat)) {
+  while (!job.format_of(x) && !x->inputs.empty() && !x->is(Primitive::dequantize)) {
+    if (x->is(Primitive::elementwise) || x->is(Primitive::concat) || x->is(Primitive::normalize)) {
       const auto is_whole = [](Tensor input) {
         return !input->is(Primitive::fill) && !input->is(Primitive::broadcast);
       };
@@ -44,7 +45,11 @@ bool runs_along(const Job& job, Tensor x, int first, int second) {
 }
 
 Kernel make_kernel(const Job& job) {
-  if (!job.anchor) return map_kernel(job);
+  if (!job.anchor) return job.root->is(Primitive::update) ? update_kernel(job) : map_kernel(job);
+  if (job.twin || job.norm) {
+    return {.schedules = {matrix_vector_product(job, true)},
+            .flops = job.anchor->inputs[1]->count() * (job.twin ? 4 : 2)};
+  }
   switch (job.anchor->primitive) {
     case Primitive::reduce:
       return reduce_kernel(job);

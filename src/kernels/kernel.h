@@ -24,6 +24,10 @@ struct Job {
   Tensor anchor;  ///< null for a map
   /// How a tensor is stored. Nothing for one that has to be computed where it is read.
   std::function<std::optional<shader::Format>(Tensor)> format_of;
+  // See `Group`.
+  Tensor twin;
+  Tensor norm;
+  std::vector<Tensor> updates;
 };
 
 struct KernelBinding {
@@ -72,6 +76,7 @@ Kernel make_kernel(const Job& job);
 
 // The families.
 Kernel map_kernel(const Job& job);
+Kernel update_kernel(const Job& job);
 Kernel reduce_kernel(const Job& job);
 Kernel row_kernel(const Job& job);
 Kernel contract_kernel(const Job& job);

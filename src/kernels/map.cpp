@@ -35,6 +35,12 @@ Kernel map_kernel(const Job& job) {
   return {.schedules = {{{e.launch("map", "")}}}, .flops = job.root->count()};
 }
 
+Kernel update_kernel(const Job& job) {
+  Emitter e(job, kThreads);
+  e.update(job.root, e.invocation(update_items(*job.root)));
+  return {.schedules = {{{e.launch("update", "")}}}};
+}
+
 Launch sum_splits(const Job& job, int splits) {
   Emitter e(job, kThreads);
   for_each_element(e, job, [&](const Index& index, Dim offset) {

@@ -1,10 +1,11 @@
 // The product of a few vectors with a matrix. Each invocation takes blocks of four by four from the
 // matrix, so its loads are quads whichever axis is contiguous.
+#include "kernels/matrix_vector.h"
+
 #include <algorithm>
 
 #include "base/arithmetic.h"
 #include "base/text.h"
-#include "kernels/contract.h"
 #include "kernels/team.h"
 
 namespace reprise {
@@ -24,9 +25,46 @@ int choose_team(const Job& job, const Factor& matrix) {
 
 }  // namespace
 
+std::vector<Tensor> products_of(const Job& job) {
+  return job.twin ? std::vector{job.anchor, job.twin} : std::vector{job.anchor};
+}
+
+void measure_norm(Emitter& e, const Job& job) {
+  if (!job.norm) return;
+  const Tensor x = job.norm->inputs[0];
+  const int64_t width = x->dim(-1).constant();
+  const int threads = e.k.threads();
+  Team team(e.k, threads, true);
+  const auto mean_of = [&](const std::function<Value(Value)>& term) {
+    const shader::Variable sum = e.k.variable("statistic", 0.0);
+    const auto add = [&](Value quad) {
+      for (const Lane& lane : e.at.lanes(quad, width, int64_t{4} * threads)) {
+        const Value value = e.read(x, joined(Index(x->rank() - 1, 0), {lane.index})).low;
+        sum.set(sum.get() + select(lane.inside, term(value), 0.0));
+      }
+    };
+    const int64_t quads = ceil_divide(width, 4);
+    if (job.target.tuning.unroll && quads <= int64_t{8} * threads) {
+      for (int first = 0; first < quads; first += threads) add(e.k.local_index() + first);
+    } else {
+      e.k.loop("quad", e.k.local_index(), quads, threads, add);
+    }
+    const auto plus = [](const auto& a, const auto& b) { return Team::Words{a[0] + b[0]}; };
+    return team.combine({sum.get()}, plus)[0] / static_cast<double>(width);
+  };
+  const Value mean = job.norm->flag ? mean_of([](Value x) { return x; }) : Value(0.0);
+  const Value variance = mean_of([&](Value x) { return (x - mean) * (x - mean); });
+  e.set_norm(mean,
+             named("scale", 1.0 / compute(shader::Op::sqrt, variance + job.norm->scalar.real)));
+}
+
 Schedule matrix_vector_product(const Job& job, bool few_rows) {
+  if (auto quantized = few_rows ? quantized_vector_product(job) : std::nullopt) return *quantized;
   const Factor vectors(job, few_rows);
   const Factor matrix(job, !few_rows);
+  // A twin is a second matrix for the one vector. It takes the place of a second vector.
+  Factor twin = matrix;
+  if (job.twin) twin.tensor = job.twin->inputs[1];
   const int count = vectors.extent.is_constant() ? static_cast<int>(vectors.extent.hint()) : 4;
   Emitter e(job, kThreads);
   const Team team(e.k, choose_team(job, matrix), matrix.along_k);
@@ -40,34 +78,41 @@ Schedule matrix_vector_product(const Job& job, bool few_rows) {
   const Value first_quad = e.at.value(cell.back()) * team.teams();
 
   std::vector<shader::Variable> sums;
-  sums.reserve(static_cast<size_t>(count) * 4);
-  for (int i = 0; i < count * 4; ++i) sums.push_back(e.k.variable("sum", matrix.zero()));
+  const int lines = job.twin ? 2 : count;
+  sums.reserve(static_cast<size_t>(lines) * 4);
+  measure_norm(e, job);
+  for (int i = 0; i < lines * 4; ++i) sums.push_back(e.k.variable("sum", matrix.zero()));
   const Lanes outer = e.at.lanes(first_quad + team.team(), matrix.extent, span);
   e.k.loop("quad", team.member(), e.at.value(ceil_divide(matrix.depth, 4)), team.size(),
            [&](Value quad) {
              for (const Lane& k : e.at.lanes(quad, matrix.depth, 4)) {
-               for (int i = 0; i < count * 4; ++i) {
+               for (int i = 0; i < lines * 4; ++i) {
                  const Value x = vectors.read(
-                     e, batch, e.at.lane(first_vector + i / 4, vectors.extent, count), k);
-                 const Value weight = matrix.read(e, batch, outer[i % 4], k);
+                     e, batch, e.at.lane(first_vector + i / 4 % count, vectors.extent, count), k);
+                 const Value weight = (i < 4 ? matrix : twin).read(e, batch, outer[i % 4], k);
                  sums[i].set(multiply_add(x, weight, sums[i].get()));
                }
              }
            });
 
   // Each result is summed over the team by one invocation.
-  const int results = count * span;
+  const int results = lines * span;
   const shader::Array partial =
       e.k.shared("partial", matrix.type(), int64_t{results} * team.size());
-  for (int i = 0; i < count * 4; ++i) {
+  for (int i = 0; i < lines * 4; ++i) {
     partial.store(team.member() * results + team.team() * 4 + (i / 4 * span + i % 4),
                   sums[i].get());
   }
   e.k.barrier();
-  e.k.loop("result", e.k.local_index(), results, kThreads, [&](Value result) {
-    Value total = partial.load(result);
-    for (int member = 1; member < team.size(); ++member)
-      total = total + partial.load(result + member * results);
+  e.k.loop("result", e.k.local_index(), count * span, kThreads, [&](Value result) {
+    const auto total_of = [&](Value place) {
+      Value sum = partial.load(place);
+      for (int member = 1; member < team.size(); ++member)
+        sum = sum + partial.load(place + member * results);
+      return sum;
+    };
+    const Value total = total_of(result);
+    if (job.twin) e.set_twin(total_of(result + span));
     const Lane vector = e.at.lane(first_vector + result / span, vectors.extent, count);
     const Lane place = e.at.lane(first_quad * 4 + result % span, matrix.extent, span);
     const Lane& row = few_rows ? vector : place;

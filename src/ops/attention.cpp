@@ -1,53 +1,16 @@
 // Attention is lowered to its definition. The passes recognise that, as they do an exporter's.
 #include <algorithm>
 #include <array>
-#include <cmath>
-#include <limits>
 
-#include "ops/table.h"
+#include "ops/heads.h"
 
 namespace reprise {
 namespace {
-
-constexpr double kMasked = -std::numeric_limits<double>::infinity();
-
-/// [batch, length, heads * size] as [batch, heads, length, size].
-Tensor split_heads(Tensor x, int64_t heads) {
-  require_rank(x, 3, 3);
-  require(heads > 0, "three-axis inputs need their numbers of heads");
-  return transpose(reshape(x, {x->dim(0), x->dim(1), heads, x->dim(2) / heads}), {0, 2, 1, 3});
-}
-
-Tensor join_heads(Tensor x) {
-  return reshape(transpose(x, {0, 2, 1, 3}), {x->dim(0), x->dim(2), x->dim(1) * x->dim(3)});
-}
-
-/// Repeats each key or value head for the query heads that share it.
-Tensor share_heads(Tensor x, Dim heads) {
-  Symbols& symbols = x->graph->symbols();
-  require(symbols.at_most(1, x->dim(1)) && symbols.equal(heads % x->dim(1), 0),
-          "the query heads are not a multiple of the key and value heads");
-  const Shape shape{x->dim(0), heads, x->dim(2), x->dim(3)};
-  Index index = axis_variables(symbols, shape);
-  index[1] = index[1] / (heads / x->dim(1));
-  return view(x, shape, index);
-}
 
 Tensor after_past(const Context& c, size_t past, Tensor x) {
   if (!c.has(past)) return x;
   require_rank(c[past], 4, 4);
   return concat({c[past], x}, 2);
-}
-
-/// A scale of 0 stands for the usual one.
-Tensor scaled_scores(const Context& c, Tensor query, Tensor key) {
-  double scale = c.real("scale", 0);
-  if (scale == 0) scale = 1 / std::sqrt(c.symbols().fix(query->dim(3)));
-  return matmul(widen(query), move_axis(share_heads(widen(key), query->dim(1)), 2, 3)) * scale;
-}
-
-Tensor weighted_values(Tensor weights, Tensor value) {
-  return matmul(weights, share_heads(widen(value), weights->dim(1)));
 }
 
 Tensor key_positions(Tensor scores) { return iota(*scores->graph, {scores->dim(3)}, 0); }
@@ -103,8 +66,7 @@ Outputs attention(Context& c) {
   const Tensor value = after_past(c, 5, heads_of(2, "kv_num_heads"));
 
   const Tensor raw = scaled_scores(c, query, key);
-  const double cap = c.real("softcap", 0);
-  const Tensor capped = cap > 0 ? tanh(raw / cap) * cap : raw;
+  const Tensor capped = capped_scores(c, raw);
   const Tensor masked =
       within_reach(c, c.has(3) ? with_mask(capped, c[3]) : capped, c.has(4) ? c[4]->dim(2) : 0);
   Tensor weights = softmax(masked);
@@ -155,17 +117,29 @@ Tensor microsoft_attend(const Context& c, const std::array<Tensor, 3>& qkv, Dim 
   return join_heads(cast(weighted_values(softmax(scores), value), c[0]->type));
 }
 
+/// The last input that is given may be [batch, length, heads, 2 or 3, size], and hold the rest.
+std::array<Tensor, 3> unpacked_inputs(const Context& c) {
+  if (c.has(2)) return {c[0], c[1], c[2]};
+  const int first = c.has(1) ? 1 : 0;
+  const Tensor x = c[first];
+  require(x->rank() == 5 && c.symbols().equal(x->dim(3), 3 - first),
+          "without values, the last input must pack them with the others");
+  std::array<Tensor, 3> qkv{c[0]};
+  for (int i = first; i < 3; ++i)
+    qkv[i] = reshape(slice(x, 3, i - first, 1), {x->dim(0), x->dim(1), x->dim(2) * x->dim(4)});
+  return qkv;
+}
+
 Outputs multi_head_attention(Context& c) {
   support_only(!c.has(8) && !c.has(9) && !c.wants(3),
                "MultiHeadAttention shares its cache's buffer, or gives its scores");
-  support_only(c.has(1) && c.has(2), "MultiHeadAttention's inputs are packed together");
   const int64_t heads = c.integer("num_heads");
-  require_rank(c[0], 3, 3);
-  const Dim width = c[0]->dim(2);
-  std::array<Tensor, 3> qkv;
+  std::array<Tensor, 3> qkv = unpacked_inputs(c);
+  require_rank(qkv[0], 3, 3);
+  const Dim width = qkv[0]->dim(2);
   for (size_t i = 0; i < qkv.size(); ++i) {
     // Keys and values that are already in heads have had their bias.
-    Tensor x = c[i];
+    Tensor x = qkv[i];
     if (x->rank() == 3 && c.has(3)) {
       const Dim start = width * static_cast<int64_t>(i);
       require(c[3]->rank() == 1 && c.symbols().at_most(start + x->dim(2), c[3]->dim(0)),
@@ -218,6 +192,7 @@ Outputs projected_attention(Context& c) {
 void add_attention_operators(OperatorTable& table) {
   table.add("Attention", 23, attention);
   table.add("Attention", 1, projected_attention, kMicrosoftDomain);
+  table.add("GroupQueryAttention", 1, group_query_attention, kMicrosoftDomain);
   table.add("MultiHeadAttention", 1, multi_head_attention, kMicrosoftDomain);
 }
 

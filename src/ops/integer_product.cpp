@@ -37,6 +37,13 @@ Tensor flipped_words(Tensor bytes, uint8_t flip) {
   const Dim length = bytes->dim(-1);
   const Dim count = ceil_divide(length, 4);
   if (const WeightPtr weight = as_weight(bytes)) {
+    if (flip == 0 && length % 4 == 0) {
+      // The same bytes, so the device holds them once.
+      auto words = std::make_shared<Weight>(*weight);
+      words->type = DType::u32;
+      words->shape.back() = count.hint();
+      return constant(*bytes->graph, words);
+    }
     const auto pack = [flip](std::span<const std::byte> from, std::span<std::byte> to) {
       for (size_t i = 0; i < to.size(); ++i)
         to[i] = i < from.size() ? from[i] ^ std::byte{flip} : std::byte{};

@@ -1,8 +1,5 @@
 // Matrix products and convolutions of quantised tensors.
-#include <bit>
-
 #include "ops/convolution.h"
-#include "ops/delegate.h"
 #include "ops/integer_product.h"
 #include "ops/quantization.h"
 #include "ops/table.h"
@@ -106,61 +103,6 @@ Tensor qlinear_conv(Context& c) {
   return channels_first(saturate(cast(sums, DType::f32) * scale, single(c, 7), c[7]->type));
 }
 
-/// The first `count` fields of `width` bits in each row of the matrix `cells`, the lowest first.
-Tensor bit_fields(Tensor cells, int64_t width, Dim count) {
-  Graph& graph = *cells->graph;
-  const int64_t per_cell = bits(cells->type) / width;
-  const Shape shape{cells->dim(0), count};
-  const Index at = axis_variables(graph.symbols(), shape);
-  const Tensor cell = view(cells, shape, {at[0], at[1] / per_cell});
-  const Tensor shift =
-      graph.add({Primitive::index, cells->type, shape, {}, {at[1] % per_cell * width}});
-  return apply(ScalarOp::shift_right, cell, shift) & ((1 << width) - 1);
-}
-
-/// MatMulNBits' weights as [N, K] in f32. Fusion leaves this in the product's loads.
-Tensor decoded_weights(Context& c, const Shape& shape, int64_t width, int64_t block) {
-  const Dim n = shape[0];
-  const Dim blocks = ceil_divide(shape[1], block);
-  const auto spread = [&](Tensor per_block) {
-    const Index at = axis_variables(c.symbols(), shape);
-    if (!c.has(4)) return view(per_block, shape, {at[0], at[1] / block});
-    require(c[4]->rank() == 1 && c.symbols().at_most(shape[1], c[4]->dim(0)), "g_idx is too short");
-    return gather(per_block, shape, at, {1}, {slice(c[4], 0, 0, shape[1])}, Bounds::check);
-  };
-  const Tensor levels =
-      bit_fields(as_words(reshape(c[1], {n, blocks * (block * width / 8)})), width, shape[1]);
-  const Tensor scales = spread(reshape(c[2], {n, blocks}));
-  if (!c.has(3)) return (cast(levels, DType::f32) - (1 << (width - 1))) * widen(scales);
-  const Tensor zeros =
-      is_float(c[3]->type)
-          ? reshape(c[3], {n, blocks})
-          : bit_fields(reshape(c[3], {n, ceil_divide(blocks * width, 8)}), width, blocks);
-  return (cast(levels, DType::f32) - cast(spread(zeros), DType::f32)) * widen(scales);
-}
-
-Tensor matmul_n_bits(Context& c) {
-  const int64_t width = c.integer("bits", 4);
-  const int64_t block = c.integer("block_size");
-  support_only(width == 2 || width == 4 || width == 8, "MatMulNBits has weights of ", width,
-               " bits");
-  support_only(!c.flag("weight_prepacked"), "the weights are packed for another provider");
-  support_only(!c.has(3) || c[3]->type != DType::i32, "the zero points are packed in int32");
-  require(block >= 16 && block <= INT32_MAX && std::has_single_bit(static_cast<uint64_t>(block)),
-          "block_size ", block, " must be a power of two, and at least 16");
-  const int64_t n = c.integer("N");
-  const int64_t k = c.integer("K");
-  require(n >= 0 && k >= 0 && n <= INT32_MAX && k <= INT32_MAX, "N or K is out of range");
-  // Empty weights stand for a projection that is left out.
-  const Tensor weights =
-      c.symbols().equal(c[1]->count(), 0) ? Tensor() : decoded_weights(c, {n, k}, width, block);
-  require_rank(c[0], 1);
-  Tensor y = weights ? lower_as(c, "MatMul", {widen(c[0]), transpose(weights, {1, 0})})
-                     : fill(c.graph(), DType::f32, joined(part(c[0]->shape, 0, -1), {n}), {});
-  if (c.has(5)) y = y + reshape(widen(c[5]), {n});
-  return cast(y, c[0]->type);
-}
-
 }  // namespace
 
 void add_quantized_product_operators(OperatorTable& table) {
@@ -171,7 +113,6 @@ void add_quantized_product_operators(OperatorTable& table) {
   table.add("MatMulIntegerToFloat", 1, matmul_integer_to_float, kMicrosoftDomain);
   table.add("DynamicQuantizeMatMul", 1, dynamic_quantize_matmul, kMicrosoftDomain);
   table.add("QGemm", 1, quantized_gemm, kMicrosoftDomain);
-  table.add("MatMulNBits", 1, matmul_n_bits, kMicrosoftDomain);
 }
 
 }  // namespace reprise

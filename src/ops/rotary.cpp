@@ -1,11 +1,12 @@
-// Rotary position embeddings.
+#include "ops/rotary.h"
+
 #include "ops/table.h"
 
 namespace reprise {
 namespace {
 
 /// Turns pairs in the first `rotary_embedding_dim` elements of each head of input 0.
-Tensor rotate(const Context& c, Tensor cosines, Tensor sines, Tensor positions) {
+Tensor rotate_input(const Context& c, Tensor cosines, Tensor sines, Tensor positions) {
   Symbols& symbols = c.symbols();
   require_rank(c[0], 3, 4);
   require_rank(cosines, 2, 3);
@@ -18,9 +19,34 @@ Tensor rotate(const Context& c, Tensor cosines, Tensor sines, Tensor positions) 
     require(symbols.at_most(1, heads), "three-axis inputs need their number of heads");
     x = reshape(x, {x->dim(0), x->dim(1), heads, x->dim(2) / heads});
   }
-  const int length_axis = flat ? 1 : 2;
   const int64_t asked = c.integer("rotary_embedding_dim", 0);
-  const Dim width = asked > 0 ? asked : x->dim(3);
+  const Tensor y = rotate(x, flat ? 1 : 2,
+                          {cosines, sines, positions, Bounds::check, asked > 0 ? asked : x->dim(3),
+                           c.flag("interleaved")});
+  return cast(reshape(y, c[0]->shape), c[0]->type);
+}
+
+Tensor rotary_embedding(Context& c) {
+  return rotate_input(c, c[1], c[2], c.has(3) ? c[3] : Tensor());
+}
+
+Tensor microsoft_rotary_embedding(Context& c) {
+  support_only(!c.flag("is_packed_batching"), "the batch is packed");
+  require_rank(c[0], 3, 4);
+  // One position alone is where every row starts.
+  const bool is_start = c[1]->rank() < 2;
+  const Tensor positions =
+      is_start ? reshape(c[1], {}) + iota(c.graph(), {1, c[0]->dim(-2)}, 1) : c[1];
+  return rotate_input(c, c[2], c[3], positions);
+}
+
+}  // namespace
+
+Tensor rotate(Tensor x, int length_axis, const Rotation& rotation) {
+  Symbols& symbols = x->graph->symbols();
+  const Dim width = rotation.width;
+  const Tensor positions = rotation.positions;
+  x = widen(x);
   require(
       symbols.at_most(2, width) && symbols.at_most(width, x->dim(3)) && symbols.equal(width % 2, 0),
       "the rotated part must be even, and fit a head");
@@ -28,7 +54,7 @@ Tensor rotate(const Context& c, Tensor cosines, Tensor sines, Tensor positions) 
   const Dim pairs = width / 2;
   const Shape shape = joined(part(x->shape, 0, 3), {width});
   const Index at = axis_variables(symbols, shape);
-  const bool interleaved = c.flag("interleaved");
+  const bool interleaved = rotation.interleaved;
   const Dim pair = interleaved ? at[3] / 2 : at[3] % pairs;
   const Dim member = interleaved ? at[3] % 2 : at[3] / pairs;
   const Dim other = interleaved ? pair * 2 + (1 - member) : pair + (1 - member) * pairs;
@@ -45,30 +71,15 @@ Tensor rotate(const Context& c, Tensor cosines, Tensor sines, Tensor positions) 
           view(broadcast_to(cache, joined(tokens, {cache->dim(2)})), shape, joined(token, {pair})));
     }
     const Tensor rows = view(broadcast_to(positions, tokens), shape, token);
-    return widen(gather(cache, shape, {0, pair}, {0}, {rows}, Bounds::check));
+    return widen(gather(cache, shape, {0, pair}, {0}, {rows}, rotation.bounds));
   };
   const Tensor partner = view(x, shape, joined(part(at, 0, 3), {other}));
   const Tensor is_first =
-      less(c.graph().add({Primitive::index, DType::i32, shape, {}, {member}}), 1);
-  const Tensor turned =
-      slice(x, 3, 0, width) * spread(cosines) + where(is_first, -partner, partner) * spread(sines);
-  const Tensor y = concat({turned, slice(x, 3, width, x->dim(3) - width)}, 3);
-  return cast(reshape(y, c[0]->shape), c[0]->type);
+      less(x->graph->add({Primitive::index, DType::i32, shape, {}, {member}}), 1);
+  const Tensor turned = slice(x, 3, 0, width) * spread(rotation.cosines) +
+                        where(is_first, -partner, partner) * spread(rotation.sines);
+  return concat({turned, slice(x, 3, width, x->dim(3) - width)}, 3);
 }
-
-Tensor rotary_embedding(Context& c) { return rotate(c, c[1], c[2], c.has(3) ? c[3] : Tensor()); }
-
-Tensor microsoft_rotary_embedding(Context& c) {
-  support_only(!c.flag("is_packed_batching"), "the batch is packed");
-  require_rank(c[0], 3, 4);
-  // One position alone is where every row starts.
-  const bool is_start = c[1]->rank() < 2;
-  const Tensor positions =
-      is_start ? reshape(c[1], {}) + iota(c.graph(), {1, c[0]->dim(-2)}, 1) : c[1];
-  return rotate(c, c[2], c[3], positions);
-}
-
-}  // namespace
 
 void add_rotary_operators(OperatorTable& table) {
   table.add("RotaryEmbedding", 23, rotary_embedding);

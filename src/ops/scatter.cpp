@@ -1,6 +1,7 @@
 // Operators that write at positions which are data. The updates are sorted by where they go, and
 // each element of the result looks up its own. So duplicates are combined in the order given, the
 // last one wins where there is no reduction, and no two invocations write the same word.
+#include "ir/cache.h"
 #include "ir/order.h"
 #include "ops/compose.h"
 #include "ops/table.h"
@@ -135,20 +136,20 @@ Tensor tensor_scatter(Context& c) {
   const std::string mode = c.text("mode", "linear");
   support_only(mode == "linear" || mode == "circular", "the mode '", mode, "' is unknown");
   const Tensor cache = c[0];
-  const Tensor update = c[1];
+  const Tensor fresh = c[1];
   const int rank = cache->rank();
   const int axis = resolve_axis(c.integer("axis", -2), rank);
   require(axis > 0, "the sequence axis cannot be the batch axis");
-  require_rank(update, rank, rank);
+  require_rank(fresh, rank, rank);
   const Dim capacity = cache->dim(axis);
-  const Dim length = update->dim(axis);
+  const Dim length = fresh->dim(axis);
   Shape fitting = cache->shape;
   fitting[axis] = length;
-  require(same_shape(c.symbols(), update->shape, fitting) && c.symbols().at_most(length, capacity),
+  require(same_shape(c.symbols(), fresh->shape, fitting) && c.symbols().at_most(length, capacity),
           "the update does not fit the cache");
   require(!c.has(2) || same_shape(c.symbols(), c[2]->shape, {cache->dim(0)}),
           "there must be one write index for each batch entry");
-  if (update->empty()) return cache;
+  if (fresh->empty()) return cache;
 
   const Tensor size = sizes(c.graph(), {}, {capacity});
   Tensor start = c.has(2) ? c[2] : fill(c.graph(), DType::i64, {1}, {});
@@ -158,16 +159,27 @@ Tensor tensor_scatter(Context& c) {
   } else {
     start = where(less(start, 0), start, apply(ScalarOp::remainder, start, size));
   }
-  start = along(checked_offsets(c.graph(), starts, {axis}, {start}, Bounds::natural), 0, rank);
+  c.graph().source()->operators.back().advice =
+      "The write indices cannot be negative, or run past the end of a linear cache";
+  start = along(checked_starts(start, starts[axis]), 0, rank);
+  if (can_update(cache, axis)) {
+    Tensor rows = start + along(positions_along(c.graph(), {length}, 0), axis, rank);
+    if (mode == "circular") {
+      const Tensor end = cast(size, DType::i32);
+      rows = where(less(rows, end) | equal(start, kNowhere), rows, rows - end);
+    }
+    return update(workspace(cache, cache), fresh, rows, axis);
+  }
 
   // Only a circular step is dear enough to be stored, so only that one is kept small.
   Tensor step = along(positions_along(c.graph(), {capacity}, 0), axis, rank);
   step = (mode == "linear" ? broadcast_to(step, cache->shape) : step) - start;
+  // kNowhere leaves every step negative, also after this.
   if (mode == "circular") step = where(less(step, 0), step + cast(size, DType::i32), step);
   // A negative step wraps to a large one.
   const Tensor inside = less(cast(step, DType::u32), size_as(c.graph(), DType::u32, length));
   return where(inside,
-               gather(update, cache->shape, axis_variables(c.symbols(), cache->shape), {axis},
+               gather(fresh, cache->shape, axis_variables(c.symbols(), cache->shape), {axis},
                       {step}, Bounds::clamp),
                cache);
 }

@@ -25,6 +25,7 @@ const OperatorTable& operators() {
   static const OperatorTable& table = *[] {
     auto* all = new OperatorTable;
     add_attention_operators(*all);
+    add_block_quantized_operators(*all);
     add_control_flow_operators(*all);
     add_convolution_operators(*all);
     add_determinant_operators(*all);

@@ -57,6 +57,7 @@ const OperatorTable& operators();
 
 // One function for each file of lowerings.
 void add_attention_operators(OperatorTable& table);
+void add_block_quantized_operators(OperatorTable& table);
 void add_control_flow_operators(OperatorTable& table);
 void add_convolution_operators(OperatorTable& table);
 void add_determinant_operators(OperatorTable& table);

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <map>
 
 #include "ir/build.h"
@@ -33,7 +34,7 @@ struct Scores {
   Tensor modified;  ///< the softmax's input, computed from the placeholder
 };
 
-std::optional<Scores> match_scores(Tensor logits) {
+std::optional<Scores> match_scores(Tensor logits, size_t most_sides) {
   const std::map<int, Tensor> region = elementwise_region(logits);
   Scores scores;
   for (const auto& [id, node] : region) {
@@ -61,9 +62,46 @@ std::optional<Scores> match_scores(Tensor logits) {
     rebuilt[id] = graph.add(std::move(copy));
     graph.add_origins(rebuilt[id], node->origins);
   }
-  if (rebuilt.size() > kLongestScoreChain || sides.size() > kMostSideInputs) return std::nullopt;
+  if (rebuilt.size() > kLongestScoreChain || sides.size() > most_sides) return std::nullopt;
   scores.modified = rebuilt.at(logits->id);
   return scores;
+}
+
+Tensor unbroadcast(Tensor x) { return x->is(Primitive::broadcast) ? x->inputs[0] : x; }
+
+/// What `x` is along its last axis: each element's position, the same throughout, or neither.
+enum class Along : uint8_t { position, constant, other };
+
+Along along_keys(Tensor x) {
+  if (x->is(Primitive::fill) || unbroadcast(x)->dim(-1) == 1) return Along::constant;
+  if (!x->is(Primitive::index)) return Along::other;
+  Index index = axis_variables(x->graph->symbols(), x->shape);
+  if (x->dims[0] == index.back()) return Along::position;
+  index.back() = 0;
+  return at(x->dims[0], index) == x->dims[0] ? Along::constant : Along::other;
+}
+
+/// Takes the masks that compare a key's position with a bound off `logits`. Returns the first and
+/// the last key of each query, or null for none, so that the kernel can skip the others.
+std::array<Tensor, 2> strip_reach(Tensor& logits) {
+  std::array<Tensor, 2> reach;
+  while (logits->is(ScalarOp::select) && is_filled_with(logits->inputs[2], -INFINITY)) {
+    const Tensor test = unbroadcast(logits->inputs[0]);
+    if (!test->is(ScalarOp::less_equal) || !is_signed_integer(test->inputs[0]->type) ||
+        test->dim(-1) != logits->dim(-1)) {
+      break;
+    }
+    const size_t side = along_keys(test->inputs[0]) == Along::position ? 1 : 0;
+    if (reach[side] || along_keys(test->inputs[1 - side]) != Along::position ||
+        along_keys(test->inputs[side]) != Along::constant) {
+      break;
+    }
+    const Tensor bound = unbroadcast(test->inputs[side]);
+    reach[side] = broadcast_to(slice(bound, bound->rank() - 1, 0, 1),
+                               joined(part(logits->shape, 0, -1), {1}));
+    logits = logits->inputs[1];
+  }
+  return reach;
 }
 
 Tensor match_attention(Tensor root, int64_t widest_head) {
@@ -86,18 +124,28 @@ Tensor match_attention(Tensor root, int64_t widest_head) {
     if (!zero_nan_rows && !zero_rows) return {};
   }
   if (!weights->is(Primitive::softmax) || weights->flag) return {};
-  const auto scores = match_scores(weights->inputs[0]);
+  Tensor logits = weights->inputs[0];
+  const auto [first, last] = strip_reach(logits);
+  const auto scores = match_scores(logits, kMostSideInputs - (first ? 1 : 0) - (last ? 1 : 0));
   if (!scores || !fits(scores->product->inputs[0]->dim(-1))) return {};
 
   const std::vector<Tensor>& operands = scores->product->inputs;
-  const Tensor result = root->graph->add(
-      {.primitive = Primitive::attention,
-       .type = root->type,
-       .shape = root->shape,
-       .inputs = {operands[0], operands[1], root->inputs[1], scores->modified, scores->placeholder},
-       .flag = zero_nan_rows});
-  for (const Tensor node : {scores->product, weights, root->inputs[0]})
-    root->graph->add_origins(result, node->origins);
+  Node node{
+      .primitive = Primitive::attention,
+      .type = root->type,
+      .shape = root->shape,
+      .inputs = {operands[0], operands[1], root->inputs[1], scores->modified, scores->placeholder},
+      .flag = zero_nan_rows};
+  if (first || last) {
+    const auto everywhere = [&](int64_t key) {
+      return fill(*root->graph, DType::i32, (first ? first : last)->shape, {.integer = key});
+    };
+    node.inputs.push_back(first ? first : everywhere(0));
+    node.inputs.push_back(last ? last : everywhere(INT32_MAX));
+  }
+  const Tensor result = root->graph->add(std::move(node));
+  for (const Tensor piece : {scores->product, weights, root->inputs[0]})
+    root->graph->add_origins(result, piece->origins);
   return zero_rows ? where(zero_rows, 0, result) : result;
 }
 

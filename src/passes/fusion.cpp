@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <set>
 #include <unordered_set>
+#include <utility>
 
 #include "base/arithmetic.h"
 #include "base/error.h"
+#include "passes/decoding.h"
 
 namespace reprise {
 namespace {
@@ -31,6 +33,11 @@ Tensor beneath_views(Tensor x) {
   return x;
 }
 
+bool dequantizes(Tensor anchor) {
+  return anchor->is(Primitive::matmul) &&
+         beneath_views(anchor->inputs[1])->is(Primitive::dequantize);
+}
+
 /// The user's name for what `x` computes.
 std::string label(Tensor x) {
   if (x->origins.empty()) return cat("a ", x->primitive);
@@ -43,8 +50,9 @@ std::vector<Tensor> isolate_outputs(Graph& graph, const Limits& limits) {
   std::unordered_set<int> taken;
   for (Tensor& output : graph.outputs) {
     Tensor holder = output->is(Primitive::reshape) ? output->inputs[0] : output;
-    if (!output->empty() && (is_source(holder->primitive) || is_packed(holder->type, limits) ||
-                             !taken.insert(holder->id).second)) {
+    const bool widens = is_packed(holder->type, limits) && !holder->is(Primitive::update);
+    if (!output->empty() &&
+        (is_source(holder->primitive) || widens || !taken.insert(holder->id).second)) {
       holder = output = graph.add({.primitive = Primitive::copy,
                                    .type = output->type,
                                    .shape = output->shape,
@@ -81,27 +89,44 @@ class Fuser {
 
   Fusion run(bool fuse) {
     fuses_ = fuse;
+    for (const Tensor node : order_) {
+      const std::vector<Tensor> prologue = prologue_from(node, consumers_, limits_);
+      if (!fuse || std::ranges::any_of(prologue, [&](Tensor x) { return of(x).stored; })) continue;
+      for (const Tensor member : prologue) of(member).internal = true;
+      of(node).in_product = !prologue.empty();
+    }
     // The later of two anchors takes the node where they meet: the other's result is ready by then.
     for (auto node = order_.rbegin(); node != order_.rend(); ++node) {
-      if ((*node)->is(Primitive::copy) || (!fuse && (*node)->is(Primitive::elementwise)))
-        of(*node).stored = true;
-      if (is_anchor((*node)->primitive) && !(*node)->is(Primitive::copy))
+      const bool moves = (*node)->is(Primitive::copy) || (*node)->is(Primitive::update);
+      if (moves || (!fuse && (*node)->is(Primitive::elementwise))) of(*node).stored = true;
+      if (is_anchor((*node)->primitive) && !moves && !of(*node).internal)
         grow_epilogue(*node, fuse);
+    }
+    for (const Tensor node : order_) {
+      for (size_t i = 0; i < 3 && is_decoding(*node); ++i) mark_read_once(node->inputs[i]);
     }
     find_regions();
     expose_checks();
     for (const Tensor node : order_) inline_or_store(node);
     std::vector<Group> groups;
     while (!collect_groups(groups)) groups.clear();
+    if (fuse) {
+      attach_updates(groups, consumers_, [&](const Group& group) {
+        return bindings(group) < limits_.storage_bindings;
+      });
+    }
     return {.groups = std::move(groups), .notes = std::move(notes_)};
   }
 
  private:
   struct State {
     bool stored = false;
-    bool internal = false;  ///< part of an anchor's kernel, where it cannot be stored
-    Tensor anchor;          ///< of a stored node that ends an epilogue
-    Tensor region;          ///< the last node of the element-wise region that holds all its readers
+    bool internal = false;    ///< part of an anchor's kernel, where it cannot be stored
+    Tensor anchor;            ///< of a stored node that ends an epilogue
+    Tensor twin;              ///< likewise
+    bool in_product = false;  ///< a norm that the products which read it compute
+    bool read_once = false;   ///< by a kernel that is worth a dispatch less, whatever it costs
+    Tensor region;  ///< the last node of the element-wise region that holds all its readers
     // Of the expression that computes the node from stored tensors:
     int cost = 0;
     int size = 0;
@@ -133,14 +158,16 @@ class Fuser {
     std::set<Tensor, ById> sides;
     size_t length = 1;
     // Kept free: the operands, the result and the error record.
-    int room = limits_.storage_bindings - 1 - bindings(anchor) -
-               (anchor->is(Primitive::attention) ? 6 : 2);
+    int room = limits_.storage_bindings - 1 - bindings(anchor) - spare_bindings(anchor, limits_) -
+               (anchor->is(Primitive::attention) ? 6 : 2) - (dequantizes(anchor) ? 2 : 0);
     std::string obstacle = "a value on the way has to be stored";
     while (fuse && !of(members.back()).stored) {
       pending.insert(consumers_[members.back()->id].begin(), consumers_[members.back()->id].end());
       if (pending.empty()) break;
       const Tensor next = pending.extract(pending.begin()).value();
       if (!next->is(Primitive::elementwise) || of(next).internal || of(next).anchor) {
+        pending.insert(next);
+        if (sides.empty() && join_as_twin(members, pending)) return;
         obstacle = cat(label(next), " needs the value in another kernel");
         break;
       }
@@ -172,6 +199,35 @@ class Fuser {
     }
     of(members[length - 1]).stored = true;
     of(members[length - 1]).anchor = anchor;
+  }
+
+  /// `members` are an anchor and what follows from it alone, and `readers` all that read them. If
+  /// those lie in the epilogue of a twin, that kernel takes them all: the two halves of a gated
+  /// MLP.
+  bool join_as_twin(const std::vector<Tensor>& members, const std::set<Tensor, ById>& readers) {
+    const Tensor root = of(*readers.begin()).region;
+    if (!root || !of(root).anchor || of(root).twin ||
+        !are_twins(members[0], of(root).anchor, limits_) ||
+        !std::ranges::all_of(readers, [&](Tensor reader) {
+          return reader->is(Primitive::elementwise) && of(reader).region == root;
+        })) {
+      return false;
+    }
+    for (const Tensor member : members) {
+      of(member).internal = true;
+      of(member).region = root;
+    }
+    of(root).twin = members[0];
+    return true;
+  }
+
+  void mark_read_once(Tensor operand) {
+    for (std::vector<Tensor> pending{operand}; !pending.empty();) {
+      const Tensor x = pending.back();
+      pending.pop_back();
+      if (!of(x).stored && !std::exchange(of(x).read_once, true))
+        pending.insert(pending.end(), x->inputs.begin(), x->inputs.end());
+    }
   }
 
   void find_regions() {
@@ -217,6 +273,8 @@ class Fuser {
         case Primitive::merge:
         case Primitive::suppress:
           return true;
+        case Primitive::normalize:
+          return of(reader).in_product;
         case Primitive::search:
           return reader->inputs[0] == node;
         case Primitive::gather:
@@ -252,8 +310,9 @@ class Fuser {
         state.quantized |= from.quantized;
       }
       // A quantised weight is decoded where it is read: storing it would undo its small size.
-      const bool decodes = state.quantized && !state.varies && state.cost <= kDearestDecoding;
-      const bool dear = !decodes && (state.cost > kCheap || state.many_leaves);
+      const bool decodes = beneath_views(node)->is(Primitive::dequantize) ||
+                           (state.quantized && !state.varies && state.cost <= kDearestDecoding);
+      const bool dear = !decodes && !state.read_once && (state.cost > kCheap || state.many_leaves);
       if (state.size > kMostInlined && !consumers_[node->id].empty()) {
         store(node, cat("a kernel takes expressions of at most ", kMostInlined, " operations"));
       } else if (dear && is_read_repeatedly(node)) {
@@ -261,7 +320,11 @@ class Fuser {
       }
     }
     if (!state.stored && !in_memory(node)) return;
-    state = {state.stored, false, state.anchor, state.region, 0, 0, node};
+    state = {.stored = state.stored,
+             .anchor = state.anchor,
+             .twin = state.twin,
+             .region = state.region,
+             .leaf = node};
     state.varies = !node->is(Primitive::constant);
     state.quantized = !state.varies && is_integer(node->type) && bits(node->type) <= 32;
   }
@@ -278,7 +341,15 @@ class Fuser {
         pending.insert(pending.end(), node->inputs.begin(), node->inputs.end());
       }
     }
-    return {root, of(root).anchor, {nodes.begin(), nodes.end()}, {reads.begin(), reads.end()}};
+    Group group{root,
+                of(root).anchor,
+                {nodes.begin(), nodes.end()},
+                {reads.begin(), reads.end()},
+                of(root).twin};
+    for (const Tensor node : nodes) {
+      if (node->is(Primitive::normalize) && node != group.anchor) group.norm = node;
+    }
+    return group;
   }
 
   int bindings(const Group& group) const {

@@ -15,6 +15,10 @@ struct Group {
   Tensor anchor;  ///< null for a map; otherwise `root` is an element-wise function of it
   std::vector<Tensor> nodes;  ///< all that the kernel computes, inputs first
   std::vector<Tensor> reads;  ///< the stored tensors, inputs and constants that it reads
+  // Only in decoding.
+  Tensor twin;  ///< a second product of the anchor's vector, which the epilogue reads
+  Tensor norm;  ///< that the vector is computed from
+  std::vector<Tensor> updates;  ///< which the kernel does besides
 };
 
 struct Fusion {

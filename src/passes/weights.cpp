@@ -47,6 +47,7 @@ struct Projection {
   Tensor result;
   WeightPtr matrix;
   WeightPtr bias;
+  Tensor quantized;  ///< in place of `matrix`: the dequantize node of its transpose
 };
 
 /// The constant that `x`, a matrix, repeats in every row.
@@ -63,39 +64,84 @@ WeightPtr repeated_row(Tensor x) {
   return is_row ? reshaped(x->weight, {width.hint()}) : nullptr;
 }
 
+/// The dequantize node of constants that `matrix` is the transpose of.
+Tensor quantized_matrix(Tensor matrix) {
+  if (!matrix->is(Primitive::transpose) || !matrix->inputs[0]->is(Primitive::dequantize)) return {};
+  const std::vector<Tensor>& parts = matrix->inputs[0]->inputs;
+  const bool known = as_weight(parts[0]) && as_weight(parts[1]) &&
+                     (parts[2]->is(Primitive::fill) || as_weight(parts[2]));
+  return known ? matrix->inputs[0] : Tensor();
+}
+
+bool can_merge(const Projection& first, const Projection& second) {
+  const Tensor a = first.quantized;
+  const Tensor b = second.quantized;
+  if (!a || !b) return !a && !b;
+  return a->number == b->number && a->dims == b->dims &&
+         std::ranges::equal(a->inputs, b->inputs, [](Tensor x, Tensor y) {
+           const bool uniform = x->is(Primitive::fill);
+           return x->type == y->type && uniform == y->is(Primitive::fill) &&
+                  x->scalar.integer == y->scalar.integer && x->scalar.real == y->scalar.real;
+         });
+}
+
 std::optional<Projection> match_projection(Tensor node,
                                            const std::vector<std::vector<Tensor>>& consumers) {
   if (!node->is(Primitive::matmul) || !is_float(node->type) || node->rank() != 2 ||
       !provably_multiple(node->dim(1), 4))
     return std::nullopt;
   Projection projection{node, node, as_weight(node->inputs[1])};
+  projection.quantized = quantized_matrix(node->inputs[1]);
   if (const auto& next = consumers[node->id]; next.size() == 1 && next[0]->is(ScalarOp::add)) {
     projection.bias = repeated_row(next[0]->inputs[next[0]->inputs[0] == node ? 1 : 0]);
     if (projection.bias) projection.result = next[0];
   }
   // Merging would cost a projection its own epilogue, or a copy for an output.
-  const auto reads_as_is = [&](Tensor x) {
-    return x->is(Primitive::elementwise) || (consumers[x->id].empty() && !is_anchor(x->primitive));
-  };
-  const auto& readers = consumers[projection.result->id];
-  if (!projection.matrix || readers.empty() || std::ranges::any_of(readers, reads_as_is))
+  Tensor last = projection.result;
+  while (consumers[last->id].size() == 1 && consumers[last->id][0]->is(ScalarOp::cast))
+    last = consumers[last->id][0];
+  const auto& readers = consumers[last->id];
+  if ((!projection.matrix && !projection.quantized) ||
+      std::ranges::all_of(readers, [](Tensor x) { return x->is(Primitive::elementwise); }) ||
+      std::ranges::any_of(readers, [&](Tensor x) {
+        return consumers[x->id].empty() && !is_anchor(x->primitive);
+      })) {
     return std::nullopt;
+  }
   return projection;
+}
+
+Tensor merged_matrix(Graph& graph, const std::vector<Projection>& siblings) {
+  const auto joined_weights = [&](int axis, const std::function<WeightPtr(const Projection&)>& of) {
+    std::vector<WeightPtr> parts(siblings.size());
+    std::ranges::transform(siblings, parts.begin(), of);
+    return constant(graph, concatenated(parts, axis));
+  };
+  if (siblings[0].matrix) return joined_weights(1, [](const Projection& p) { return p.matrix; });
+  Node node = *siblings[0].quantized;
+  for (size_t i = 0; i < node.inputs.size(); ++i) {
+    const Tensor own = node.inputs[i];
+    node.inputs[i] = own->is(Primitive::fill)
+                         ? fill(graph, own->type, node.inputs[1]->shape, own->scalar)
+                         : joined_weights(0, [i](const Projection& p) {
+                             return as_weight(p.quantized->inputs[i]);
+                           });
+  }
+  node.shape[0] = node.inputs[0]->dim(0);
+  return transpose(graph.add(std::move(node)), {1, 0});
 }
 
 /// All of `siblings` side by side, computed from `rows`.
 Tensor merged_product(Tensor rows, const std::vector<Projection>& siblings) {
   Graph& graph = *rows->graph;
-  std::vector<WeightPtr> matrices;
   std::vector<WeightPtr> biases;
   for (const Projection& sibling : siblings) {
-    const int64_t width = sibling.matrix->shape[1];
-    matrices.push_back(sibling.matrix);
+    const int64_t width = sibling.product->dim(1).hint();
     biases.push_back(sibling.bias ? sibling.bias
                                   : weight_of(rows->type, {width}, std::vector<Scalar>(width)));
   }
   graph.set_origins({});
-  const Tensor product = matmul(rows, constant(graph, concatenated(matrices, 1)));
+  const Tensor product = matmul(rows, merged_matrix(graph, siblings));
   for (const Tensor Projection::* part : {&Projection::product, &Projection::result}) {
     for (const Projection& sibling : siblings) graph.add_origins(product, (sibling.*part)->origins);
   }
@@ -113,8 +159,12 @@ GraphPtr merge_projections(const Graph& graph) {
   std::unordered_map<int, Tensor> rows_of_result;
   for (const Tensor node : graph.live_nodes()) {
     const auto projection = match_projection(node, consumers);
-    if (!projection || by_rows[node->inputs[0]->id].size() == kMostSiblings) continue;
-    by_rows[node->inputs[0]->id].push_back(*projection);
+    if (!projection) continue;
+    std::vector<Projection>& siblings = by_rows[node->inputs[0]->id];
+    if (siblings.size() == kMostSiblings ||
+        (!siblings.empty() && !can_merge(siblings[0], *projection)))
+      continue;
+    siblings.push_back(*projection);
     rows_of_result[projection->result->id] = node->inputs[0];
   }
   std::vector<Tensor> copies(graph.size());

@@ -43,11 +43,14 @@ class Planner {
     for (size_t i = 0; i < graph_.outputs.size(); ++i) {
       program_.outputs.push_back({graph_.outputs[i]->type, graph_.outputs[i]->shape});
       output_of_[fusion_.outputs[i]->id] = static_cast<int>(i);
+      if (fusion_.outputs[i]->is(Primitive::update))
+        output_of_[fusion_.outputs[i]->inputs[0]->id] = static_cast<int>(i);
     }
     for (const Tensor node : graph_.live_nodes()) {
       if (computes(node->primitive)) computing_.insert(node->origins.begin(), node->origins.end());
     }
     for (const Group& group : fusion_.groups) add_step(group);
+    find_caches();
     assign_slots(program_);
     program_.notes = std::move(fusion_.notes);
     return std::move(program_);
@@ -75,7 +78,33 @@ class Planner {
     return x->origins.empty() ? "" : source.operators[std::ranges::max(x->origins)].result;
   }
 
+  /// An input can be updated in place if nothing reads it but the copy that would stand in for it.
+  void find_caches() {
+    std::unordered_map<int, int> readers;
+    for (const Group& group : fusion_.groups) {
+      for (const Tensor read : group.reads) {
+        if (read->is(Primitive::input)) ++readers[read->number];
+      }
+    }
+    for (size_t step = 0; step < fusion_.groups.size(); ++step) {
+      const Tensor root = fusion_.groups[step].root;
+      if (!root->is(Primitive::copy) || root->axes.empty() || readers[root->axes[0]] != 1 ||
+          !output_of_.contains(root->id) ||
+          std::ranges::none_of(fusion_.groups[step].reads, [&](Tensor read) {
+            return read->is(Primitive::input) && read->number == root->axes[0];
+          })) {
+        continue;
+      }
+      program_.steps[step].fills = static_cast<int>(program_.caches.size());
+      program_.caches.push_back({root->axes[0], output_of_[root->id]});
+    }
+  }
+
   void declare(Tensor x, bool widened, const std::string& name) {
+    if (x->is(Primitive::update)) {
+      stored_[x->id] = stored_.at(x->inputs[0]->id);
+      return;
+    }
     shader::Format format{x->type, widened};
     Program::Tensor tensor{Place::slot, 0, x->shape, format.element_bits(), name};
     if (x->is(Primitive::input)) {
@@ -140,7 +169,8 @@ class Planner {
                                        positions->shape,
                                        direct ? positions->number : -1,
                                        gather->axes[0],
-                                       gather->counts_from_end()};
+                                       gather->counts_from_end(),
+                                       source.advice};
   }
 
   void add_step(const Group& group) {
@@ -155,16 +185,19 @@ class Planner {
         !fuses_ && is_float(group.root->type) && !output_of_.contains(group.root->id);
     declare(group.root, unrounded || (group.anchor && is_packed(group.root->type, target_.limits)),
             name);
+    for (const Tensor update : group.updates) declare(update, false, name);
     for (const Tensor node : group.nodes) {
       if (node->is(Primitive::gather) && node->flag) note_check(node);
       note_flattened(node);
     }
-    Kernel kernel = make_kernel({target_, group.root, group.anchor, [&](Tensor x) {
+    Kernel kernel = make_kernel({target_, group.root, group.anchor,
+                                 [&](Tensor x) {
                                    const auto found = stored_.find(x->id);
                                    return found == stored_.end()
                                               ? std::nullopt
                                               : std::optional(found->second.format);
-                                 }});
+                                 },
+                                 group.twin, group.norm, group.updates});
     for (Schedule& schedule : kernel.schedules) {
       Program::Variant& variant = step.variants.emplace_back();
       if (schedule.scratch_floats != 0)

@@ -24,10 +24,11 @@ int64_t checked_bytes(const Program::Tensor& tensor, const std::vector<int64_t>&
   return bytes;
 }
 
-Layout bind(const Program& program, const Sizes& sizes) {
+Layout bind(const Program& program, const Sizes& sizes, const std::vector<bool>& shared) {
   Layout layout;
   std::vector<bool> unused(program.tensors.size());
   for (const Program::Step& step : program.steps) {
+    if (step.fills >= 0 && !shared.empty() && shared[step.fills]) continue;
     const int64_t measure = sizes(step.measure);
     const auto choice =
         std::ranges::find_if(step.choices, [&](const Choice& c) { return measure <= c.up_to; });

@@ -26,7 +26,8 @@ struct Layout {
 };
 
 /// Evaluates the sizes and chooses the variants. Fails if a tensor is too large for the device.
-Layout bind(const Program& program, const Sizes& sizes);
+/// `shared` says which of the Program's caches the caller shares; empty for none.
+Layout bind(const Program& program, const Sizes& sizes, const std::vector<bool>& shared = {});
 
 std::vector<int64_t> evaluate(const Shape& shape, const Sizes& sizes);
 int64_t checked_bytes(const Program::Tensor& tensor, const std::vector<int64_t>& shape,

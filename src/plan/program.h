@@ -54,6 +54,14 @@ struct Program {
     std::string op;                  ///< the ONNX operator at the kernel's core
     std::vector<std::string> nodes;  ///< every ONNX node fused into it, that one first
     std::vector<std::pair<DType, Shape>> operands;  ///< of the core; its result is last
+    /// Which of `caches` it fills. It is left out where the caller shares that one.
+    int fills = -1;
+  };
+
+  /// An input and an output that the caller may bind to one tensor, which is then updated in place.
+  struct Cache {
+    int input;
+    int output;
   };
 
   struct Value {
@@ -70,6 +78,7 @@ struct Program {
     int input = -1;
     int axis = 0;
     bool counts_from_end = true;
+    std::string advice;
   };
 
   std::shared_ptr<const Symbols> symbols;
@@ -77,6 +86,7 @@ struct Program {
   Limits limits;
   std::vector<Value> inputs;
   std::vector<Value> outputs;
+  std::vector<Cache> caches;
   std::vector<Tensor> tensors;
   std::vector<WeightPtr> weights;
   int slots = 0;

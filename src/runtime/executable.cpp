@@ -1,9 +1,30 @@
 #include "runtime/executable.h"
 
+#include <algorithm>
+
 #include "base/parallel.h"
+#include "base/platform.h"
 #include "device/adapters.h"
+#include "ir/host_copy.h"
 
 namespace reprise {
+namespace {
+
+HostCopy::Bytes read_back(Device& device, const BufferPtr& buffer) {
+  constexpr int64_t kPiece = 64 << 20;
+  HostCopy::Bytes bytes(new std::byte[buffer->size()]);
+  const BufferPtr staging =
+      device.create_buffer(std::min(buffer->size(), kPiece), Buffer::Usage::readback, "weight");
+  for (int64_t first = 0; first < buffer->size(); first += kPiece) {
+    const int64_t size = std::min(buffer->size() - first, kPiece);
+    device.record({CopyCommand{{buffer, first, size}, staging, 0}})->submit();
+    std::ranges::copy(staging->map().first(size), bytes.get() + first);
+    staging->unmap();
+  }
+  return bytes;
+}
+
+}  // namespace
 
 std::vector<BufferPtr> WeightStore::buffers(const std::vector<WeightPtr>& weights) {
   const std::lock_guard lock(mutex_);
@@ -25,6 +46,14 @@ std::vector<BufferPtr> WeightStore::buffers(const std::vector<WeightPtr>& weight
     with_bytes(*weights[missing[i]],
                [&](auto bytes) { memory_->device()->write(*result[missing[i]], 0, bytes); });
   });
+  bool released = false;
+  for (const size_t i : missing) {
+    if (!weights[i]->host_copy) continue;
+    weights[i]->host_copy->release(
+        [device = memory_->device(), buffer = result[i]] { return read_back(*device, buffer); });
+    released = true;
+  }
+  if (released) return_free_memory();
   return result;
 }
 

@@ -11,7 +11,8 @@ namespace {
                          size_t axis) {
   const std::vector<int64_t> data = evaluate(check.data, sizes);
   fail(Fault::invalid, check.node, " with data ", data, " and indices ",
-       evaluate(check.positions, sizes), ": index ", position, " is out of range for axis ", axis);
+       evaluate(check.positions, sizes), ": index ", position, " is out of range for axis ", axis,
+       check.advice.empty() ? "" : ". ", check.advice);
 }
 
 }  // namespace

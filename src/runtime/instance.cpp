@@ -26,6 +26,7 @@ Instance::Instance(ExecutablePtr executable, std::shared_ptr<Memory> memory, boo
       memory_(std::move(memory)),
       poison_(poison),
       names_tensors_(names_tensors),
+      shared_(program_.caches.size()),
       used_(program_.inputs.size() + program_.outputs.size()),
       slots_(program_.slots),
       stand_ins_(used_.size()) {
@@ -81,8 +82,26 @@ std::string Instance::label(Place place, size_t number) const {
   return join(names, " | ");
 }
 
+/// A cache is updated in place if its input and its output are one range that can be bound, and no
+/// other tensor is in the same buffer.
+std::vector<bool> Instance::shared_caches(std::span<const DeviceTensor> inputs,
+                                          std::span<const DeviceTensor> outputs) const {
+  std::vector<bool> shared;
+  for (const Program::Cache& cache : program_.caches) {
+    const DeviceTensor& past = inputs[cache.input];
+    const DeviceTensor& present = outputs[cache.output];
+    const auto is_beside = [&](const DeviceTensor& x) { return x.allocation == past.allocation; };
+    shared.push_back(is_beside(present) && past.offset == present.offset &&
+                     past.shape == present.shape &&
+                     past.offset % program_.limits.offset_alignment == 0 &&
+                     std::ranges::count_if(inputs, is_beside) == 1 &&
+                     std::ranges::count_if(outputs, is_beside) == 1);
+  }
+  return shared;
+}
+
 void Instance::bind_sizes(const Sizes& sizes) {
-  Layout layout = bind(program_, sizes);
+  Layout layout = reprise::bind(program_, sizes, shared_);
   if (layout.dispatches != layout_.dispatches) recordings_.clear();
   // Each slot that grows searches the bindings for its own, which is too slow for many.
   constexpr size_t kMostSearches = 64;
@@ -111,6 +130,10 @@ std::unique_lock<std::mutex> Instance::stage_outputs(Key& key, size_t first_outp
     lock = std::unique_lock(readback_->mutex);
     recordings_.clear();
     staging_.reset();
+  }
+  // A shared cache is there to stay on the device.
+  for (size_t i = 0; i < shared_.size(); ++i) {
+    if (shared_[i]) readback_->fetched[program_.caches[i].output] = false;
   }
   int64_t end = key.reads_errors ? sizeof(ErrorRecord) : 0;
   for (size_t i = 0; i < program_.outputs.size(); ++i) {
@@ -241,8 +264,24 @@ void Instance::run(const std::vector<int64_t>& symbols, const Sizes& sizes,
     symbols_ = symbols;
   }
   std::vector<DeviceTensor> outputs(program_.outputs.size());
-  for (size_t i = 0; i < outputs.size(); ++i)
-    outputs[i] = provide(i, program_.outputs[i].type, layout_.output_shapes[i]);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    try {
+      outputs[i] = provide(i, program_.outputs[i].type, layout_.output_shapes[i]);
+    } catch (const Error& error) {
+      const auto cache =
+          std::ranges::find(program_.caches, static_cast<int>(i), &Program::Cache::output);
+      if (cache == program_.caches.end() || inputs[cache->input].shape == layout_.output_shapes[i])
+        throw;
+      fail(Fault::invalid, "the cache is too short: its shape is ", inputs[cache->input].shape,
+           ", and this run needs ", layout_.output_shapes[i], ". ", error.what());
+    }
+  }
+  if (std::vector<bool> shared = shared_caches(inputs, outputs); shared != shared_) {
+    symbols_.reset();
+    shared_ = std::move(shared);
+    bind_sizes(sizes);
+    symbols_ = symbols;
+  }
   if (layout_.dispatches.empty()) return;
 
   for (size_t i = 0; i < used_.size(); ++i) {
@@ -255,6 +294,9 @@ void Instance::run(const std::vector<int64_t>& symbols, const Sizes& sizes,
     key.tensors.push_back(
         used_[i] ? BufferRange{tensor.allocation->buffer(), tensor.offset, tensor.bytes()}
                  : BufferRange{});
+  }
+  for (size_t i = 0; i < shared_.size(); ++i) {
+    if (shared_[i]) key.tensors[program_.caches[i].input] = {};
   }
   for (const BufferPtr& slot : slots_) {
     if (poison_ && slot)

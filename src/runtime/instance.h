@@ -59,6 +59,8 @@ class Instance {
 
   bool has_labels() const { return memory_->device()->debugging() != Debugging::none; }
   std::string label(Program::Tensor::Place place, size_t number) const;
+  std::vector<bool> shared_caches(std::span<const DeviceTensor> inputs,
+                                  std::span<const DeviceTensor> outputs) const;
   void bind_sizes(const Sizes& sizes);
   void reserve(BufferPtr& buffer, int64_t bytes, Buffer::Usage usage, const std::string& label);
   std::unique_lock<std::mutex> stage_outputs(Key& key, size_t first_output);
@@ -75,6 +77,7 @@ class Instance {
   bool names_tensors_;
 
   std::optional<std::vector<int64_t>> symbols_;
+  std::vector<bool> shared_;  ///< for each of the Program's caches, as the layout has it
   Layout layout_;
   KernelList kernels_;      ///< describes the layout, once a run has been timed
   std::vector<bool> used_;  ///< for each input and output, whether a kernel binds it

@@ -57,7 +57,8 @@ class LoopStage final : public Stage {
  private:
   static DeviceTensor uploaded(const std::shared_ptr<Memory>& memory, const Weight& weight) {
     DeviceTensor tensor = DeviceTensor::allocate(memory, weight.type, weight.shape);
-    if (!weight.data.empty()) tensor.allocation->upload(0, weight.data);
+    if (weight.bytes() > 0)
+      with_bytes(weight, [&](auto bytes) { tensor.allocation->upload(0, bytes); });
     return tensor;
   }
 

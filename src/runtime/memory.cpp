@@ -12,6 +12,8 @@ namespace {
 
 constexpr size_t kMostSpareBuffers = 1024;
 constexpr int64_t kMostSpareBytes = int64_t{1} << 30;
+/// A decoder's mask, which grows with each token, keeps its buffer for this many bytes.
+constexpr uint64_t kLeastStep = 16 << 10;
 
 }  // namespace
 
@@ -64,7 +66,7 @@ BufferPtr Memory::take(int64_t bytes) {
     }
   }
   const auto step = static_cast<int64_t>(
-      std::max<uint64_t>(std::bit_floor(static_cast<uint64_t>(bytes)) / 8, 256));
+      std::max<uint64_t>(std::bit_floor(static_cast<uint64_t>(bytes)) / 8, kLeastStep));
   const bool roomy = reused && !has_budget() &&
                      round_up(bytes, step) <= device_->capabilities().limits.buffer_bytes;
   return allocate(roomy ? round_up(bytes, step) : bytes, Buffer::Usage::storage, "tensor");

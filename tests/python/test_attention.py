@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from graphs import BOOL, F16, F32, Graph, constant, integers, normal
-from harness import ORT_ERRORS, Reference, Session, along, check_dynamic
+from harness import ORT_ERRORS, Reference, Session, along, assert_close, check_dynamic, open_session
 
 
 class WindowedAttention:
@@ -98,3 +98,39 @@ def test_a_position_past_the_cache_is_an_error():
     feed["at"][1, 2] = 50
     with pytest.raises(ORT_ERRORS, match=r"50.*out of range"):
         Session(graph).run(feed)
+
+
+@pytest.mark.parametrize("packed", [2, 3])
+def test_multi_head_attention_with_packed_inputs(packed):
+    """The CPU provider takes only separate ones."""
+    call = "y = com.microsoft.MultiHeadAttention<num_heads = 2>"
+    apart = Graph(f"{call}(q, key, v)", **{name: normal(2, 5, 16) for name in ("q", "key", "v")})
+    feed = apart.feed()
+    together = np.stack([x.reshape(2, 5, 2, 8) for x in feed.values()][-packed:], 3)
+    ours = ({"q": feed["q"]} if packed == 2 else {}) | {"rest": together}
+    graph = Graph(f"{call}({', '.join(ours)})", **{n: normal(*x.shape) for n, x in ours.items()})
+    assert_close(open_session(graph).run(None, ours), Reference(apart).run(feed))
+
+
+def test_decomposed_attention_with_a_concat_cache_splits_its_keys():
+    graph = Graph(
+        """keys = Concat<axis = 2>(old_key, key)
+           values = Concat<axis = 2>(old_v, v)
+           turned = Transpose<perm = [0, 1, 3, 2]>(keys)
+           scores = MatMul(q, turned)
+           masked = Add(scores, mask)
+           weights = Softmax(masked)
+           y = MatMul(weights, values)""",
+        outputs="y keys values",
+        **{name: normal(2, 3, "new", 10, std=0.5) for name in ("q", "key")},
+        old_key=normal(2, 3, "past", 10),
+        v=normal(2, 3, "new", 7),
+        old_v=normal(2, 3, "past", 7),
+        mask=normal(2, 1, "new", "total"),
+    )
+    runs = [
+        {"new": new, "past": past, "total": new + past} for new, past in ((1, 700), (1, 2), (9, 30))
+    ]
+    session = check_dynamic(graph, runs)
+    assert len(session.programs) == 1
+    assert session.dispatches[-1]["kernel"] == "attention_join"

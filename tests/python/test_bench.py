@@ -128,3 +128,10 @@ def test_the_costs_of_tracing_are_judged(added, kernels_ms, met):
     modes = {"profiling": {"added_us": added}, "synchronous verbose": {"added_us": 60}}
     probe = {"modes": modes, "kernels_ms": kernels_ms, "run_ms": 30}
     assert [verdict.met for verdict in verdicts.tracing_costs("it", probe)] == [met, met]
+
+
+def test_smoke_run_of_the_language_models(tmp_path):
+    result = bench("--language-models", "1b", "--contenders", "reprise", "--cache", str(tmp_path))
+    assert result.returncode == 0, result.stdout + result.stderr
+    rows = [line for line in result.stdout.splitlines() if "matches the CPU provider" in line]
+    assert [row.split("|")[3].strip() for row in rows] == ["met"] * 3

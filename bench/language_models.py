@@ -1,0 +1,285 @@
+"""Times 4-bit language models with their caches on the device: `python -m bench --language-models`.
+
+The weights are random, and every layer of a file points at the same bytes. A provider still holds
+and reads a copy for each.
+"""
+
+import argparse
+import sys
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass
+from functools import cache
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+from bench import contenders, report
+from bench.contenders import PEER, PEER_OPTIONS, REPRISE, Array, Settings
+from bench.measure import Record, relative_error, sample
+from bench.verdicts import Verdict, is_reference_card
+from bench.worker import Worker
+from bench.workloads import TOLERANCES
+
+sys.path.append(str(Path(__file__).parents[1] / "examples"))
+import llama
+
+MODELS = {
+    "1b": llama.Config(16, 2048, 8192, 32, 8, 128256),
+    "8b": llama.Config(32, 4096, 14336, 32, 8, 128256),
+}
+SMOKE = llama.Config(2, 256, 512, 4, 2, 1000)
+BYTES_PER_MS = {"H100": 3.35e9, "H200": 4.8e9}
+RECORDED_PEER_MS = {"1b decode at 511": 2.97}
+
+
+@dataclass(frozen=True)
+class Step:
+    """One run: `new` tokens after `cached` ones, in a cache with room for just those."""
+
+    config: llama.Config
+    cached: int
+    new: int
+
+    def feed(self) -> tuple[dict[str, Array], Array]:
+        """Return the inputs that change with each token, and what every cache holds."""
+        rng, total = np.random.default_rng(self.cached), self.cached + self.new
+        x = rng.standard_normal((1, self.new, self.config.width), np.float32)
+        inputs = {
+            "inputs_embeds": x.astype(np.float16),
+            "seqlens_k": np.array([total - 1], np.int32),
+            "total_sequence_length": np.array([total], np.int32),
+        }
+        past = rng.standard_normal(self.config.cache_shape(total), np.float32)
+        return inputs, past.astype(np.float16)
+
+
+def write_model(path: Path, config: llama.Config) -> int:
+    """Write the model, and return the bytes of its weights."""
+    rng = np.random.default_rng(0)
+    total = 0
+
+    @cache
+    def matrix(_kind: str, rows: int, columns: int) -> llama.Quantized:
+        # A small gain keeps a deep stack of equal layers from magnifying rounding errors.
+        values = rng.standard_normal((257, columns), np.float32) * 0.5 / columns**0.5
+        block, order = llama.quantize(values, np.float16), np.arange(rows) % len(values)
+        return llama.Quantized(
+            block.levels[order], block.scales[order] * rng.choice(signs, (rows, 1))
+        )
+
+    def weights(name: str, shape: tuple[int, ...]) -> Array | llama.Quantized:
+        nonlocal total
+        if len(shape) == 1:
+            return rng.uniform(0.5, 1.5, shape).astype(np.float16)
+        found = matrix(name.rpartition(".")[2], *shape)
+        total += found.levels.nbytes + found.scales.nbytes
+        return found
+
+    signs = np.array([-1, 1], np.float16)
+    llama.write(path, config, weights, np.float16, tokens=False)
+    return total
+
+
+def reference_logits(model: Path, steps: list[Step]) -> list[Array]:
+    """Run the steps on the CPU provider."""
+    import onnxruntime as ort
+
+    options = ort.SessionOptions()
+    options.log_severity_level = 3
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    session = ort.InferenceSession(model, options, ["CPUExecutionProvider"])
+    logits = []
+    for step in steps:
+        inputs, past = step.feed()
+        caches = {name: past for name, _ in step.config.cache_names()}
+        logits.append(session.run(["logits"], inputs | caches)[0].astype(np.float64))
+    return logits
+
+
+def bind_step(session: Any, step: Step, graph_id: int) -> Callable[[], Array]:
+    """Return a function that uploads the step's inputs, runs it and reads the logits back."""
+    import onnxruntime as ort
+
+    ours = REPRISE in session.get_providers()
+    inputs, past = step.feed()
+
+    def on_device(array: Array) -> Any:
+        if ours:
+            return ort.OrtValue.ortvalue_from_numpy(array, "webgpu", 0)
+        return contenders.peer_tensor(array, PEER_OPTIONS)
+
+    binding, options = session.io_binding(), ort.RunOptions()
+    options.add_run_config_entry("gpu_graph_id", str(graph_id))
+    logits = on_device(np.zeros((1, 1, step.config.vocabulary), np.float16))
+    binding.bind_ortvalue_output("logits", logits)
+    for name, present in step.config.cache_names():
+        binding.bind_ortvalue_input(name, shared := on_device(past))
+        binding.bind_ortvalue_output(present, shared)
+    # The embeddings start as zeros, so a contender that misses the upload fails the check.
+    fixed = {name: on_device(array * (array.ndim == 1)) for name, array in inputs.items()}
+    for name, value in fixed.items():
+        binding.bind_ortvalue_input(name, value)
+    hosts = [ort.OrtValue.ortvalue_from_numpy(array) for array in inputs.values()]
+    result = ort.OrtValue.ortvalue_from_numpy(np.zeros(logits.shape(), np.float16))
+
+    def run() -> Array:
+        ort.copy_tensors(hosts, list(fixed.values()))
+        session.run_with_iobinding(binding, options)
+        ort.copy_tensors([logits], [result])
+        y: Array = result.numpy()
+        return y
+
+    return run
+
+
+# In a contender's process: the session, and each step's function.
+LOADED: list[Any] = []
+
+
+def load(job: tuple[str, Path, list[Step]], options: Mapping[str, str], _seconds: float) -> Record:
+    """Load a model, capture each step, and return what the steps give."""
+    who, model, steps = job
+    LOADED.clear()
+    provider, options = (REPRISE, options) if who == "reprise" else (PEER, PEER_OPTIONS)
+    session = contenders.open_session(model, provider, {**options, "enableGraphCapture": "1"})
+    records: list[Record] = []
+    for number, step in enumerate(steps):
+        LOADED.append(run := bind_step(session, step, number + 1))
+        run()
+        run()
+        records.append({"logits": run().copy()})
+        if who == "reprise":
+            import onnxruntime_ep_reprise as reprise
+
+            before = reprise.stats()
+            run()
+            records[-1]["dispatches"] = reprise.stats()["dispatches"] - before["dispatches"]
+            records[-1]["device_bytes"] = before["device_bytes"]
+    return {"steps": records}
+
+
+def time_step(number: int, _options: Mapping[str, str], seconds: float) -> Record:
+    """Time one of the loaded steps."""
+    # The card's clocks fall while the models load.
+    sample(LOADED[number], 2 * seconds)
+    times = sample(LOADED[number], seconds)
+    return {"ms": median(times), "min_ms": min(times), "runs": len(times)}
+
+
+def measure(name: str, workers: dict[str, Worker], arguments: argparse.Namespace) -> Record:
+    """Return a row for each step of one model."""
+    config, scale = (SMOKE, 32) if arguments.smoke else (MODELS[name], 1)
+    steps = {
+        f"{name} decode at 511": Step(config, 511 // scale, 1),
+        f"{name} decode at 4096": Step(config, 4096 // scale, 1),
+        f"{name} prompt of 512": Step(config, 0, 512 // scale),
+    }
+    model = arguments.cache / f"llama-{name}{'-smoke' * arguments.smoke}.onnx"
+    weight_bytes = write_model(model, config)
+    for who, worker in workers.items():
+        worker.send("probe", load, (who, model, list(steps.values())), 0)
+    with ThreadPoolExecutor(1) as pool:
+        references = pool.submit(reference_logits, model, list(steps.values()))
+        loaded = {who: worker.receive() for who, worker in workers.items()}
+    rows: Record = {}
+    for number, (label, step) in enumerate(steps.items()):
+        cache_bytes = 4 * config.layers * int(np.prod(config.cache_shape(step.cached + step.new)))
+        row = rows[label] = {"bytes": weight_bytes + cache_bytes}
+        for who, worker in workers.items():
+            cell = row[who] = (
+                loaded[who]["steps"][number] if "steps" in loaded[who] else loaded[who]
+            )
+            if "logits" in cell:
+                cell["error"] = relative_error(cell.pop("logits"), references.result()[number])
+                cell |= worker.call("probe", time_step, number, arguments.seconds)
+        print(f"{label}: {row}", file=sys.stderr, flush=True)
+    return rows
+
+
+def judge(results: Record) -> list[Verdict]:
+    """Return the verdicts. Those on time are judged only on the reference cards."""
+    judged, verdicts = is_reference_card(results), []
+    for label, row in results["steps"].items():
+        ours = row.get("reprise", {})
+        right = "ms" in ours and ours["error"] < TOLERANCES["f16"]
+        measured = ours.get("problem") or f"{ours['error']:.1e}"
+        verdicts.append(Verdict(f"{label} matches the CPU provider", measured, right))
+        if "ms" not in ours:
+            continue
+        peers = [row["peer-captured"]["ms"]] if "ms" in row.get("peer-captured", {}) else []
+        peers += [RECORDED_PEER_MS[label]] if judged and label in RECORDED_PEER_MS else []
+        if peers:
+            least, ratio = (
+                1 if "4096" in label else 2 if "decode" in label else 1.5,
+                min(peers) / ours["ms"],
+            )
+            target = f"{label} at least {least:g} x the peer's speed"
+            verdicts.append(Verdict(target, f"{ratio:.2f} x", ratio >= least if judged else None))
+        if label in RECORDED_PEER_MS:
+            met = ours["ms"] <= 1.4 if judged else None
+            verdicts.append(Verdict(f"{label} at most 1.4 ms", f"{ours['ms']:.3f} ms", met))
+        if label.endswith("511"):  # The first step, so the device holds nothing else yet.
+            share = ours["device_bytes"] / row["bytes"]
+            target = f"{label} holds at most 1.1 x weights and cache"
+            verdicts.append(
+                Verdict(target, f"{share:.3f} x", None if results["smoke"] else share <= 1.1)
+            )
+    return verdicts
+
+
+def run(arguments: argparse.Namespace) -> Record:
+    """Measure each model in processes of its own."""
+    started = time.perf_counter()
+    known = ("reprise", "peer-captured")
+    chosen = [who for who in known if who in (arguments.contenders or known)]
+    settings = Settings(dict(arguments.option), arguments.peer_folder)
+    results: Record = {"smoke": arguments.smoke, "contenders": {}, "steps": {}}
+    for name in arguments.language_models or MODELS:
+        workers = {who: Worker(who, settings, arguments.timeout) for who in chosen}
+        try:
+            facts = results["contenders"] = {who: each.receive() for who, each in workers.items()}
+            ready = {who: workers[who] for who in chosen if "problem" not in facts[who]}
+            results["steps"] |= measure(name, ready, arguments) if ready else {}
+        finally:
+            for worker in workers.values():
+                worker.stop()
+    ran = "problem" not in results["contenders"].get("reprise", {"problem": ""})
+    verdicts = (
+        judge(results) if ran else [Verdict("Reprise runs", "no", False)] * ("reprise" in chosen)
+    )
+    results["verdicts"] = [asdict(verdict) for verdict in verdicts]
+    results["seconds"] = time.perf_counter() - started
+    return results
+
+
+def render(results: Record) -> str:
+    """Return the report."""
+    facts = results["contenders"]
+    lines = [f"{who}: {', '.join(about.values())}" for who, about in facts.items()]
+    device = facts.get("reprise", {}).get("device", "")
+    peak = next((rate for card, rate in BYTES_PER_MS.items() if card in device), None)
+    rows = [["median ms, host to host", *facts, "dispatches", "GB/s", "of the card's bandwidth"]]
+    problems = []
+    for label, row in results["steps"].items():
+        ours = row.get("reprise", {})
+        rate = row["bytes"] / ours["ms"] if "ms" in ours and "decode" in label else None
+        rows.append(
+            [
+                label,
+                *(report.time_text(row.get(who)) for who in facts),
+                report.number(ours.get("dispatches"), "d"),
+                report.number(rate and rate / 1e6, ".0f"),
+                report.number(rate and peak and rate / peak, ".0%"),
+            ]
+        )
+        problems += [
+            f"{label}, {who}: {row[who]['problem']}"
+            for who in facts
+            if "problem" in row.get(who, {})
+        ]
+    lines += ["", *report.table(rows), *report.verdict_table(results["verdicts"]), "", *problems]
+    return "\n".join([*lines, f"Took {results['seconds']:.0f} s."])

@@ -1,0 +1,23 @@
+// What the attention kernels share.
+#pragma once
+
+#include "kernels/emitter.h"
+
+namespace reprise {
+
+/// The keys that one query sees.
+struct Reach {
+  Value begin;
+  Value end;
+
+  Value has(Value key) const { return (begin <= key) & (key < end); }
+};
+
+/// `query` is a position in all axes of the attention but the last.
+Reach reach_of(Emitter& e, const Node& attention, const Index& query);
+
+/// For few queries: workgroups share out the keys, and a second launch joins their results.
+/// Nothing if those results would not fit one binding with `length` queries in each head.
+std::optional<Schedule> split_attention(const Job& job, Dim length);
+
+}  // namespace reprise

@@ -1,0 +1,250 @@
+// The product of a vector with a block-quantised matrix. A workgroup keeps a stretch of the vector
+// in its memory. Its teams go along a few rows each, in units as long as a quad of packed words.
+#include <algorithm>
+
+#include "base/arithmetic.h"
+#include "base/text.h"
+#include "kernels/matrix_vector.h"
+#include "kernels/team.h"
+
+namespace reprise {
+namespace {
+
+using shader::Quad;
+
+/// The dequantize node whose transpose `product` multiplies by, if this kernel can read it.
+Tensor packed_matrix(const Job& job, Tensor product) {
+  const Tensor matrix = product->inputs[1];
+  if (product->rank() != 2 || !matrix->is(Primitive::transpose) || job.format_of(matrix)) return {};
+  const Tensor packed = matrix->inputs[0];
+  const bool fits = packed->is(Primitive::dequantize) && !job.format_of(packed) &&
+                    provably_multiple(packed->inputs[0]->dim(1), 4);
+  return fits ? packed : Tensor();
+}
+
+struct Blocking {
+  int threads;
+  int members;  ///< invocations that share K
+  int rows;     ///< of each matrix, for each team
+  int stretch;  ///< in units
+};
+
+int unit_of(Tensor matrix) { return 128 / matrix->number; }
+int64_t units_of(Tensor matrix) { return ceil_divide(matrix->dim(1).constant(), unit_of(matrix)); }
+
+class QuantizedVector {
+ public:
+  QuantizedVector(const Job& job, std::vector<Tensor> matrices, const Blocking& blocking)
+      : job_(job),
+        matrices_(std::move(matrices)),
+        b_(blocking),
+        e_(job, b_.threads),
+        unit_(unit_of(matrices_[0])),
+        units_(units_of(matrices_[0])),
+        span_(b_.threads / b_.members * b_.rows),
+        member_(named("member", e_.k.local_index() % b_.members)),
+        team_(named("team", e_.k.local_index() / b_.members)) {}
+
+  Launch build() {
+    // The vectors are neighbours in the grid, so that all but one find the matrix in a cache.
+    const Shape grid{ceil_divide(job_.anchor->dim(1), span_), job_.anchor->dim(0)};
+    const Index cell = unflatten(e_.group(product(grid)), grid);
+    first_row_ = named("first_row", e_.at.value(cell[0]) * span_);
+    vector_ = cell[1];
+    stretch_ = e_.k.shared("vector", shader::Type::f32, int64_t{4} * b_.stretch * pitch());
+    for (size_t i = 0; i < matrices_.size() * b_.rows; ++i)
+      sums_.push_back(e_.k.variable("sum", 0.0));
+
+    // The matrix is asked for first, so that it is on its way while the vector is prepared.
+    for (const Value value : fetch(0)) held_.push_back(e_.k.variable("packed", value));
+    if (units_ <= b_.stretch) {
+      // So are the norm's weights: only their loads are left of reading the vector early.
+      for (int first = 0; is_unrolled() && first < quads(); first += b_.threads)
+        read_vector(e_.k.local_index() + first);
+      measure_norm(e_, job_);
+      multiply_stretch(0);
+    } else {
+      measure_norm(e_, job_);
+      e_.k.loop("stretch", 0, units_, b_.stretch, [&](Value first) {
+        multiply_stretch(first);
+        e_.k.barrier();
+      });
+    }
+    write();
+    return e_.launch("matvec", cat('q', matrices_[0]->number, ' ', span_, '/', b_.members));
+  }
+
+ private:
+  int quads() const { return b_.stretch * unit_ / 4; }
+  bool is_unrolled() const { return job_.target.tuning.unroll && quads() <= 8 * b_.threads; }
+  /// In quads. An odd pitch keeps the units that invocations read together in different banks.
+  int pitch() const { return unit_ / 4 + 1; }
+  int block_of(Tensor matrix) const {
+    return static_cast<int>(std::min<int64_t>(matrix->dims[0].constant(), unit_));
+  }
+
+  /// For each row, one unit's words, and then a scale and a zero point for each of its blocks.
+  std::vector<Value> fetch(Value first_unit) {
+    const Dim unit = e_.at.index(min(first_unit + member_, units_ - 1), units_);
+    std::vector<Value> values;
+    for (size_t line = 0; line < sums_.size(); ++line) {
+      const Tensor matrix = matrices_[line / b_.rows];
+      const Dim n =
+          e_.at.lane(first_row_ + team_ * b_.rows + line % b_.rows, matrix->dim(0), span_).index;
+      for (int i = 0; i < 4; ++i)
+        values.push_back(e_.read(matrix->inputs[0], {n, unit * 4 + i}).low);
+      for (int first = 0; first < unit_; first += block_of(matrix)) {
+        const Index at{n, (unit * unit_ + first) / matrix->dims[0]};
+        values.push_back(e_.read(matrix->inputs[1], at).low);
+        values.push_back(convert(e_.read(matrix->inputs[2], at).low, shader::Type::f32));
+      }
+    }
+    return values;
+  }
+
+  /// Zeros past the end.
+  Quad read_vector(Value quad) {
+    const Tensor x = job_.anchor->inputs[0];
+    const Lanes lanes = e_.at.lanes(quad, x->dim(1), int64_t{4} * quads());
+    Quad values;
+    for (size_t i = 0; i < 4; ++i)
+      values[i] = select(lanes[i].inside, e_.read(x, {vector_, lanes[i].index}).low, 0.0);
+    return values;
+  }
+
+  void multiply_stretch(Value first_unit) {
+    const int per_unit = unit_ / 4;
+    const auto copy = [&](Value quad) {
+      stretch_.store_quad(quad + quad / per_unit, read_vector(first_unit * per_unit + quad));
+    };
+    for (int first = 0; is_unrolled() && first < quads(); first += b_.threads)
+      copy(e_.k.local_index() + first);
+    if (!is_unrolled()) e_.k.loop("quad", e_.k.local_index(), quads(), b_.threads, copy);
+    e_.k.barrier();
+    e_.k.loop("unit", 0, min(units_ - first_unit, b_.stretch), b_.members, [&](Value unit) {
+      const std::vector<Value> next =
+          units_ > b_.members ? fetch(first_unit + unit + b_.members) : std::vector<Value>();
+      multiply_unit(unit + member_, next);
+      for (size_t i = 0; i < next.size(); ++i) held_[i].set(next[i]);
+    });
+  }
+
+  /// Field `i` less its zero point. Put in the mantissa of a float whose exponent gives it a weight
+  /// of one, a field needs neither a shift of its own nor a conversion.
+  static Value centred(Tensor matrix, const Quad& words, int i, Value zero) {
+    constexpr int kMantissa = 23;
+    constexpr int kHalf = 16;
+    const int width = matrix->number;
+    const int bit = i * width % 32;
+    const int place = bit % kHalf;
+    const Value half = words[i * width / 32] >> (bit - place);
+    const Value bias = static_cast<float>(1 << (kMantissa - place));
+    const Value biased =
+        bitcast((half & (((1 << width) - 1) << place)) | bias.bits(), shader::Type::f32);
+    // Only a whole zero point can be added to the bias without rounding.
+    if (!is_float(matrix->inputs[2]->type)) return biased - (bias + zero);
+    return convert((half >> place) & ((1 << width) - 1), shader::Type::f32) - zero;
+  }
+
+  void multiply_unit(Value unit, const std::vector<Value>& next) {
+    std::vector<Value> x;
+    for (int quad = 0; quad < unit_ / 4; ++quad)
+      std::ranges::copy(stretch_.load_quad(unit * pitch() + quad), std::back_inserter(x));
+    size_t taken = 0;
+    // What is the same in every unit stays a literal.
+    const auto take = [&] {
+      const size_t i = taken++;
+      return i < next.size() && next[i].is_literal() ? next[i] : held_[i].get();
+    };
+    for (size_t line = 0; line < sums_.size(); ++line) {
+      const Tensor matrix = matrices_[line / b_.rows];
+      const Quad words{take(), take(), take(), take()};
+      for (int first = 0; first < unit_; first += block_of(matrix)) {
+        const Value scale = take();
+        const Value zero = take();
+        Value dot = 0.0;
+        for (int i = first; i < first + block_of(matrix); ++i)
+          dot = fma(centred(matrix, words, i, zero), x[i], dot);
+        sums_[line].set(fma(dot, scale, sums_[line].get()));
+      }
+    }
+  }
+
+  void write() {
+    const int pitch = b_.members / 4 | 1;
+    const shader::Array partial =
+        e_.k.shared("partial", shader::Type::f32, 4 * std::ssize(matrices_) * span_ * pitch);
+    for (size_t i = 0; i < sums_.size(); ++i) {
+      const Value line = team_ * b_.rows + (i / b_.rows * span_ + i % b_.rows);
+      partial.store(line * (4 * pitch) + member_, sums_[i].get());
+    }
+    e_.k.barrier();
+    e_.k.loop("result", e_.k.local_index(), span_, b_.threads, [&](Value result) {
+      std::vector<Value> totals;
+      for (size_t matrix = 0; matrix < matrices_.size(); ++matrix) {
+        Value total = 0.0;
+        for (int quad = 0; quad < b_.members / 4; ++quad) {
+          const Quad parts = partial.load_quad((result + matrix * span_) * pitch + quad);
+          total = total + ((parts[0] + parts[1]) + (parts[2] + parts[3]));
+        }
+        totals.push_back(total);
+      }
+      const Lane column = e_.at.lane(first_row_ + result, job_.anchor->dim(1), span_);
+      e_.set_twin(totals.back());
+      e_.write({vector_}, {&column, 1}, {totals.data(), 1});
+      e_.flush();
+    });
+  }
+
+  const Job& job_;
+  std::vector<Tensor> matrices_;
+  Blocking b_;
+  Emitter e_;
+  int unit_;  ///< in elements
+  int64_t units_;
+  int span_;  ///< the rows of a workgroup
+  Value member_;
+  Value team_;
+  Value first_row_;
+  Dim vector_;
+  shader::Array stretch_;
+  std::vector<shader::Variable> held_;  ///< what `fetch` gave for the unit that is next
+  std::vector<shader::Variable> sums_;
+};
+
+Blocking choose_blocking(const Job& job, const std::vector<Tensor>& matrices) {
+  const Tuning& tuning = job.target.tuning;
+  const int64_t units = units_of(matrices[0]);
+  const int unit = unit_of(matrices[0]);
+  constexpr int kLines = 2;  ///< of an invocation, in all the matrices together
+  constexpr int64_t kThreadsOfCore = 480;
+  Blocking b{tuning.unroll ? 256 : 64, 0, kLines / static_cast<int>(matrices.size())};
+  // Small teams share a vector among more rows. They grow only to give every core enough to do.
+  const int64_t teams = ceil_divide(matrices[0]->dim(0).constant(), b.rows);
+  const int64_t to_fill = ceil_divide(kThreadsOfCore * tuning.cores, teams);
+  b.members = power_of_two(std::min(units, std::max<int64_t>(to_fill, 8)), 4, 64);
+  // The sums and the norm's statistics take a few words of each invocation.
+  const int64_t bytes = std::min(job.target.limits.workgroup_bytes, 48 << 10) - b.threads * 32;
+  const int64_t room = bytes / (int64_t{4} * (unit + 4));
+  while (b.members > room) b.members /= 2;
+  // The stretches are of one length, which both the teams and the copying take in whole steps.
+  const int64_t step = std::max(b.members, b.threads * 4 / unit);
+  const int64_t stretches = ceil_divide(units, std::max(room / step, int64_t{1}) * step);
+  b.stretch = static_cast<int>(round_up(ceil_divide(units, stretches), step));
+  return b;
+}
+
+}  // namespace
+
+std::optional<Schedule> quantized_vector_product(const Job& job) {
+  std::vector<Tensor> matrices;
+  for (const Tensor product : products_of(job)) {
+    const Tensor matrix = matrices.emplace_back(packed_matrix(job, product));
+    if (!matrix || matrix->number != matrices[0]->number) {
+      return std::nullopt;
+    }
+  }
+  return Schedule{{QuantizedVector(job, matrices, choose_blocking(job, matrices)).build()}};
+}
+
+}  // namespace reprise

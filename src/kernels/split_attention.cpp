@@ -1,0 +1,285 @@
+// Attention for decoding. The keys are dealt out in tiles to workgroups, and within each to teams.
+// A member of a team has one quad of the features, and every team runs an online softmax of its
+// own.
+#include <algorithm>
+#include <cfloat>
+
+#include "base/arithmetic.h"
+#include "base/text.h"
+#include "kernels/attention.h"
+#include "kernels/team.h"
+#include "shader/math.h"
+
+namespace reprise {
+namespace {
+
+using shader::Quad;
+using shader::Variable;
+
+/// In the scratch tensor each query has, for each split, its sums and then a peak and a total.
+struct Partials {
+  Partials(const Node& node, int splits)
+      : splits(splits),
+        width(round_up(node.dim(-1).constant(), 4)),
+        queries(product(part(node.shape, 0, -1))) {}
+
+  Dim sums(Dim query, Dim split) const { return (query * splits + split) * (width + 4); }
+  Dim peak(Dim query, Dim split) const { return sums(query, split) + width; }
+
+  int splits;
+  int64_t width;
+  Dim queries;
+};
+
+/// How many queries a workgroup takes.
+int queries_of(const Node& node) {
+  return node.dim(-2).is_constant() ? static_cast<int>(std::min<int64_t>(node.dim(-2).hint(), 4))
+                                    : 1;
+}
+
+class SplitAttention {
+ public:
+  SplitAttention(const Job& job, const Partials& partials)
+      : node_(*job.anchor),
+        partials_(partials),
+        e_(job, job.target.limits.workgroup_bytes >= (32 << 10) ? 256 : 128),
+        members_(power_of_two(
+            ceil_divide(std::max(node_.dim(-1).hint(), node_.inputs[0]->dim(-1).hint()), 4), 1,
+            64)),
+        teams_(e_.k.threads() / members_),
+        count_(queries_of(node_)),
+        member_(named("member", e_.k.local_index() % members_)),
+        team_(named("team", e_.k.local_index() / members_)) {}
+
+  Launch build() {
+    const Shape grid =
+        joined(part(node_.shape, 0, -2), {ceil_divide(node_.dim(-2), count_), partials_.splits});
+    const Index cell = unflatten(e_.group(product(grid)), grid);
+    batch_ = part(cell, 0, -2);
+    first_query_ = e_.at.value(cell[cell.size() - 2]) * count_;
+    declare();
+
+    Reach all = reaches_[0];
+    for (const Reach& reach : reaches_)
+      all = {min(all.begin, reach.begin), max(all.end, reach.end)};
+    // Whatever of a key or a value does not depend on its position is computed here, once.
+    const Value probe = min(all.begin, e_.at.value(key_count() - 1));
+    fetch(true, probe);
+    fetch(false, probe);
+    const int tile = teams_ * kKeys;
+    e_.k.loop("first_key", all.begin + e_.at.value(cell.back()) * tile, all.end,
+              tile * partials_.splits, [&](Value first) { step(first, all.end); });
+    join_teams(cell.back());
+    return e_.launch("attention", cat(count_, 'x', tile, '/', partials_.splits));
+  }
+
+ private:
+  static constexpr int kKeys = 4;  ///< of a team, in each step
+
+  Dim key_count() const { return node_.inputs[1]->dim(-1); }
+  Lane query(Value i) { return e_.at.lane(first_query_ + i, node_.dim(-2), count_); }
+  /// An odd pitch keeps the lines that invocations add up together in different banks.
+  int pitch() const { return members_ | 1; }
+
+  void declare() {
+    exchange_ = e_.k.shared("exchange", shader::Type::f32, int64_t{16} * teams_ * pitch());
+    scores_ = e_.k.shared("scores", shader::Type::f32, int64_t{4} * teams_ * count_);
+    const Tensor x = node_.inputs[0];
+    const Lanes features = e_.at.lanes(member_, x->dim(-1), int64_t{4} * members_);
+    for (int i = 0; i < count_; ++i) {
+      const Index row = joined(batch_, {query(i).index});
+      reaches_.push_back(reach_of(e_, node_, row));
+      Quad& values = queries_.emplace_back();
+      for (size_t lane = 0; lane < 4; ++lane) {
+        const Lane& feature = features[lane];
+        values[lane] = select(feature.inside, e_.read(x, joined(row, {feature.index})).low, 0.0);
+        sums_.push_back(e_.k.variable("sum", 0.0));
+      }
+      peaks_.push_back(e_.k.variable("peak", -FLT_MAX));
+      totals_.push_back(e_.k.variable("total", 0.0));
+    }
+  }
+
+  /// This member's features of one key or value.
+  Quad fetch(bool is_key, Value position) {
+    const Tensor x = node_.inputs[is_key ? 1 : 2];
+    const Dim line = e_.at.index(position, key_count());
+    const Lanes features = e_.at.lanes(member_, x->dim(is_key ? -2 : -1), int64_t{4} * members_);
+    Quad values;
+    for (size_t lane = 0; lane < 4; ++lane) {
+      const Dim feature = features[lane].index;
+      const Index index = joined(batch_, is_key ? Index{feature, line} : Index{line, feature});
+      values[lane] = select(features[lane].inside, e_.read(x, index).low, 0.0);
+    }
+    return values;
+  }
+
+  /// A key past `end` repeats the last one, whose value is sure to be a number if any is.
+  void step(Value first, Value end) {
+    const auto key_of = [&](Value team, int j) { return first + team + j * teams_; };
+    std::array<Quad, kKeys> keys;
+    std::array<Quad, kKeys> values;
+    for (int j = 0; j < kKeys; ++j) {
+      keys[j] = fetch(true, min(key_of(team_, j), end - 1));
+      values[j] = fetch(false, min(key_of(team_, j), end - 1));
+    }
+    for (int i = 0; i < count_; ++i) {
+      Quad dots;
+      for (int j = 0; j < kKeys; ++j) {
+        dots[j] = queries_[i][0] * keys[j][0];
+        for (size_t lane = 1; lane < 4; ++lane)
+          dots[j] = fma(queries_[i][lane], keys[j][lane], dots[j]);
+      }
+      exchange_.store_quad((team_ + i * teams_) * pitch() + member_, dots);
+    }
+    e_.k.barrier();
+    e_.k.loop("line", e_.k.local_index(), teams_ * count_, e_.k.threads(), [&](Value line) {
+      Quad score = exchange_.load_quad(line * pitch());
+      for (int member = 1; member < members_; ++member) {
+        const Quad more = exchange_.load_quad(line * pitch() + member);
+        for (int j = 0; j < kKeys; ++j) score[j] = score[j] + more[j];
+      }
+      const Index row = joined(batch_, {query(line / teams_).index});
+      for (int j = 0; j < kKeys; ++j) {
+        const Dim key = e_.at.index(min(key_of(line % teams_, j), end - 1), key_count());
+        score[j] =
+            e_.read(node_.inputs[3], joined(row, {key}), node_.inputs[4], {DType::f32, score[j]})
+                .low;
+      }
+      scores_.store_quad(line, score);
+    });
+    e_.k.barrier();
+    for (int i = 0; i < count_; ++i) {
+      const Quad score = scores_.load_quad(team_ + i * teams_);
+      Quad seen;
+      const Value before = peaks_[i].get();
+      Value peak = before;
+      for (int j = 0; j < kKeys; ++j) {
+        seen[j] = reaches_[i].has(key_of(team_, j));
+        peak = max(peak, select(seen[j], score[j], -FLT_MAX));
+      }
+      const Value decay = named("decay", exp(before - peak));
+      Value total = totals_[i].get() * decay;
+      Quad sums;
+      for (int lane = 0; lane < 4; ++lane) sums[lane] = sums_[i * 4 + lane].get() * decay;
+      for (int j = 0; j < kKeys; ++j) {
+        const Value weight = named("weight", select(seen[j], exp(score[j] - peak), 0.0));
+        total = total + weight;
+        for (int lane = 0; lane < 4; ++lane) sums[lane] = fma(weight, values[j][lane], sums[lane]);
+      }
+      peaks_[i].set(peak);
+      totals_[i].set(total);
+      for (int lane = 0; lane < 4; ++lane) sums_[i * 4 + lane].set(sums[lane]);
+    }
+  }
+
+  void join_teams(Dim split) {
+    e_.k.barrier();
+    for (int i = 0; i < count_; ++i) {
+      Quad sums;
+      for (int lane = 0; lane < 4; ++lane) sums[lane] = sums_[i * 4 + lane].get();
+      exchange_.store_quad((team_ + i * teams_) * pitch() + member_, sums);
+      const Quad statistics{peaks_[i].get(), totals_[i].get(), 0.0, 0.0};
+      e_.k.when(equal(member_, 0), [&] { scores_.store_quad(team_ + i * teams_, statistics); });
+    }
+    e_.k.barrier();
+    e_.write_partial(0);
+    const int quads = static_cast<int>(partials_.width / 4);
+    e_.k.loop("item", e_.k.local_index(), count_ * quads, e_.k.threads(), [&](Value item) {
+      const Value first = item / quads * teams_;
+      Value peak = -FLT_MAX;
+      std::vector<Quad> statistics;
+      for (int team = 0; team < teams_; ++team)
+        peak = max(peak, statistics.emplace_back(scores_.load_quad(first + team))[0]);
+      Value total = 0.0;
+      std::vector<Number> sums(4, {DType::f32, 0.0});
+      for (int team = 0; team < teams_; ++team) {
+        const Value weight = exp(statistics[team][0] - peak);
+        const Quad more = exchange_.load_quad((first + team) * pitch() + item % quads);
+        total = fma(weight, statistics[team][1], total);
+        for (size_t lane = 0; lane < 4; ++lane)
+          sums[lane].low = fma(weight, more[lane], sums[lane].low);
+      }
+      const Lane own = query(item / quads);
+      const Dim row = flatten(joined(batch_, {own.index}), part(node_.shape, 0, -1));
+      e_.store(partials_.sums(row, split) + e_.at.index(item % quads, quads) * 4, sums, own.inside);
+      const Number none{DType::f32, 0.0};
+      e_.store(partials_.peak(row, split), {{DType::f32, peak}, {DType::f32, total}, none, none},
+               own.inside & equal(item % quads, 0));
+      e_.flush();
+    });
+  }
+
+  const Node& node_;
+  Partials partials_;
+  Emitter e_;
+  int members_;
+  int teams_;
+  int count_;
+  Value member_;
+  Value team_;
+  Index batch_;
+  Value first_query_;
+  shader::Array exchange_;
+  shader::Array scores_;
+  std::vector<Reach> reaches_;
+  std::vector<Quad> queries_;
+  std::vector<Variable> peaks_;
+  std::vector<Variable> totals_;
+  std::vector<Variable> sums_;
+};
+
+void join_element(Emitter& e, const Node& node, const Partials& partials, Dim offset) {
+  const Dim row = offset / node.dim(-1);
+  const Lane feature{offset % node.dim(-1)};
+  Value peak = -FLT_MAX;
+  for (int split = 0; split < partials.splits; ++split)
+    peak = max(peak, e.read_partial(partials.peak(row, split)));
+  Value total = 0.0;
+  Value sum = 0.0;
+  for (int split = 0; split < partials.splits; ++split) {
+    const Value weight = exp(e.read_partial(partials.peak(row, split)) - peak);
+    total = fma(weight, e.read_partial(partials.peak(row, split) + 1), total);
+    sum = fma(weight, e.read_partial(partials.sums(row, split) + feature.index), sum);
+  }
+  const Value zeroed = node.flag ? shader::is_nan(total) | equal(total, 0.0) : Value(false);
+  const Value result = select(zeroed, 0.0, sum * shader::exact_divide(1.0, total));
+  e.write(unflatten(row, part(node.shape, 0, -1)), {&feature, 1}, {&result, 1});
+  e.flush();
+}
+
+/// The invocations that are left after one for each element of the result do the job's updates.
+Launch join_splits(const Job& job, const Partials& partials) {
+  Emitter e(job, 64);
+  Dim items = job.anchor->count();
+  for (const Tensor update : job.updates) items = items + update_items(*update);
+  const Value item = e.at.value(e.invocation(items));
+  Dim first = 0;
+  const auto next = [&](Dim count, const std::function<void(Dim)>& body) {
+    const Value own = item - e.at.value(first);
+    e.k.when(own < e.at.value(count), [&] { body(e.at.index(own, count)); });
+    first = first + count;
+  };
+  next(job.anchor->count(), [&](Dim offset) { join_element(e, *job.anchor, partials, offset); });
+  for (const Tensor update : job.updates)
+    next(update_items(*update), [&](Dim own) { e.update(update, own); });
+  return e.launch("attention_join", cat(partials.splits, " parts"));
+}
+
+}  // namespace
+
+std::optional<Schedule> split_attention(const Job& job, Dim length) {
+  const Node& node = *job.anchor;
+  const int64_t heads = product(part(node.shape, 0, -2)).range().low *
+                        ceil_divide(node.dim(-2).range().low, queries_of(node));
+  // The number of splits does not follow the length, so a growing cache changes only parameters.
+  const int64_t to_fill = int64_t{2} * job.target.tuning.cores / std::max<int64_t>(heads, 1);
+  const Partials partials(node, static_cast<int>(std::clamp<int64_t>(to_fill, 2, 32)));
+  const Dim floats = partials.sums(product(part(node.shape, 0, -2)) * length, 0);
+  if (!node.graph->symbols().at_most(floats, job.target.limits.binding_bytes / 4))
+    return std::nullopt;
+  return Schedule{{SplitAttention(job, partials).build(), join_splits(job, partials)},
+                  partials.sums(partials.queries, 0)};
+}
+
+}  // namespace reprise

@@ -1,0 +1,136 @@
+// Weights of a few bits, with a scale and a zero point for each block of them.
+#include <bit>
+
+#include "ops/delegate.h"
+#include "ops/integer_product.h"
+#include "ops/table.h"
+
+namespace reprise {
+namespace {
+
+/// The first `count` fields of `width` bits along the last axis of `cells`, the lowest first.
+Tensor bit_fields(Tensor cells, int64_t width, Dim count) {
+  Graph& graph = *cells->graph;
+  const int64_t per_cell = bits(cells->type) / width;
+  const Shape shape = joined(part(cells->shape, 0, -1), {count});
+  require(graph.symbols().at_most(count, cells->dim(-1) * per_cell), "the shape ",
+          hints(cells->shape), " is too short for ", count.hint(), " values of ", width, " bits");
+  const Index at = axis_variables(graph.symbols(), shape);
+  const Tensor cell = view(cells, shape, joined(part(at, 0, -1), {at.back() / per_cell}));
+  if (per_cell == 1) return cell;
+  const Tensor shift =
+      graph.add({Primitive::index, cells->type, shape, {}, {at.back() % per_cell * width}});
+  return apply(ScalarOp::shift_right, cell, shift) & ((1 << width) - 1);
+}
+
+int64_t field_width(const Context& c) {
+  const int64_t width = c.integer("bits", 4);
+  support_only(width == 2 || width == 4 || width == 8, "the weights have ", width, " bits");
+  return width;
+}
+
+void require_block(int64_t block) {
+  require(block >= 16 && block <= INT32_MAX && std::has_single_bit(static_cast<uint64_t>(block)),
+          "block_size ", block, " must be a power of two, and at least 16");
+}
+
+/// MatMulNBits' weights as [N, K] in f32. Fusion leaves this in the product's loads.
+Tensor decoded_weights(Context& c, const Shape& shape, int64_t width, int64_t block) {
+  const Dim n = shape[0];
+  const Dim blocks = ceil_divide(shape[1], block);
+  const Tensor words = as_words(reshape(c[1], {n, blocks * (block * width / 8)}));
+  const Tensor scales = reshape(c[2], {n, blocks});
+  const Tensor zeros =
+      !c.has(3) ? fill(c.graph(), DType::u8, {n, blocks}, {.integer = 1 << (width - 1)})
+      : is_float(c[3]->type)
+          ? reshape(c[3], {n, blocks})
+          : bit_fields(reshape(c[3], {n, ceil_divide(blocks * width, 8)}), width, blocks);
+  if (!c.has(4)) {
+    return c.graph().add({.primitive = Primitive::dequantize,
+                          .shape = shape,
+                          .inputs = {words, scales, zeros},
+                          .dims = {block},
+                          .number = static_cast<int>(width)});
+  }
+  require(c[4]->rank() == 1 && c.symbols().at_most(shape[1], c[4]->dim(0)), "g_idx is too short");
+  const auto spread = [&](Tensor per_block) {
+    return cast(gather(per_block, shape, axis_variables(c.symbols(), shape), {1},
+                       {slice(c[4], 0, 0, shape[1])}, Bounds::check),
+                DType::f32);
+  };
+  return (cast(bit_fields(words, width, shape[1]), DType::f32) - spread(zeros)) * spread(scales);
+}
+
+Tensor matmul_n_bits(Context& c) {
+  const int64_t width = field_width(c);
+  const int64_t block = c.integer("block_size");
+  support_only(!c.flag("weight_prepacked"), "the weights are packed for another provider");
+  support_only(!c.has(3) || c[3]->type != DType::i32, "the zero points are packed in int32");
+  require_block(block);
+  const int64_t n = c.integer("N");
+  const int64_t k = c.integer("K");
+  require(n >= 0 && k >= 0 && n <= INT32_MAX && k <= INT32_MAX, "N or K is out of range");
+  // Empty weights stand for a projection that is left out.
+  const Tensor weights =
+      c.symbols().equal(c[1]->count(), 0) ? Tensor() : decoded_weights(c, {n, k}, width, block);
+  require_rank(c[0], 1);
+  // The sums are f32, so rounding an f32 operand to f16 on its way here would only cost time.
+  const bool narrowed = c[0]->is(ScalarOp::cast) && c[0]->inputs[0]->type == DType::f32;
+  const Tensor x = narrowed ? c[0]->inputs[0] : widen(c[0]);
+  Tensor y = weights ? lower_as(c, "MatMul", {x, transpose(weights, {1, 0})})
+                     : fill(c.graph(), DType::f32, joined(part(c[0]->shape, 0, -1), {n}), {});
+  if (c.has(5)) y = y + reshape(widen(c[5]), {n});
+  return cast(y, c[0]->type);
+}
+
+Tensor gather_block_quantized(Context& c) {
+  const bool in_bytes = c[0]->type == DType::u8;
+  const int64_t width = in_bytes ? field_width(c) : 4;
+  const int64_t block = c.integer("block_size", 128);
+  require_block(block);
+  require_rank(c[0], 1);
+  const int axis = resolve_axis(c.integer("gather_axis", 0), c[0]->rank());
+  const int blocked = resolve_axis(c.integer("quantize_axis", 1), c[0]->rank());
+  Shape table = c[0]->shape;
+  if (in_bytes) table.back() = table.back() * (8 / width);
+  Shape blocks = table;
+  blocks[blocked] = ceil_divide(table[blocked], block);
+  require(same_shape(c.symbols(), c[2]->shape, blocks), "the scales do not fit the data");
+
+  const Tensor given = cast(c[1], DType::i64);
+  const Shape tail = part(table, axis + 1);
+  const Shape shape = joined(joined(part(table, 0, axis), given->shape), tail);
+  const Index at = axis_variables(c.symbols(), shape);
+  const Index index = joined(joined(part(at, 0, axis), {0}), part(at, axis + given->rank()));
+  const Tensor size = sizes(c.graph(), {}, {table[axis]});
+  const Tensor row = reshape(where(less(given, 0), given + size, given),
+                             joined(given->shape, Shape(tail.size(), 1)));
+  // The table is decoded where it is read, so only the rows that are asked for ever are.
+  const auto look_up = [&](Tensor x, bool by_block) {
+    Index source = index;
+    if (by_block) source[blocked] = source[blocked] / block;
+    const Tensor position = by_block && blocked == axis ? row / block : row;
+    return cast(gather(x, shape, source, {axis}, {position}, Bounds::clamp), DType::f32);
+  };
+  const auto unpacked = [&](Tensor x, const Shape& expected) {
+    require_rank(x, c[0]->rank(), c[0]->rank());
+    if (in_bytes) x = bit_fields(x, width, expected.back());
+    require(same_shape(c.symbols(), x->shape, expected), "the zero points do not fit the scales");
+    return x;
+  };
+  Tensor levels = look_up(unpacked(c[0], table), false);
+  levels = c.has(3) ? levels - look_up(unpacked(c[3], blocks), true)
+                    : levels - (in_bytes ? 1 << (width - 1) : 0);
+  // Unlike Gather, it gives zeros for an index out of range.
+  const Tensor inside = less_equal(0, row) & less(row, size);
+  return cast(where(inside, levels * look_up(c[2], true), 0), c[2]->type);
+}
+
+}  // namespace
+
+void add_block_quantized_operators(OperatorTable& table) {
+  table.add("GatherBlockQuantized", 1, gather_block_quantized, kMicrosoftDomain);
+  table.add("MatMulNBits", 1, matmul_n_bits, kMicrosoftDomain);
+}
+
+}  // namespace reprise

@@ -1,0 +1,75 @@
+#include "passes/decoding.h"
+
+#include <algorithm>
+
+namespace reprise {
+namespace {
+
+bool contains(const std::vector<Tensor>& list, Tensor x) {
+  return std::ranges::find(list, x) != list.end();
+}
+
+}  // namespace
+
+int spare_bindings(Tensor anchor, const Limits& limits) {
+  constexpr int kSpare = 8;
+  const bool one_row = anchor->is(Primitive::matmul) && is_float(anchor->type) &&
+                       anchor->rank() == 2 && anchor->dim(0) == 1;
+  return one_row && limits.storage_bindings >= 2 * kSpare ? kSpare : 0;
+}
+
+std::vector<Tensor> prologue_from(Tensor norm, const std::vector<std::vector<Tensor>>& consumers,
+                                  const Limits& limits) {
+  if (!norm->is(Primitive::normalize) || !norm->dim(-1).is_constant() ||
+      norm->count() != norm->dim(-1)) {
+    return {};
+  }
+  // A chain: at most a weight and a bias, among casts and reshapes.
+  std::vector<Tensor> chain{norm};
+  for (int operations = 0; operations <= 2;) {
+    const Tensor last = chain.back();
+    const std::vector<Tensor>& readers = consumers[last->id];
+    if (readers.empty() || contains(norm->graph->outputs, last)) break;
+    if (std::ranges::all_of(readers, [&](Tensor reader) {
+          return spare_bindings(reader, limits) > 0 && reader->inputs[1] != last;
+        })) {
+      return chain;
+    }
+    const Tensor next = readers[0];
+    const bool only_adapts = next->is(Primitive::reshape) || next->is(ScalarOp::cast);
+    const bool weighs = (next->is(ScalarOp::multiply) || next->is(ScalarOp::add)) &&
+                        std::ranges::all_of(next->inputs, [&](Tensor x) {
+                          while (x != last && x->inputs.size() == 1 && !is_anchor(x->primitive))
+                            x = x->inputs[0];
+                          return x == last || is_source(x->primitive);
+                        });
+    if (readers.size() > 1 || (!only_adapts && !weighs)) break;
+    operations += weighs ? 1 : 0;
+    chain.push_back(next);
+  }
+  return {};
+}
+
+bool are_twins(Tensor a, Tensor b, const Limits& limits) {
+  return spare_bindings(a, limits) > 0 && spare_bindings(b, limits) > 0 &&
+         a->inputs[0] == b->inputs[0] && a->shape == b->shape;
+}
+
+void attach_updates(std::vector<Group>& groups, const std::vector<std::vector<Tensor>>& consumers,
+                    const std::function<bool(const Group&)>& has_spare_binding) {
+  for (Group& host : groups) {
+    if (!host.anchor || !is_decoding(*host.anchor) || !has_spare_binding(host)) continue;
+    for (Group& guest : groups) {
+      if (!guest.root || !guest.root->is(Primitive::update) || !consumers[guest.root->id].empty() ||
+          !std::ranges::all_of(guest.reads, [&](Tensor x) { return contains(host.reads, x); })) {
+        continue;
+      }
+      host.updates.push_back(guest.root);
+      host.nodes.insert(host.nodes.end(), guest.nodes.begin(), guest.nodes.end());
+      guest = {};
+    }
+  }
+  std::erase_if(groups, [](const Group& group) { return !group.root; });
+}
+
+}  // namespace reprise

@@ -1,0 +1,120 @@
+"""MatMulNBits and GatherBlockQuantized."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from graphs import F16, F32, U8, Graph, anything, constant, integers, normal, uniform
+from harness import Reference, Session, along, check_dynamic
+
+
+def packed(levels, bits):
+    """Pack the last axis into bytes, the lowest field first."""
+    count = 8 // bits
+    levels = np.pad(levels, [(0, 0)] * (levels.ndim - 1) + [(0, -levels.shape[-1] % count)])
+    fields = levels.reshape(*levels.shape[:-1], -1, count) << np.arange(0, 8, bits)
+    return fields.sum(-1).astype(U8)
+
+
+class Product:
+    """A MatMulNBits node, and its definition in float64."""
+
+    def __init__(self, bits, block, k, n, zeros, dtype=F32):
+        rng, blocks = np.random.default_rng(0), -(-k // block)
+        levels = rng.integers(0, 2**bits, (n, blocks, block))
+        scales = (rng.uniform(-2, 2, (n, blocks)) / 2**bits / k**0.5).astype(dtype)
+        points = {
+            None: np.full((n, blocks), 2 ** (bits - 1)),
+            "packed": rng.integers(0, 2**bits, (n, blocks)),
+            "float": rng.uniform(0, 2**bits, (n, blocks)).astype(dtype),
+        }[zeros]
+        given = {"z": packed(points, bits) if zeros == "packed" else points} if zeros else {}
+        self.bias = rng.standard_normal(n).astype(dtype)
+        decoded = (levels - points[..., None].astype(float)) * scales[..., None]
+        self.matrix = decoded.reshape(n, -1)[:, :k].T
+        self.graph = Graph(
+            f"""y = com.microsoft.MatMulNBits<K = {k}, N = {n}, bits = {bits}, block_size = {block}>
+                (x, q, s, {"z" if zeros else '""'}, "", b)""",
+            x=normal("rows", k, dtype=dtype),
+            q=packed(levels, bits),
+            s=scales,
+            b=self.bias,
+            **given,
+        )
+
+    def run(self, feed):
+        return [(feed["x"] @ self.matrix + self.bias).astype(feed["x"].dtype)]
+
+
+PRODUCTS = [
+    (4, 32, 2048 + 96, 37, None),
+    (4, 16, 48, 5, "packed"),
+    (4, 16, 96, 70, "packed"),
+    (4, 64, 200, 33, "float"),
+    (4, 256, 128, 16, "packed", F16),
+    (2, 16, 128, 19, "packed"),
+    (2, 128, 300, 40, None, F16),
+    (8, 16, 47, 9, "packed"),
+    (8, 128, 640, 24, None),
+]
+
+
+@pytest.mark.parametrize("case", PRODUCTS, ids=str)
+def test_matmul_n_bits(case):
+    product = Product(*case)
+    session = check_dynamic(product.graph, along("rows", 1, 45, 3), reference=product)
+    assert len(session.programs) == 1
+
+
+@pytest.mark.parametrize("options", [{}, {"limits": "baseline"}], ids=str)
+@pytest.mark.parametrize("case", [(4, 32, 8192 + 160, 21, None, F16), (2, 32, 4096, 8, "packed")])
+def test_the_kernel_for_gpus(case, options):
+    product = Product(*case)
+    Session(product.graph, {"rows": 1}, product, tuning="gpu", **options).check(rows=1)
+
+
+def test_the_definition_is_the_cpu_providers():
+    check_dynamic(Product(4, 32, 96, 10, "packed").graph, along("rows", 2))
+
+
+def look_up(attributes, data, scales, zeros=None):
+    return Graph(
+        f"""y = com.microsoft.GatherBlockQuantized<block_size = 16, {attributes}>
+            (data, ids, s{"" if zeros is None else ", z"})""",
+        data=data,
+        ids=integers(-20, 20, 2, "count"),
+        s=constant(uniform(0.5, 1, *scales)),
+        **({} if zeros is None else {"z": zeros}),
+    )
+
+
+def nibbles(dtype, *shape):
+    low = ml_dtypes.iinfo(dtype).min
+    return np.random.default_rng(0).integers(low, low + 16, shape).astype(dtype)
+
+
+def any_bytes(*shape):
+    return constant(anything(U8, *shape))
+
+
+LOOK_UPS = {
+    "bytes of 4 bits": look_up("bits = 4", any_bytes(20, 24), (20, 3), any_bytes(20, 2)),
+    "bytes of 8 bits": look_up("bits = 8", any_bytes(20, 40), (20, 3)),
+    "bytes of 2 bits": look_up("bits = 2", any_bytes(20, 20), (20, 5), any_bytes(20, 2)),
+    "int4": look_up("quantize_axis = -1", nibbles(ml_dtypes.int4, 20, 35), (20, 3)),
+    "uint4, in blocks of rows": look_up(
+        "gather_axis = 1, quantize_axis = 1",
+        nibbles(ml_dtypes.uint4, 3, 21, 5),
+        (3, 2, 5),
+        nibbles(ml_dtypes.uint4, 3, 2, 5),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", LOOK_UPS)
+def test_gather_block_quantized(name):
+    graph = LOOK_UPS[name]
+    session = check_dynamic(graph, along("count", 7, 1), reference=Reference(graph, numpy=False))
+    session.check({"ids": np.array([[3, 1000], [-1000, 2**40]])})
+    # The indices, and never the decoded table, are all that is stored.
+    assert session.programs[0]["slot_bytes"] < 400

@@ -1,0 +1,194 @@
+"""Whole decoders: what a token costs, several conversations, and the examples."""
+
+import subprocess
+import sys
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+import pytest
+
+from harness import Session, assert_model_close, counting, open_session, run_options, to_device
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+sys.path.append(str(EXAMPLES))
+import chat  # noqa: E402
+import llama  # noqa: E402
+
+
+def tiny(path, layers=2, bits=4, dtype=np.float32):
+    config, rng = llama.Config(layers, 64, 160, 4, 2, 100, 1100), np.random.default_rng(0)
+
+    def weights(name, shape):
+        if len(shape) == 1 or name == "embed_tokens":
+            return rng.uniform(-1, 2, shape).astype(dtype)
+        matrix = rng.standard_normal(shape) / shape[1] ** 0.5
+        return llama.quantize(matrix, dtype) if bits == 4 else matrix.astype(dtype)
+
+    return config, llama.write(path / f"tiny-{layers}.onnx", config, weights, dtype)
+
+
+class Dialogue:
+    """A shared cache on the device, beside a growing one on the CPU provider."""
+
+    def __init__(self, session, config, capacity, dtype=np.float32, seed=0):
+        self.session, self.rng, self.length = session, np.random.default_rng(seed), 0
+        self.binding = session.ort.io_binding()
+        self.binding.bind_output("logits")
+        self.past = {}
+        for past, present in config.cache_names():
+            cache = to_device(np.full(config.cache_shape(capacity), np.nan, dtype))
+            self.binding.bind_ortvalue_input(past, cache)
+            self.binding.bind_ortvalue_output(present, cache)
+            self.past[past] = np.zeros(config.cache_shape(0), dtype)
+
+    def add(self, count, graph_id=None):
+        self.length += count
+        feed = {
+            "input_ids": self.rng.integers(0, 100, (1, count)),
+            "attention_mask": np.ones((1, self.length), np.int64),
+        }
+        for name, array in feed.items():
+            self.binding.bind_cpu_input(name, array)
+        self.session.ort.run_with_iobinding(self.binding, run_options(graph_id))
+        logits, *present = self.session.reference.run(feed | self.past)
+        assert_model_close([self.binding.get_outputs()[0].numpy()], [logits])
+        self.past = dict(zip(self.past, present, strict=True))
+
+
+def unpack_projections(path):
+    """Give queries, keys and values a product each, as Transformers.js' models do."""
+    model = onnx.load(path)
+    weights = {each.name: onnx.numpy_helper.to_array(each) for each in model.graph.initializer}
+    nodes = []
+    for node in model.graph.node:
+        if node.op_type == "GroupQueryAttention":
+            node.input[:3] = [f"{node.input[0]}.{part}" for part in "qkv"]
+        if not node.name.endswith("qkv_proj"):
+            nodes.append(node)
+            continue
+        for part, first, last in ("q", 0, 64), ("k", 64, 96), ("v", 96, 128):
+            names = [f"{name}.{part}" for name in (*node.input[1:], node.output[0])]
+            for name, source in zip(names, node.input[1:], strict=False):
+                piece = weights[source][first:last]
+                model.graph.initializer.append(onnx.numpy_helper.from_array(piece, name))
+            sizes = {"K": 64, "N": last - first, "bits": 4, "block_size": 32}
+            inputs = [node.input[0], *names[:2]]
+            nodes.append(
+                onnx.helper.make_node("MatMulNBits", inputs, names[2:], domain=node.domain, **sizes)
+            )
+    model.graph.CopyFrom(
+        onnx.helper.make_graph(
+            nodes, "unpacked", model.graph.input, model.graph.output, model.graph.initializer
+        )
+    )
+    return model
+
+
+@pytest.mark.parametrize(
+    ("bits", "dtype", "packed", "tuning"),
+    [(4, np.float16, True, "gpu"), (32, np.float32, True, "auto"), (4, np.float16, False, "auto")],
+)
+def test_a_layer_takes_six_dispatches(tmp_path, bits, dtype, packed, tuning):
+    dispatches = []
+    for layers in (2, 3):
+        config, path = tiny(tmp_path, layers, bits, dtype)
+        session = Session(
+            path if packed else unpack_projections(path), tuning=tuning, log_severity=3
+        )
+        dialogue = Dialogue(session, config, 40, dtype)
+        dialogue.add(1)
+        with counting() as growth:
+            dialogue.add(1)
+        dispatches.append(growth["dispatches"])
+    assert dispatches[1] - dispatches[0] == 6
+
+
+def test_a_thousand_tokens_compile_and_allocate_nothing(tmp_path):
+    config, path = tiny(tmp_path, layers=1)
+    dialogue = Dialogue(Session(path, poisonScratch=0), config, 1024)
+    dialogue.add(9)
+    dialogue.add(1)
+    with counting() as growth:
+        for _ in range(1000):
+            dialogue.add(1)
+    assert (growth["shader_compilations"], growth["buffers_created"]) == (0, 0)
+    assert growth["submits"] == 1000
+
+
+def test_baseline_limits(tmp_path):
+    config, path = tiny(tmp_path, dtype=np.float16)
+    dialogue = Dialogue(Session(path, limits="baseline"), config, 30, np.float16)
+    for count in (12, 1, 1):
+        dialogue.add(count)
+
+
+def test_conversations_have_graphs_of_their_own(tmp_path):
+    config, path = tiny(tmp_path)
+    session = Session(path, enableGraphCapture=1)
+    dialogues = [Dialogue(session, config, 30 + seed, seed=seed) for seed in range(2)]
+
+    def alive():
+        graphs = chat.reprise.stats()["graphs"]
+        return sorted(g["id"] for g in graphs if g["session"] == graphs[-1]["session"])
+
+    for number, dialogue in enumerate(dialogues):
+        dialogue.add(5 + number, graph_id=1)
+    for _ in range(3):
+        for number, dialogue in enumerate(dialogues):
+            dialogue.add(1, graph_id=10 + number)
+    assert alive() == [1, 10, 11]
+    session.ort.release_captured_graph(1)
+    session.ort.release_captured_graph(10)
+    assert alive() == [11]
+    with counting() as growth:
+        dialogues[1].add(1, graph_id=11)
+    assert growth["buffers_created"] == growth["shader_compilations"] == 0
+    dialogues[0].add(4, graph_id=1)
+
+
+@pytest.mark.full
+def test_smollm2_gives_the_cpu_providers_64_tokens():
+    from tokenizers import Tokenizer
+
+    model, config = chat.convert(chat.FOLDER, 32), chat.configuration()
+    tokenizer = Tokenizer.from_file(chat.hf_hub_download(chat.REPOSITORY, "tokenizer.json"))
+    prompt = tokenizer.encode(chat.TURN.format("Tell me a long story about a lighthouse.")).ids
+    cpu = ort.InferenceSession(model, providers=["CPUExecutionProvider"])
+    ours, theirs = (
+        list(islice(chat.Conversation(session, config, 128, device).generate(prompt), 64))
+        for session, device in ((open_session(model), "webgpu"), (cpu, "cpu"))
+    )
+    assert ours == theirs
+    assert len(set(ours)) > 20
+
+
+def run_example(name, *arguments):
+    command = [sys.executable, EXAMPLES / name, *arguments]
+    return subprocess.run(command, capture_output=True, text=True, timeout=900)
+
+
+@pytest.mark.full
+def test_the_chat_example_in_4_bits():
+    questions = ("What is the capital of France?", "What is the capital of Italy?")
+    done = run_example("chat.py", "--bits", "4", "--max-tokens", "10", *questions)
+    assert done.returncode == 0, done.stderr
+    assert "Paris" in done.stdout
+    assert "Rome" in done.stdout
+
+
+@pytest.mark.full
+def test_the_transcription_example(tmp_path):
+    import soundfile
+
+    from samples import download
+    from test_piper import VOICE, VOICES, speaking
+
+    voice = ort.InferenceSession(download(VOICES, VOICE), providers=["CPUExecutionProvider"])
+    (sound,) = voice.run(None, speaking("ɡˈʊd mˈɔːɹnɪŋ tə juː."))  # noqa: RUF001
+    soundfile.write(tmp_path / "speech.flac", np.stack([sound.ravel()] * 2, 1), 22050)
+    done = run_example("transcribe.py", tmp_path / "speech.flac")
+    assert done.returncode == 0, done.stderr
+    assert "good morning" in done.stdout.lower()
