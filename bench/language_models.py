@@ -48,7 +48,7 @@ class Step:
         """Return the inputs that change with each token, and what every cache holds."""
         rng, total = np.random.default_rng(self.cached), self.cached + self.new
         x = rng.standard_normal((1, self.new, self.config.width), np.float32)
-        inputs = {
+        inputs: dict[str, Array] = {
             "inputs_embeds": x.astype(np.float16),
             "seqlens_k": np.array([total - 1], np.int32),
             "total_sequence_length": np.array([total], np.int32),

@@ -13,6 +13,7 @@ import time
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnxruntime as ort
@@ -52,7 +53,7 @@ def convert(folder: Path, bits: int) -> Path:
     path = folder / f"smollm2-{bits}.onnx"
     if path.exists():
         return path
-    file = safe_open(hf_hub_download(REPOSITORY, "model.safetensors"), "numpy")
+    file: Any = safe_open(hf_hub_download(REPOSITORY, "model.safetensors"), "numpy")
 
     def weights(name: str, shape: tuple[int, ...]) -> llama.Array | llama.Quantized:
         layer, _, part = name.rpartition(".")

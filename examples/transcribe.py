@@ -52,7 +52,7 @@ def export(folder: Path) -> tuple[Path, Path]:
         "tokens": torch.ones(1, 5, dtype=torch.int64),
         "sound": torch.ones(1, 1500, 384),
     }
-    parts = (
+    parts: tuple[tuple[Any, dict[str, torch.Tensor], dict[str, dict[int, str]]], ...] = (
         (whisper.model.encoder, {"features": torch.ones(1, 80, 3000)}, {}),
         (Decoder(whisper).eval(), decoder_inputs, {"tokens": {1: "length"}}),
     )

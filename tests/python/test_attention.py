@@ -48,7 +48,8 @@ def test_windows_stay_in_the_fused_kernel(left, right, causal):
 def test_scores_as_an_output(mode):
     graph = Graph(
         f"""y, all_keys, all_v, scores =
-            Attention<qk_matmul_output_mode = {mode}, softcap = 2.0>(q, key, v, mask, old_key, old_v)""",
+            Attention<qk_matmul_output_mode = {mode}, softcap = 2.0>
+                (q, key, v, mask, old_key, old_v)""",
         opset=23,
         **{name: normal(2, 2, 3, 8) for name in ("q", "key", "v")},
         **{name: normal(2, 2, "past", 8) for name in ("old_key", "old_v")},
@@ -58,7 +59,7 @@ def test_scores_as_an_output(mode):
 
 
 def test_multi_head_attention_ignores_a_past_that_has_no_present():
-    """The CPU provider gives arbitrary numbers here, so the reference is the node without a past."""
+    """The CPU provider gives arbitrary numbers here, so the reference is a node without a past."""
     text = "y = com.microsoft.MultiHeadAttention<num_heads = 2, unidirectional = 1>(q, key, v{})"
     qkv = {name: normal(2, 7, 16) for name in ("q", "key", "v")}
     past = constant(normal(2, 2, 5, 8))

@@ -29,7 +29,7 @@ def generate_with_both(folder):
     }
     model = {"type": "llama", "context_length": 64, "vocab_size": config.vocabulary}
     model |= {"eos_token_id": 99, "pad_token_id": 99, "decoder": decoder}
-    search = {"max_length": 16, "past_present_share_buffer": True}
+    search = {"min_length": 16, "max_length": 16, "past_present_share_buffer": True}
     (path.parent / "genai_config.json").write_text(json.dumps({"model": model, "search": search}))
 
     def generate(provider):
@@ -48,7 +48,7 @@ def generate_with_both(folder):
     expected = generate(None)
     assert len(expected) == 16 and len(set(expected[3:])) > 1, expected
     assert generate(PROVIDER) == expected
-    assert reprise.stats()["replays"] > 5
+    assert reprise.stats()["dispatches"] > 13 * 6 * config.layers
 
 
 def test_genai_generates_the_cpu_providers_tokens(tmp_path):
