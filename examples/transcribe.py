@@ -37,7 +37,10 @@ class Decoder(torch.nn.Module):
 
     def forward(self, tokens: torch.Tensor, sound: torch.Tensor) -> Any:
         """Run the decoder."""
-        states = self.whisper.model.decoder(tokens, encoder_hidden_states=sound, use_cache=False)
+        # Without a mask, Transformers looks for packed sequences in a way that ONNX lacks.
+        states = self.whisper.model.decoder(
+            tokens, torch.ones_like(tokens), encoder_hidden_states=sound, use_cache=False
+        )
         return self.whisper.proj_out(states.last_hidden_state[0, -1])
 
 

@@ -116,6 +116,7 @@ def test_a_thousand_tokens_compile_and_allocate_nothing(tmp_path):
             dialogue.add(1)
     assert (growth["shader_compilations"], growth["buffers_created"]) == (0, 0)
     assert growth["submits"] == 1000
+    assert growth["captures"] < 10
 
 
 def test_baseline_limits(tmp_path):
