@@ -294,6 +294,9 @@ void Instance::run(const std::vector<int64_t>& symbols, const Sizes& sizes,
     key.tensors.push_back(
         used_[i] ? BufferRange{tensor.allocation->buffer(), tensor.offset, tensor.bytes()}
                  : BufferRange{});
+    // An input that grows within its buffer, as a decoder's mask does, keeps its recording.
+    if (used_[i] && i < inputs.size() && tensor.offset == 0)
+      key.tensors.back() = whole(key.tensors.back().buffer);
   }
   for (size_t i = 0; i < shared_.size(); ++i) {
     if (shared_[i]) key.tensors[program_.caches[i].input] = {};
