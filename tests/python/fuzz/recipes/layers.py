@@ -95,6 +95,8 @@ def einsum(g):
         dims = [sizes[letter] for letter in letters]
         terms.append("".join(letters))
         operands.append(_factor(g, x, dims, elements(dims)))
+    # The CPU divides by the size of an empty operand, and the process ends.
+    g.require(all(min(elements(operand.dims)) > 0 for operand in operands))
     used = sorted(set("".join(terms)))
     result = "->" + "".join(g.sample(used, g.randint(0, len(used)))) if g.chance(0.85) else ""
     g.add(*operands, equation=",".join(terms) + result)
