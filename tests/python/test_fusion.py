@@ -213,3 +213,19 @@ def test_a_dispatch_names_its_own_nodes_and_no_others():
     )
     named = [each["nodes"] for each in check_static(graph).dispatches if each["kernel"] == "matmul"]
     assert named == [["first", "rectify"], ["second"]]
+
+
+@pytest.mark.parametrize("tuning", ["auto", "gpu"])
+@pytest.mark.parametrize("width", [50, 1030])
+def test_a_product_of_one_row_takes_its_norm_and_its_twin(width, tuning):
+    graph = Graph(
+        """unit = LayerNormalization(x, gain, shift)
+           gate = MatMul(unit, w1)
+           up = MatMul(unit, w2)
+           active = Tanh(gate)
+           y = Mul(up, active)""",
+        x=normal(1, 1, width, mean=3),
+        **{name: weights(width, fan_in=1) for name in ("gain", "shift")},
+        **{name: weights(width, 21, fan_in=width) for name in ("w1", "w2")},
+    )
+    assert check_static(graph, tuning=tuning).kernels == ["matvec"]

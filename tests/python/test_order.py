@@ -212,9 +212,10 @@ def cache_update(mode):
     )
 
 
-def test_cache_update_is_one_dispatch():
+def test_cache_update_writes_only_its_rows():
     session = check_dynamic(cache_update("linear"), along("n", 5, 1, 3))
-    assert session.kernels == ["map"]
+    # Two check all the indices before anything is written, and a shared cache skips the copy.
+    assert session.kernels == ["reduce", "map", "map", "update"]
 
 
 def test_circular_cache_update():
