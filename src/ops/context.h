@@ -13,7 +13,7 @@
 namespace reprise {
 
 /// Thrown when a node needs a value that only the device can compute. The stage ends before it.
-struct AwaitsDevice {};
+struct AwaitsDevice : std::exception {};
 
 class Context {
  public:

@@ -29,8 +29,8 @@ Tensor marked_positions(Context& c, int skipped = 0) {
 
 /// `first` gives what `counted` does, and then values of the types `passed`. `second` gets all
 /// those, and then the first `reread` of the operator's inputs.
-std::function<void(Expansion&)> in_two_nodes(std::string first, std::string second,
-                                             std::vector<DType> passed, size_t reread) {
+std::function<void(Expansion&)> in_two_nodes(const std::string& first, const std::string& second,
+                                             const std::vector<DType>& passed, size_t reread) {
   return [=](Expansion& e) {
     const OnnxNode& node = e.original();
     std::vector<ValueId> between{e.value(DType::i32, Integers{-1}),

@@ -125,7 +125,7 @@ class Factory : public OrtEpFactory {
                 device->capabilities().name, ", which is slow."));
       });
     }
-    return new Provider(std::move(options), std::move(device), copy_kernels_.get(), logger);
+    return new Provider(std::move(options), device, copy_kernels_.get(), logger);
   }
 
   Owned<OrtKernelRegistry> copy_kernels_;

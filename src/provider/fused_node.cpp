@@ -19,6 +19,11 @@ DeviceTensor device_tensor(const OrtValue* value) {
   return tensor;
 }
 
+bool overlap(const DeviceTensor& a, const DeviceTensor& b) {
+  return a.allocation == b.allocation && a.offset < b.offset + b.bytes() &&
+         b.offset < a.offset + a.bytes();
+}
+
 void copy(const DeviceTensor& from, const DeviceTensor& to) {
   copy_bytes({from.allocation, from.offset}, {to.allocation, to.offset}, from.bytes());
 }
@@ -70,7 +75,14 @@ void FusedNode::compute(OrtKernelContext* context) {
     copy(input, aligned);
     input = aligned;
   }
-  // Outputs that share a word with their neighbours are computed elsewhere, and copied in.
+  const auto overwrites_input = [&](const DeviceTensor& output) {
+    return std::ranges::any_of(inputs_, [&](ValueId id) {
+      const auto input = frame.values.find(id);
+      return input != frame.values.end() && overlap(input->second, output);
+    });
+  };
+  // An output is computed elsewhere and copied in if it shares a word with its neighbours, or lies
+  // on an input that a later stage may read.
   std::vector<std::pair<ValueId, DeviceTensor>> ragged;
   frame.destination = [&](int value, DType,
                           const std::vector<int64_t>& shape) -> std::optional<DeviceTensor> {
@@ -78,7 +90,8 @@ void FusedNode::compute(OrtKernelContext* context) {
     if (number == output_numbers_.end()) return std::nullopt;
     DeviceTensor output = device_tensor(get<OrtValue*>(ort().KernelContext_GetOutput, context,
                                                        number->second, shape.data(), shape.size()));
-    if (!output.allocation || output.allocation->owns_words(output.offset, output.bytes()))
+    if (!output.allocation || (output.allocation->owns_words(output.offset, output.bytes()) &&
+                               (frame.in_last_stage || !overwrites_input(output))))
       return output;
     ragged.emplace_back(value, std::move(output));
     return std::nullopt;

@@ -45,7 +45,7 @@ int graph_id_of(const OrtRunOptions* options) {
 
 }  // namespace
 
-Provider::Provider(Options options, std::shared_ptr<Device> device,
+Provider::Provider(Options options, const std::shared_ptr<Device>& device,
                    const OrtKernelRegistry* copy_kernels, const OrtLogger* logger)
     : OrtEp27{{kProviderVersion}},
       options_(std::move(options)),
@@ -128,9 +128,18 @@ void Provider::install_run_callbacks() {
                               "inputs: turn enableGraphCapture off");
   };
   ReleaseCapturedGraph = [](OrtEp* ep, int id) {
-    just_ran(
-        self(ep).session_);  // A release is also preceded by the query, and must not leave a yes.
-    return guarded([&] { self(ep).session_.graphs->release(id); });
+    Session& session = self(ep).session_;
+    // A release is also preceded by the query, and must not leave a yes.
+    just_ran(session);
+    return guarded([&] {
+      if (session.graphs->release(id)) session.memory->trim();
+    });
+  };
+  Sync = [](OrtEp* ep) noexcept {
+    return guarded([&] {
+      const Turn turn(self(ep).session_.id);
+      self(ep).session_.memory->device()->finish();
+    });
   };
 }
 

@@ -18,8 +18,8 @@ static_assert(ORT_API_VERSION == kHeaderVersion, "newer headers declare these me
 class Provider : public OrtEp27 {
  public:
   /// `copy_kernels` and `logger` outlive the provider.
-  Provider(Options options, std::shared_ptr<Device> device, const OrtKernelRegistry* copy_kernels,
-           const OrtLogger* logger);
+  Provider(Options options, const std::shared_ptr<Device>& device,
+           const OrtKernelRegistry* copy_kernels, const OrtLogger* logger);
 
   uint64_t session_id() const { return session_.id; }
 

@@ -11,7 +11,7 @@ namespace reprise {
 namespace {
 
 /// An input's values decide a size, and there is no run yet.
-struct AwaitsRun {};
+struct AwaitsRun : std::exception {};
 
 // Each stage walks and keeps all the nodes that are left. So that a long chain of stages does not
 // cost the square of its length, what is left after this many is cut into pieces.

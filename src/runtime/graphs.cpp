@@ -99,18 +99,22 @@ CapturedGraphPtr Graphs::unnamed(const ExecutablePtr& first) {
   int64_t bytes = 0;
   for (auto next = std::next(unnamed_.begin()); next != unnamed_.end();) {
     const auto entry = next++;
-    if (entry->first->retired || ++count > kMostUnnamed ||
-        (bytes += entry->second->bytes()) > kMostUnnamedBytes) {
-      dropped.splice(dropped.end(), unnamed_, entry);
+    const bool retired = entry->first->retired;
+    if (!retired) {
+      ++count;
+      bytes += entry->second->bytes();
     }
+    if (retired || count > kMostUnnamed || bytes > kMostUnnamedBytes)
+      dropped.splice(dropped.end(), unnamed_, entry);
   }
   return unnamed_.front().second;
 }
 
-void Graphs::release(int id) {
+bool Graphs::release(int id) {
   decltype(named_)::node_type released;  // destroyed outside the lock
   const std::lock_guard lock(mutex_);
   released = named_.extract(id);
+  return !released.empty();
 }
 
 bool Graphs::make_room() {

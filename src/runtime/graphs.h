@@ -56,7 +56,8 @@ class Graphs {
   /// The graph of the runs that start with `first`.
   CapturedGraphPtr unnamed(const ExecutablePtr& first);
   /// A run that is using the graph keeps it until that run ends.
-  void release(int id);
+  /// False if there is none with this id.
+  bool release(int id);
   /// Frees the least recently used memory of the cache, or else the callers' old tensors that named
   /// graphs are still bound to. False if there is neither.
   bool make_room();

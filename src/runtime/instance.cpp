@@ -259,6 +259,8 @@ void Instance::run(const std::vector<int64_t>& symbols, const Sizes& sizes,
                    const RunTrace* trace) {
   Key key{.reads_errors = !check_indices_on_host(program_, sizes, inputs) && error_record_};
   if (symbols_ != symbols) {
+    // The tensors of the last sizes would count against the budget.
+    if (memory_->has_budget()) unbind();
     symbols_.reset();
     bind_sizes(sizes);
     symbols_ = symbols;

@@ -67,7 +67,7 @@ class Instance {
   const Recorded& recording_for(const Key& key);
   std::vector<BufferRange> bindable(const Key& key, std::vector<Command>& before,
                                     std::vector<Command>& after);
-  DispatchCommand command_for(const Layout::Dispatch& dispatch,
+  DispatchCommand command_for(const Layout::Dispatch& planned,
                               const std::vector<BufferRange>& tensors);
 
   ExecutablePtr executable_;

@@ -15,6 +15,9 @@ constexpr int64_t kMostSpareBytes = int64_t{1} << 30;
 /// A decoder's mask, which grows with each token, keeps its buffer for this many bytes.
 constexpr uint64_t kLeastStep = 16 << 10;
 
+/// The largest buffer that a tensor may take, since a caller can keep the tensor for good.
+int64_t largest_for(int64_t bytes) { return std::max<int64_t>(8 * bytes, 1 << 20); }
+
 }  // namespace
 
 BufferPtr Memory::allocate(int64_t bytes, Buffer::Usage usage, const std::string& label) {
@@ -35,7 +38,9 @@ BufferPtr Memory::allocate(int64_t bytes, Buffer::Usage usage, const std::string
     BufferPtr buffer;
     ~Charged() { *held -= bytes; }
   };
-  const std::shared_ptr<Charged> charged(new Charged{held_, bytes});
+  const auto charged = std::make_shared<Charged>();
+  charged->held = held_;
+  charged->bytes = bytes;
   charged->buffer = device_->create_buffer(bytes, usage, label);
   return {charged, charged->buffer.get()};
 }
@@ -57,10 +62,13 @@ BufferPtr Memory::take(int64_t bytes) {
     const std::lock_guard lock(mutex_);
     reused = static_cast<bool>(drop_something_);
     auto found = spare_.lower_bound({bytes, nullptr});
-    const bool fits = found != spare_.end();
-    if (!spare_.empty()) {
-      // If none fits, the new buffer replaces the largest, so growing sizes leave no trail.
-      BufferPtr buffer = std::move(spare_.extract(fits ? found : --found).mapped());
+    // Under a budget, every byte that a tensor does not need may fail the run.
+    const int64_t most = has_budget() ? round_up(bytes, kBufferGranule) : largest_for(bytes);
+    const bool fits = found != spare_.end() && found->first.first <= most;
+    // A new buffer replaces a smaller one that it can stand in for, so growing sizes leave no
+    // trail.
+    if (fits || (found != spare_.begin() && bytes <= largest_for((--found)->first.first))) {
+      BufferPtr buffer = std::move(spare_.extract(found).mapped());
       spare_bytes_ -= buffer->size();
       if (fits) return buffer;
     }
@@ -79,6 +87,15 @@ void Memory::give_back(BufferPtr buffer) {
   spare_bytes_ += buffer->size();
   const std::pair key(buffer->size(), buffer.get());
   spare_.emplace(key, std::move(buffer));
+}
+
+void Memory::trim() {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(spare_, [&](const auto& entry) {
+    const bool unbound = entry.second.use_count() == 1;
+    if (unbound) spare_bytes_ -= entry.second->size();
+    return unbound;
+  });
 }
 
 void Memory::set_owner(std::function<bool()> drop_something) {

@@ -26,6 +26,8 @@ class Memory : public std::enable_shared_from_this<Memory> {
   /// A buffer for a tensor. A loop that takes and returns the same sizes gets the same buffers.
   BufferPtr take(int64_t bytes);
   void give_back(BufferPtr buffer);
+  /// Frees the returned buffers that no recording is bound to.
+  void trim();
 
   /// While the owner is set, returned buffers are kept, and `drop_something` is called to make room
   /// until it answers that nothing is left.

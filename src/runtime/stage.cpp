@@ -102,6 +102,7 @@ void ProgramStage::explain_misses(const Tracer& tracer, StageInputs& inputs) con
     const Program& program = entry->executable->program;
     const auto symbols = symbol_values(program, inputs);
     std::vector<std::string> taken;
+    taken.reserve(program.inputs.size());
     for (const Program::Value& input : program.inputs)
       taken.push_back(cat(input.type, input.shape));
     const std::string guard =
@@ -154,6 +155,7 @@ StagePtr ProgramStage::run(Frame& frame) {
   StageInputs inputs(std::move(tensors), frame.run.session().draw());
   const RunTrace& trace = frame.run.trace();
   const Match found = find_or_compile(frame.run.session(), trace.run, inputs);
+  frame.in_last_stage = !found.entry->next;
   frame.run.with_instance(found.entry->executable, [&](Instance& instance) {
     instance.run(
         found.symbols, found.sizes, inputs.tensors(),

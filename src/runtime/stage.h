@@ -13,6 +13,7 @@ struct Frame {
   std::function<std::optional<DeviceTensor>(int value, DType type,
                                             const std::vector<int64_t>& shape)>
       destination;
+  bool in_last_stage = false;
 
   /// A tensor to write `value` to.
   const DeviceTensor& define(int value, DType type, const std::vector<int64_t>& shape);

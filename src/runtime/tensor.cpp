@@ -164,9 +164,10 @@ Location locate(const void* address, int64_t bytes) {
   const auto wanted = reinterpret_cast<uintptr_t>(address);
   const std::lock_guard lock(addresses().mutex);
   auto found = addresses().allocations.upper_bound(wanted);
+  const bool follows_one = found != addresses().allocations.begin();
+  if (follows_one) --found;
   const bool inside =
-      found != addresses().allocations.begin() &&
-      wanted - (--found)->first + bytes <= static_cast<uint64_t>(found->second->size());
+      follows_one && wanted - found->first + bytes <= static_cast<uint64_t>(found->second->size());
   require(inside, "a tensor of ", bytes,
           " bytes is not inside Reprise's device memory: it was freed, is too small, or belongs to "
           "another provider");

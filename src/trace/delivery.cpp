@@ -24,7 +24,8 @@ class Queue {
     jobs_.push_back({std::move(job), kernels});
     kernels_ += kernels;
     if (now_if_idle && jobs_.size() == 1) do_first(lock);
-    if (jobs_.empty() || (has_worker_ = has_worker_ || start_worker())) {
+    if (!jobs_.empty() && !has_worker_) has_worker_ = start_worker();
+    if (jobs_.empty() || has_worker_) {
       changed_.notify_all();
     } else {
       work_until(lock, [&] { return jobs_.empty(); });

@@ -34,7 +34,8 @@ TEST_F(Capture, ReleaseFreesTheGraphAndItsIdCanBeCapturedAgain) {
 
     client.release_graph(1);
     EXPECT_EQ(graph_ids(), Ids{});
-    EXPECT_EQ(stats().device_bytes, before.device_bytes - graph.bytes);
+    // The buffers of its input and its output go with it.
+    EXPECT_LT(stats().device_bytes, before.device_bytes - graph.bytes);
     if (cycle == 0) released_bytes = stats().device_bytes;
     EXPECT_EQ(stats().device_bytes, released_bytes);
   }
@@ -107,19 +108,23 @@ TEST(ParallelExecution, ACapturingSessionRunsOnceForEachCall) {
 }
 
 TEST(UnnamedGraphs, AreBoundedByCount) {
-  // Each rank needs a Program of its own.
+  // Each pair of ranks needs a Program of its own.
   const Client client(Model()
                           .input("x", {2})
-                          .input("shape", {-1}, Element::i64)
-                          .node("y", "Reshape", {"x", "shape"})
+                          .input("first", {-1}, Element::i64)
+                          .input("second", {-1}, Element::i64)
+                          .node("t", "Reshape", {"x", "first"})
+                          .node("n", "Neg", {"t"})
+                          .node("y", "Reshape", {"n", "second"})
                           .output("y"));
-  for (int64_t rank = 1; rank <= 40; ++rank) {
-    Dims shape(rank, 1);
-    shape.back() = 2;
-    const Floats x{static_cast<float>(rank), 7};
-    const OrtTensor sizes = on_host({rank}, shape.data(), Element::i64);
-    ASSERT_EQ(floats_of(client.run({on_host({2}, x.data()), sizes})), x);
-    ASSERT_EQ(graph_ids(), Ids(std::min<int64_t>(rank, 32), -1));
+  const Dims sizes{2, 1, 1, 1, 1, 1, 1, 1};
+  const auto shape = [&](int64_t rank) { return on_host({rank}, sizes.data(), Element::i64); };
+  for (int run = 0; run < 40; ++run) {
+    const Floats x{static_cast<float>(run), 7};
+    ASSERT_EQ(
+        floats_of(client.run({on_host({2}, x.data()), shape(run / 8 + 1), shape(run % 8 + 1)})),
+        Floats({-x[0], -x[1]}));
+    ASSERT_EQ(graph_ids(), Ids(std::min(run + 1, 32), -1));
   }
 }
 
@@ -163,7 +168,8 @@ TEST(DeviceLoss, FailsEveryOldSessionAndTensorButNotANewOne) {
   ASSERT_TRUE(runs_right(bystander, mlp, 4, 0));
 
   const std::string lost = "the device was lost";
-  EXPECT_TRUE(fails_with(lost, [&] { client.run({tensor}, {{"reprise.inject_device_loss", "1"}}); }));
+  EXPECT_TRUE(
+      fails_with(lost, [&] { client.run({tensor}, {{"reprise.inject_device_loss", "1"}}); }));
   EXPECT_TRUE(contains(runs_right(client, mlp, 4, 1).message(), lost));
   EXPECT_TRUE(contains(runs_right(bystander, mlp, 4, 1).message(), lost));
   EXPECT_TRUE(fails_with(lost, [&] { floats_of(tensor); }));

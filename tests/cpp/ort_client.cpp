@@ -169,6 +169,9 @@ Floats floats_of(const OrtTensor& tensor) {
 Client::Client(const Model& model, const Settings& options, Execution execution)
     : inputs_(model.inputs), output_(model.outputs.at(0)) {
   const auto settings = create(api().ReleaseSessionOptions, api().CreateSessionOptions);
+  // The arena would hide the ends of host tensors, and their passing between threads, from
+  // sanitizers.
+  check(api().DisableCpuMemArena(settings.get()));
   check(api().SetIntraOpNumThreads(settings.get(), 1));
   if (execution == Execution::parallel) {
     check(api().SetSessionExecutionMode(settings.get(), ORT_PARALLEL));

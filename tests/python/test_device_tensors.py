@@ -129,3 +129,21 @@ def test_a_shape_that_the_device_wrote_decides_a_reshape():
     assert_close(reader.run({"x": x, "shape": shape}), [x.reshape(2, 6)])
     writer.ort.run_with_iobinding(bind(writer, {"x": np.array([-4, 3])}, {"y": shape}))
     assert_close(reader.run({"x": x, "shape": shape}), [x.reshape(4, 3)])
+
+
+def test_synchronizing_waits_for_the_device():
+    session = Session(Graph("y = Neg(x)", x=normal(4)))
+    binding = bind(session, session.model.feed(), {"y": "webgpu"})
+    with counting() as running:
+        session.ort.run_with_iobinding(binding)
+    with counting() as synchronizing:
+        binding.synchronize_outputs()
+    assert (running["waits"], synchronizing["waits"]) == (0, 1)
+
+
+def test_an_output_bound_to_an_input_that_a_later_stage_reads():
+    text = "y = Neg(x) keep = Greater(x, y) z = Compress(x, keep)"
+    session = Session(Graph(text, outputs="y z", x=normal(4)))
+    x = to_device(np.float32([1, -2, 3, 4]))
+    y, z = run_bound(session, bind(session, {"x": x}, {"y": x, "z": "webgpu"}))
+    assert (y.tolist(), z.tolist()) == ([-1, 2, -3, -4], [1, 3, 4])

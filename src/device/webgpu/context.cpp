@@ -25,9 +25,20 @@ void on_lost(const WGPUDevice*, WGPUDeviceLostReason, WGPUStringView message, vo
   static_cast<Context*>(context)->lose(text_of(message));
 }
 
+/// Orders a token's making before its use on another thread. wgpu-native's locks do that too, but
+/// webgpu.h does not promise it, and a sanitizer cannot see them.
+std::atomic<uint64_t> tokens_made;
+
 }  // namespace
 
+void* Signal::token(const std::shared_ptr<Signal>& signal) {
+  auto* made = new std::shared_ptr<Signal>(signal);
+  tokens_made.fetch_add(1, std::memory_order_release);
+  return made;
+}
+
 void Signal::raise(void* token, bool succeeded) {
+  std::ignore = tokens_made.load(std::memory_order_acquire);
   const std::unique_ptr<std::shared_ptr<Signal>> signal(
       static_cast<std::shared_ptr<Signal>*>(token));
   (*signal)->succeeded = succeeded;

@@ -16,9 +16,7 @@ struct Signal {
   int64_t time = 0;  ///< the host's, when it was raised
 
   /// A callback's user data, which keeps `signal` alive until `raise` is called with it.
-  static void* token(const std::shared_ptr<Signal>& signal) {
-    return new std::shared_ptr<Signal>(signal);
-  }
+  static void* token(const std::shared_ptr<Signal>& signal);
   static void raise(void* token, bool succeeded);
 };
 

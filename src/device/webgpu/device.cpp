@@ -95,7 +95,8 @@ class WebDevice final : public Device {
       context_->check("write a buffer");
       offset += static_cast<int64_t>(taken);
       data = data.subspan(taken);
-      if ((written_ += taken) > kMostPending) {
+      written_ += taken;
+      if (written_ > kMostPending) {
         written_ = 0;
         context_->submit(nullptr);
       }

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from graphs import BOOL, F32, I64, Graph, Tensor, bools, integers, ints, mlp, normal, weights
-from harness import ORT_ERRORS, Session, counting
+from harness import ORT_ERRORS, Session, counting, settled_stats
 
 W = weights(6, 6, fan_in=6)
 X = normal("n", 6)
@@ -166,21 +166,20 @@ def test_everything_then_nothing_is_selected(name):
 @pytest.mark.parametrize("name", ["nonzero", "if-on-data", "loop-counted", "scan"])
 def test_one_graph_owns_every_stage_and_body(name, alive):
     session = Session(MODELS[name](), enableGraphCapture=1)
-    # A recording also holds on to a tensor's outgrown buffer, so none is left to be outgrown.
-    session.check(n=40, graph_id=-1)
 
-    def capture_and_release():
+    def capture_and_release(n):
         for _ in range(6):
-            session.check(n=7, graph_id=3)
+            session.check(n=n, graph_id=3)
         (graph,) = alive()
         assert graph["id"] == 3
         with counting() as growth:
             session.ort.release_captured_graph(3)
-        assert growth["device_bytes"] == -graph["bytes"]
+        assert growth["device_bytes"] <= -graph["bytes"] < 0
         assert alive() == []
+        return settled_stats()["device_bytes"]
 
-    capture_and_release()
-    capture_and_release()
+    # What is left is the weights, whatever the size of the runs.
+    assert capture_and_release(7) == capture_and_release(40) == capture_and_release(7)
 
 
 def test_a_branch_that_is_not_taken_cannot_fail_the_run():

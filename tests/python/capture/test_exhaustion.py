@@ -6,7 +6,7 @@ import re
 import pytest
 
 from graphs import Graph, integers, ints, mlp, normal, weights
-from harness import ORT_ERRORS, Session, in_subprocess, run_options, to_device
+from harness import ORT_ERRORS, Session, bind, counting, in_subprocess, run_options, to_device
 
 MIB = 2**20
 BUDGET = 24 * MIB
@@ -34,6 +34,32 @@ def test_growth_stops_at_the_budget_instead_of_failing():
     # Doubling the first run's 16 MiB would pass the budget; the second needs only 18.
     session.check(rows=4096)
     session.check(rows=4608)
+
+
+def relu(**options):
+    """It has no intermediate. Each row takes 1 KiB as input, as output and on its way back."""
+    return Session(Graph("y = Relu(x)", x=normal("rows", 256)), **options)
+
+
+def test_an_input_past_the_budget_does_not_spoil_smaller_runs(capture):
+    session = relu(memoryBudget=10 * MIB, enableGraphCapture=capture)
+    session.check(rows=1024)
+    with pytest.raises(ORT_ERRORS, match="memoryBudget"):
+        session.check(rows=9728)
+    for rows in (1024, 1024, 512, 2048, 3072, 1, 3072):
+        session.check(rows=rows)
+
+
+def test_a_small_output_that_is_kept_holds_no_large_buffer():
+    session = relu()
+    session.check(rows=8192)
+    kept = []
+    with counting() as growth:
+        for _ in range(4):
+            kept.append(bind(session, session.model.feed(rows=1), {"y": "webgpu"}))
+            session.ort.run_with_iobinding(kept[-1])
+            session.check(rows=8192)
+    assert growth["device_bytes"] < MIB
 
 
 def test_weights_count_against_the_budget():

@@ -115,11 +115,22 @@ def test_release_frees_that_graph_at_once_and_no_other(alive):
     assert first["bytes"] >= 256 * 1024 * 4
     with counting() as growth:
         session.ort.release_captured_graph(1)
-    assert growth["device_bytes"] == -first["bytes"]
+    assert growth["device_bytes"] <= -first["bytes"]
     assert alive() == [second]
     with counting() as growth:
         session.check(rows=64, graph_id=2)
-    assert (growth["replays"], growth["captures"]) == (1, 0)
+    assert (growth["replays"], growth["captures"], growth["buffers_created"]) == (1, 0, 0)
+
+
+def test_releasing_the_last_graph_leaves_only_the_weights():
+    session = capturing(inner=1024)
+    session.check(rows=1, graph_id=1)
+    session.ort.release_captured_graph(1)
+    with counting() as growth:
+        session.check(rows=4096, graph_id=1)
+        session.ort.release_captured_graph(1)
+    assert growth["buffers_created"] > 0
+    assert growth["device_bytes"] == 0
 
 
 def test_a_released_id_can_be_captured_again(alive):

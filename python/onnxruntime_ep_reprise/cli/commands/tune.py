@@ -59,13 +59,13 @@ def run(arguments: argparse.Namespace) -> Report:
     feeds = inputs.prepare(cpu.inputs, arguments)
     reference, _ = cpu.timed_run(feeds)
     del cpu
-    usual = model.DeviceSession(arguments, tuning="table")
+    usual = model.DeviceSession(arguments, tuning="auto")
     report = usual.describe()
     report.add(inputs.describe(feeds))
     device = report.data["device"]
     if device is None:
         raise UsageError("name the adapter to tune with --device")
-    defaults, check = _trial("table", usual, feeds, reference, arguments)
+    defaults, check = _trial("auto", usual, feeds, reference, arguments)
     if not check.passed:
         report.add(check)
         return report
@@ -76,7 +76,13 @@ def run(arguments: argparse.Namespace) -> Report:
     timings: dict[str, dict[str, float]] = {product: {} for product in defaults}
     wrong = []
     for tile in tqdm(tiles if defaults else [], unit="tile", leave=False, disable=None):
-        found, check = _trial(tile, usual, feeds, reference, arguments)
+        try:
+            found, check = _trial(tile, usual, feeds, reference, arguments)
+        except UsageError as error:
+            # The device's list does not know of narrower limits that the options ask for.
+            if arguments.tiles or "does not fit" not in str(error):
+                raise
+            continue
         if not check.passed:
             wrong.append(tile)
             continue
