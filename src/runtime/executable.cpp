@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/copy.h"
 #include "base/parallel.h"
 #include "base/platform.h"
 #include "device/adapters.h"
@@ -18,7 +19,7 @@ HostCopy::Bytes read_back(Device& device, const BufferPtr& buffer) {
   for (int64_t first = 0; first < buffer->size(); first += kPiece) {
     const int64_t size = std::min(buffer->size() - first, kPiece);
     device.record({CopyCommand{{buffer, first, size}, staging, 0}})->submit();
-    std::ranges::copy(staging->map().first(size), bytes.get() + first);
+    copy_from_mapped(staging->map().first(size), {bytes.get() + first, static_cast<size_t>(size)});
     staging->unmap();
   }
   return bytes;
@@ -41,6 +42,8 @@ std::vector<BufferPtr> WeightStore::buffers(const std::vector<WeightPtr>& weight
     }
     result.push_back(std::move(buffer));
   }
+  // Largest first, so that no long one is left for last.
+  std::ranges::sort(missing, std::greater(), [&](size_t i) { return result[i]->size(); });
   // If this fails, the new buffers go with `result`, so none is ever found half written.
   parallel_for(missing.size(), [&](size_t i) {
     with_bytes(*weights[missing[i]],

@@ -4,11 +4,12 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
-from bench import measure, verdicts
+from bench import chart, measure, verdicts
 from bench.contenders import Settings
 from bench.worker import Worker
 from bench.workloads import SWEEP, WORKLOADS, Case
@@ -135,3 +136,15 @@ def test_smoke_run_of_the_language_models(tmp_path):
     assert result.returncode == 0, result.stdout + result.stderr
     rows = [line for line in result.stdout.splitlines() if "matches the CPU provider" in line]
     assert [row.split("|")[3].strip() for row in rows] == ["met"] * 3
+
+
+def test_the_chart_has_a_bar_to_scale_for_each_workload():
+    rows = {
+        name: {"reprise": {"ms": 1.0}, "peer_best_ms": ratio, "ratio": ratio}
+        for name, ratio in [("mlp", 8.0), ("vit", 2.0), ("gemm", None), ("unet", 3.0)]
+    }
+    results = {"workloads": rows, "precision": "f32", "contenders": {"reprise": {"device": "<&>"}}}
+    picture = ElementTree.fromstring(chart.draw(results))
+    _, first, second = (bar.get("width") for bar in picture.iterfind("{*}rect"))
+    assert float(first) == 4 * float(second)
+    assert "<&>" in "".join(picture.itertext())
