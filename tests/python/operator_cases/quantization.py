@@ -148,7 +148,8 @@ def n_bits(bits, block, k, zero_points=None, dtype=F32, n=21, **more):
     names = ", ".join(
         name if name in tensors else '""' for name in ("a", "b", "s", "z", "g", "bias")
     )
-    text = f"y = com.microsoft.MatMulNBits<K = {k}, N = {n}, bits = {bits}, block_size = {block}>({names})"
+    sizes = f"K = {k}, N = {n}, bits = {bits}, block_size = {block}"
+    text = f"y = com.microsoft.MatMulNBits<{sizes}>({names})"
     label = "-".join(map(str, [bits, block, zero_points or "symmetric", *more]))
     return case(text, label, numpy=False, **tensors)
 
