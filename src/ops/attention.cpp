@@ -87,9 +87,12 @@ Tensor kept_keys(Tensor mask, Tensor scores) {
     const Dim queries = mask->rank() == 3 ? mask->dim(1) : 1;
     return less(0, reshape(mask, {mask->dim(0), 1, queries, mask->dim(-1)}));
   }
-  const bool has_starts = !symbols.equal(mask->dim(0), batch);
-  require(!has_starts || symbols.equal(mask->dim(0), batch * 2),
-          "the mask needs one or two values for each row");
+  // In the longest form, offsets for packed rows follow the ends, and the CPU provider ignores
+  // them.
+  const bool has_starts = symbols.equal(mask->dim(0), batch * 2);
+  require(has_starts || symbols.equal(mask->dim(0), batch) ||
+              symbols.equal(mask->dim(0), batch * 3 + 2),
+          "the mask needs batch, 2 x batch or 3 x batch + 2 values");
   const auto bound = [&](Dim first) {
     return reshape(cast(slice(mask, 0, first, batch), DType::i64), {batch, 1, 1, 1});
   };

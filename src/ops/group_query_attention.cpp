@@ -30,6 +30,7 @@ enum Input : uint8_t {
 };
 
 void decline_variants(const Context& c) {
+  support_only(c.integer("local_window_size", -1) != 0, "a window of no keys");
   support_only(c.text("k_quant_type", "NONE") == "NONE" &&
                    c.text("v_quant_type", "NONE") == "NONE" &&
                    (!c.has(kPastKey) || c[kPastKey]->type == c[kQuery]->type),
@@ -120,11 +121,31 @@ class GroupQueryAttention {
     // In the first prompt a row may be shorter than the batch. Later every new token counts.
     later_ = min(total_ - length_, 1);
     const Dim least = (length_ - 1) * later_;
-    const Tensor past = checked_starts(given - size_of(least), total_ - least);
+    Tensor past = checked_starts(given - size_of(least), total_ - least);
+    if (c_.flag("do_rotary") && c_.has(kPositions)) {
+      // A position outside the tables fails the run too, and so must keep it from writing.
+      require_rank(c_[kCosines], 2, 2);
+      const Tensor positions = given_positions();
+      const Tensor checked =
+          checked_starts(reshape(positions, {positions->count()}), c_[kCosines]->dim(0));
+      past = where(equal(slice(checked, 0, 0, 1), kNowhere), kNowhere, past);
+    }
     start_ =
         along(stored(decoding_ ? past : where(equal(past, kNowhere), past, past * size_of(later_))),
               0, 4);
     last_key_ = decoding_ ? start_ : along(given, 0, 4);
+  }
+
+  /// Of the first prompt's positions, only the very first is read.
+  Tensor given_positions() const {
+    const Tensor given = c_[kPositions];
+    require_rank(given, 2, 2);
+    const Tensor steps = positions_along(c_.graph(), {1, length_}, 1);
+    const Tensor first = view(given, {1, 1}, {0, 0}) + cast(steps, DType::i64);
+    const bool whole = same_shape(symbols_, given->shape, {batch_, length_});
+    require(whole || symbols_.equal(later_, 0), "position_ids do not fit the queries");
+    if (!whole) return first;
+    return given->count() == 1 ? given : where(equal(size_of(later_), 0), first, given);
   }
 
   void prepare(Tensor& x, Input norm, const char* epsilon) const {
@@ -143,15 +164,7 @@ class GroupQueryAttention {
                       c_[kCosines]->dim(1) * 2,
                       c_.flag("rotary_interleaved")};
     if (c_.has(kPositions)) {
-      // Of the first prompt's positions, only the very first is read.
-      const Tensor given = c_[kPositions];
-      require_rank(given, 2, 2);
-      const Tensor first = view(given, {1, 1}, {0, 0}) + cast(steps, DType::i64);
-      const bool whole = same_shape(symbols_, given->shape, {batch_, length_});
-      require(whole || symbols_.equal(later_, 0), "position_ids do not fit the queries");
-      rotation.positions = !whole                ? first
-                           : given->count() == 1 ? given
-                                                 : where(equal(size_of(later_), 0), first, given);
+      rotation.positions = given_positions();
       rotation.bounds = Bounds::natural;
     } else {
       require(symbols_.at_most(total_, min(c_[kCosines]->dim(0), c_[kSines]->dim(0))),

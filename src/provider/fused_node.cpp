@@ -1,5 +1,7 @@
 #include "provider/fused_node.h"
 
+#include <algorithm>
+
 #include "ops/desugar.h"
 #include "provider/current_run.h"
 #include "provider/import.h"

@@ -67,7 +67,10 @@ BufferPtr Memory::take(int64_t bytes) {
     const bool fits = found != spare_.end() && found->first.first <= most;
     // A new buffer replaces a smaller one that it can stand in for, so growing sizes leave no
     // trail.
-    if (fits || (found != spare_.begin() && bytes <= largest_for((--found)->first.first))) {
+    const bool replaces =
+        !fits && found != spare_.begin() && bytes <= largest_for(std::prev(found)->first.first);
+    if (replaces) --found;
+    if (fits || replaces) {
       BufferPtr buffer = std::move(spare_.extract(found).mapped());
       spare_bytes_ -= buffer->size();
       if (fits) return buffer;

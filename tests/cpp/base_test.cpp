@@ -75,8 +75,8 @@ TEST(Types, BrainFloatsRoundToEven) {
 }
 
 TEST(Types, IntegersWrapAsInCpp) {
-  for (const int64_t value :
-       std::array<int64_t, 9>{0, -1, 128, -129, 40000, 1LL << 31, 1LL << 32, INT64_MIN, INT64_MAX}) {
+  for (const int64_t value : std::array<int64_t, 9>{0, -1, 128, -129, 40000, 1LL << 31, 1LL << 32,
+                                                    INT64_MIN, INT64_MAX}) {
     EXPECT_EQ(make_integer(DType::i8, value).integer, static_cast<int8_t>(value));
     EXPECT_EQ(make_integer(DType::u8, value).integer, static_cast<uint8_t>(value));
     EXPECT_EQ(make_integer(DType::i16, value).integer, static_cast<int16_t>(value));
@@ -149,7 +149,8 @@ TEST(Json, KeepsUtf8AndReplacesOtherBytes) {
 }
 
 TEST(Text, JoinsNumbersAndLists) {
-  EXPECT_EQ(cat("x", -3, ' ', 0.1F, ' ', true, std::vector{1, 2}, DType::f16), "x-3 0.1 true[1,2]f16");
+  EXPECT_EQ(cat("x", -3, ' ', 0.1F, ' ', true, std::vector{1, 2}, DType::f16),
+            "x-3 0.1 true[1,2]f16");
 }
 
 TEST(ParallelFor, VisitsEachNumberOnce) {

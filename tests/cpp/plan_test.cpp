@@ -12,7 +12,8 @@ using Place = Program::Tensor::Place;
 constexpr int64_t kWidth = 16;
 
 Tensor random_node(Random& random, TestGraph& graph, const std::vector<Tensor>& made) {
-  const Tensor a = made[random.between(std::max<int64_t>(std::ssize(made) - 3, 0), std::ssize(made) - 1)];
+  const Tensor a =
+      made[random.between(std::max<int64_t>(std::ssize(made) - 3, 0), std::ssize(made) - 1)];
   const Tensor b = random.among(made);
   switch (random.between(0, 7)) {
     case 0:
@@ -47,7 +48,8 @@ void check_dispatches(const Program& program, const Layout& layout) {
       const int id = bindings[i].tensor;
       const Program::Tensor& tensor = program.tensors[id];
       const shader::Access access = source.bindings[i];
-      ASSERT_EQ(buffers.emplace(std::pair(tensor.place, tensor.number), access).first->second, access)
+      ASSERT_EQ(buffers.emplace(std::pair(tensor.place, tensor.number), access).first->second,
+                access)
           << "a buffer is bound both to read and to write";
       ASSERT_LT(bindings[i].segment * program.limits.binding_bytes, layout.tensor_bytes[id]);
       const bool writes = access == shader::Access::write;
@@ -128,7 +130,8 @@ TEST(Plan, ATensorLargerThanABufferIsRefusedWithItsShape) {
 TEST(Plan, ADynamicSizeStaysOutOfTheShaders) {
   const auto shaders_for = [](int64_t rows) {
     TestGraph graph;
-    graph.outputs = {softmax(matmul(graph.input({graph.dynamic(rows), 32}), graph.weight({32, 24})))};
+    graph.outputs = {
+        softmax(matmul(graph.input({graph.dynamic(rows), 32}), graph.weight({32, 24})))};
     std::set<std::string> texts;
     for (const shader::Source& source : graph.compiled().shaders) texts.insert(source.text);
     return texts;

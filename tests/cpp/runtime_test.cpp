@@ -93,7 +93,8 @@ int64_t graph_bytes() {
 
 class Runtime : public testing::Test {
  protected:
-  /// Whether `other` can finish on a thread of its own while `waiter` is in its wait for the device.
+  /// Whether `other` can finish on a thread of its own while `waiter` is in its wait for the
+  /// device.
   static bool finishes_during_wait(const std::function<void()>& waiter,
                                    const std::function<void()>& other) {
     std::future<void> done;
@@ -170,7 +171,8 @@ TEST_F(Runtime, FetchingAResultHoldsUpNoOtherFetch) {
   const StagePtr stage = make_stage();
   const DeviceTensor earlier = run(session, stage, 4);
   earlier.read();
-  EXPECT_TRUE(finishes_during_wait([&] { run(session, stage, 4).read(); }, [&] { earlier.read(); }));
+  EXPECT_TRUE(
+      finishes_during_wait([&] { run(session, stage, 4).read(); }, [&] { earlier.read(); }));
 }
 
 TEST_F(Runtime, AWaitInsideARunHoldsUpNobody) {

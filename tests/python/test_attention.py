@@ -67,6 +67,15 @@ def test_multi_head_attention_ignores_a_past_that_has_no_present():
     Session(graph, reference=Reference(Graph(text.format(""), **qkv))).check()
 
 
+def test_multi_head_attention_with_ends_and_offsets_as_its_mask():
+    graph = Graph(
+        'y = com.microsoft.MultiHeadAttention<num_heads = 2>(q, key, v, "", mask)',
+        mask=np.int32([7, 4, 0, 7, 11, 0, 7, 11]),
+        **{name: normal(2, 7, 16) for name in ("q", "key", "v")},
+    )
+    Session(graph).check()
+
+
 def rotary(attributes, x, pairs):
     return Graph(
         f"y = RotaryEmbedding<{attributes}>(x, cos, sin, at)",

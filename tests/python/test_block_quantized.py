@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from graphs import F16, F32, U8, Graph, anything, constant, integers, normal, uniform
-from harness import Reference, Session, along, check_dynamic
+from harness import Reference, Session, along, assert_close, check_dynamic
 
 
 def packed(levels, bits):
@@ -118,3 +118,21 @@ def test_gather_block_quantized(name):
     session.check({"ids": np.array([[3, 1000], [-1000, 2**40]])})
     # The indices, and never the decoded table, are all that is stored.
     assert session.programs[0]["slot_bytes"] < 400
+
+
+def test_group_indices_choose_each_rows_scale():
+    """Against the definition, from which the CPU provider of ORT 1.32 departs."""
+    rng, k, n = np.random.default_rng(0), 64, 5
+    levels, scales = rng.integers(0, 16, (n, 4, 16)), rng.uniform(0.1, 1, (n, 4)).astype(F32)
+    groups = rng.permutation(np.arange(k, dtype=np.int32) // 16)
+    graph = Graph(
+        f"""y = com.microsoft.MatMulNBits<K = {k}, N = {n}, bits = 4, block_size = 16>
+            (x, q, s, "", g)""",
+        x=normal(3, k),
+        q=packed(levels, 4),
+        s=scales,
+        g=groups,
+    )
+    feed = graph.feed()
+    expected = feed["x"] @ ((levels.reshape(n, k) - 8) * scales[:, groups]).T
+    assert_close(Session(graph).run(feed), [expected.astype(F32)])

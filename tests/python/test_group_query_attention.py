@@ -188,6 +188,25 @@ def test_bad_lengths_leave_the_cache_as_it_was(new, last, total, message):
         assert_close(shared_run(session, feed, caches)[:1], session.reference.run(feed)[:1])
 
 
+@pytest.mark.parametrize("new", [1, 3])
+def test_a_position_outside_the_tables_leaves_the_cache_as_it_was(new):
+    case = CASES["positions"]
+    feed = case.feed(new, [5], 8)
+    feed["positions"][0, -1] = 5000
+    caches = [to_device(feed["old_key"]), to_device(feed["old_v"])]
+    with pytest.raises(ORT_ERRORS, match="5000"):
+        shared_run(case.session(), feed, caches)
+    np.testing.assert_array_equal(caches[0].numpy(), feed["old_key"])
+    np.testing.assert_array_equal(caches[1].numpy(), feed["old_v"])
+
+
+def test_an_empty_window_is_left_to_the_cpu():
+    case = Case("local_window_size = 0")
+    session = case.session(allow_cpu=True)
+    session.check(case.feed(2, [2], 0))
+    assert len(session.cpu_nodes) == 1
+
+
 @pytest.mark.parametrize("mode", ["linear", "circular"])
 def test_tensor_scatter_in_place(mode):
     graph = Graph(
