@@ -118,7 +118,9 @@ def test_devices_have_the_declared_fields():
     devices = reprise.devices()
     assert len({device["id"] for device in devices}) == len(devices) > 0
     for device in devices:
-        assert {key: type(value) for key, value in device.items()} == reprise.Device.__annotations__
+        found = {key: type(value) for key, value in device.items()}
+        found["tiles"] = found["tiles"][type(device["tiles"][0])]
+        assert found == reprise.Device.__annotations__
 
 
 def test_operators_are_listed():
