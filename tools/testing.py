@@ -27,9 +27,9 @@ _SANITIZER_SETTINGS = {
 }
 
 # The test files that the `baseline` stage runs again with WebGPU's default limits.
-_KERNEL_TESTS = """attention conv integer_products large_tensors layers long_reductions matmul
-microsoft numeric_edges operators order random recurrent reported_faults resize sampling signal
-windows"""
+_KERNEL_TESTS = """attention block_quantized conv group_query_attention index_errors
+integer_products large_tensors layers long_reductions matmul microsoft numeric_edges operators order
+random recurrent reported_faults resize sampling signal windows"""
 
 # Each worker may hold several large models.
 _MOST_WORKERS = 4

@@ -261,8 +261,7 @@ class Attention {
     total = across_keys(Op::add, total);
     for (int i = 0; i < b_.rows; ++i) {
       const Value scale = shader::exact_divide(1.0, total[i]);
-      const Value zeroed =
-          node_.flag ? shader::is_nan(total[i]) | equal(total[i], 0.0) : Value(false);
+      const Value zeroed = is_zeroed(node_, total[i]);
       for (int quad = 0; quad < result_quads(); ++quad) {
         Quad values;
         for (int lane = 0; lane < 4; ++lane)
@@ -325,6 +324,11 @@ Reach reach_of(Emitter& e, const Node& attention, const Index& query) {
     return select(wide.high > INT32_MAX, 0, inside);
   };
   return {named("begin", clamped(5, 0)), named("end", clamped(6, 1))};
+}
+
+Value is_zeroed(const Node& attention, Value total) {
+  if (attention.flag) return shader::is_nan(total) | equal(total, 0.0);
+  return attention.number == 1 ? ~shader::is_nan(total) & equal(total, 0.0) : Value(false);
 }
 
 Kernel attention_kernel(const Job& job) {

@@ -16,6 +16,10 @@ struct Reach {
 /// `query` is a position in all axes of the attention but the last.
 Reach reach_of(Emitter& e, const Node& attention, const Index& query);
 
+/// Whether a row with this sum of weights gives zero: under `flag` if its softmax is NaN, and under
+/// `number` 1 only if it sees no key.
+Value is_zeroed(const Node& attention, Value total);
+
 /// For few queries: workgroups share out the keys, and a second launch joins their results.
 /// Nothing if those results would not fit one binding with `length` queries in each head.
 std::optional<Schedule> split_attention(const Job& job, Dim length);

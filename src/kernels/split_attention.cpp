@@ -242,7 +242,7 @@ void join_element(Emitter& e, const Node& node, const Partials& partials, Dim of
     total = fma(weight, e.read_partial(partials.peak(row, split) + 1), total);
     sum = fma(weight, e.read_partial(partials.sums(row, split) + feature.index), sum);
   }
-  const Value zeroed = node.flag ? shader::is_nan(total) | equal(total, 0.0) : Value(false);
+  const Value zeroed = is_zeroed(node, total);
   const Value result = select(zeroed, 0.0, sum * shader::exact_divide(1.0, total));
   e.write(unflatten(row, part(node.shape, 0, -1)), {&feature, 1}, {&result, 1});
   e.flush();

@@ -72,7 +72,7 @@ Outputs attention(Context& c) {
   Tensor weights = softmax(masked);
   // A query that may see no key gives zero.
   if (c.has(3) || c.has(6) || c.integer("left_window_size", -1) >= 0)
-    weights = where(apply(ScalarOp::is_nan, {weights}), 0, weights);
+    weights = where(equal(reduce(Reduction::max, masked, {3}), kMasked), 0, weights);
   const Tensor y = cast(weighted_values(weights, value), c[0]->type);
   return {flat ? join_heads(y) : y, key, value,
           cast(std::array{raw, capped, masked, weights}[shown], c[0]->type)};

@@ -46,6 +46,13 @@ Tensor clip(Context& c) {
   return c.has(2) ? minimum(x, reshape(c[2], {})) : x;
 }
 
+/// Only to 4 bits does the CPU provider round a float, and then halves go away from zero.
+Tensor converted(Tensor x, DType type) {
+  if (bits(type) != 4 || !is_float(x->type)) return cast(x, type);
+  const Tensor whole = cast(cast(widen(x), DType::i32), DType::f32);
+  return cast(cast(whole, DType::i32) + cast((widen(x) - whole) * 2, DType::i32), type);
+}
+
 Tensor power(Context& c) {
   const DType type = c[0]->type;
   if (is_float(type) == is_float(c[1]->type) && bits(type) >= bits(c[1]->type)) {
@@ -204,8 +211,8 @@ void add_elementwise_operators(OperatorTable& table) {
   add_arithmetic(table);
   add_logic(table);
   add_activations(table);
-  table.add("Cast", 6, [](Context& c) { return cast(c[0], c.type("to")); });
-  table.add("CastLike", 15, [](Context& c) { return cast(c[0], c[1]->type); });
+  table.add("Cast", 6, [](Context& c) { return converted(c[0], c.type("to")); });
+  table.add("CastLike", 15, [](Context& c) { return converted(c[0], c[1]->type); });
   table.add("Identity", 1, [](Context& c) { return c[0]; });
   table.add("BitCast", 26, bit_cast);
   // Optional values stay on the CPU. These two also take plain tensors.

@@ -65,7 +65,8 @@ Tensor counted_taps(Context& c, const Window& window) {
   const int rank = static_cast<int>(window.kernel.size());
   const bool with_padding = c.flag("count_include_pad");
   // Before opset 19 the CPU provider counts even the taps of a window that is too large.
-  const bool whole_windows = with_padding && c.version() < 19 && !c.flag("ceil_mode");
+  const bool whole_windows =
+      with_padding && (c.flag("whole_windows") || (c.version() < 19 && !c.flag("ceil_mode")));
   const auto number = [&](Dim value) { return size_as(c.graph(), DType::i32, value); };
   Tensor total = number(1);
   for (int axis = 0; axis < rank; ++axis) {

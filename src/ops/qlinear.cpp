@@ -32,7 +32,10 @@ Lowering pooling(const char* type) {
     require_rank(c[0], 3);
     const bool last = c.flag("channels_last");
     const Tensor x = real_input(c, 0);
-    const Tensor y = lower_as(c, type, {last ? channels_first(x) : x}, c.node().attributes);
+    // The CPU provider's quantised kernel counts the taps past the padding too.
+    auto attributes = c.node().attributes;
+    attributes["whole_windows"] = int64_t{1};
+    const Tensor y = lower_as(c, type, {last ? channels_first(x) : x}, attributes);
     return quantized_output(c, last ? channels_last(y) : y, 3, c[0]->type);
   };
 }

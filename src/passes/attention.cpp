@@ -104,6 +104,14 @@ std::array<Tensor, 2> strip_reach(Tensor& logits) {
   return reach;
 }
 
+/// Whether `rows` marks the rows of `logits` that are all minus infinity.
+bool marks_blind_rows(Tensor rows, Tensor logits) {
+  if (!rows->is(ScalarOp::equal) || !is_filled_with(rows->inputs[1], -INFINITY)) return false;
+  const Tensor peak = rows->inputs[0];
+  return peak->is(Primitive::reduce) && peak->reduction == Reduction::max &&
+         peak->inputs[0] == logits;
+}
+
 Tensor match_attention(Tensor root, int64_t widest_head) {
   const auto fits = [&](Dim size) { return size.is_constant() && size.hint() <= widest_head; };
   if (!root->is(Primitive::matmul) || !fits(root->dim(-1))) return {};
@@ -125,6 +133,9 @@ Tensor match_attention(Tensor root, int64_t widest_head) {
   }
   if (!weights->is(Primitive::softmax) || weights->flag) return {};
   Tensor logits = weights->inputs[0];
+  // With `number` 1 the kernel zeroes those itself, and lets a NaN through.
+  const bool zero_blind_rows = zero_rows && marks_blind_rows(zero_rows, logits);
+  if (zero_blind_rows) zero_rows = {};
   const auto [first, last] = strip_reach(logits);
   const auto scores = match_scores(logits, kMostSideInputs - (first ? 1 : 0) - (last ? 1 : 0));
   if (!scores || !fits(scores->product->inputs[0]->dim(-1))) return {};
@@ -135,6 +146,7 @@ Tensor match_attention(Tensor root, int64_t widest_head) {
       .type = root->type,
       .shape = root->shape,
       .inputs = {operands[0], operands[1], root->inputs[1], scores->modified, scores->placeholder},
+      .number = zero_blind_rows ? 1 : 0,
       .flag = zero_nan_rows};
   if (first || last) {
     const auto everywhere = [&](int64_t key) {

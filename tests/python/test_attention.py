@@ -44,6 +44,27 @@ def test_windows_stay_in_the_fused_kernel(left, right, causal):
     assert session.kernels.count("attention") == len(session.programs)
 
 
+@pytest.mark.parametrize("queries", [1, 40])
+@pytest.mark.parametrize("fusion", [0, 1])
+def test_a_row_that_sees_no_key_is_zero_and_a_nan_stays(queries, fusion):
+    graph = Graph(
+        "y = Attention(q, key, v, mask)",
+        opset=23,
+        q=normal(2, 2, queries, 8),
+        key=normal(2, 2, 70, 8),
+        v=normal(2, 2, 70, 8),
+        mask=integers(0, 4, 2, 1, queries, 70, dtype=BOOL),
+    )
+    feed = graph.feed()
+    feed["mask"][0, 0, 0] = False
+    feed["q"][1, 1, 0, 3] = np.nan
+    session = Session(graph, fusion=fusion)
+    (y,) = session.check(feed)
+    assert not y[0, :, 0].any()
+    assert np.isnan(y).sum() == np.isnan(y[1, 1, 0]).sum() == 8
+    assert ("matmul" in session.kernels or "matvec" in session.kernels) == (not fusion)
+
+
 @pytest.mark.parametrize("mode", range(4))
 def test_scores_as_an_output(mode):
     graph = Graph(

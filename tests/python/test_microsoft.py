@@ -55,6 +55,8 @@ QLINEAR = [
     "QLinearGlobalAveragePool(x, s, z, t, z)",
     "QLinearGlobalAveragePool<channels_last = 1>(x, s, z, t, z)",
     "QLinearAveragePool<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(x, s, z, t, z)",
+    """QLinearAveragePool<kernel_shape = [3, 3], strides = [3, 3], pads = [1, 2, 0, 0],
+                          ceil_mode = 1, count_include_pad = 1>(x, s, z, t, z)""",
     "QLinearConcat<axis = 1>(t, z, x, s, z, other, t, z)",
     "QLinearSoftmax<opset = 13, axis = 1>(x, s, z, unit, low)",
     "QLinearSoftmax<opset = 11, axis = 2>(x, s, z, unit, low)",

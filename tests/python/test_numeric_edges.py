@@ -83,6 +83,12 @@ def test_division_by_a_literal_rounds_correctly(divisor):
     np.testing.assert_array_equal(y, x / F32(divisor))
 
 
+def test_a_cast_to_4_bits_rounds_halves_away_from_zero():
+    x = F32([1.5, 2.5, 2.7, -1.5, -0.6, 6.6, 0.49999997, -0.4, 3, -8])
+    [y] = run("narrow = Cast<to = 22>(x) y = Cast<to = 6>(narrow)", x=x)
+    assert y.tolist() == [2, 3, 3, -2, -1, 7, 0, 0, 3, -8]
+
+
 def test_whole_powers_and_roots_are_exact():
     bases, exponents = np.meshgrid(
         F32([-7, -3, 2, 3, 5, 10, 255, 4095]), np.arange(1, 24, dtype=F32)
