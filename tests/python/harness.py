@@ -261,7 +261,8 @@ def in_subprocess(function, *arguments, **environment):
     code = (
         f"from {function.__module__} import {function.__name__} as function\n"
         f"kept_until_exit = function(*{arguments!r})\n"
-        "print('returned')"
+        # One write, where print makes two, so that no line of the verbose log lands inside it.
+        "print('returned\\n', end='')"
     )
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), **environment}
     result = subprocess.run(
