@@ -98,7 +98,9 @@ def _oldest_ort(settings: Settings) -> None:
     version = run(venv.PYTHON, "-c", code, env=env, capture=True).strip()
     if version != OLDEST_ORT:
         raise Failure(f"Python imports onnxruntime {version}, not the {OLDEST_ORT} in {side}")
-    _google_test(DEV, env, ())
+    # With freed memory spoilt, a use of it inside ORT shows too.
+    spoilt = {"MALLOC_PERTURB_": "165", "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
+    _google_test(DEV, env | spoilt, ())
     _pytest(env, "oldest_ort", settings.runner_arguments)
 
 

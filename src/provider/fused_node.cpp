@@ -21,6 +21,15 @@ DeviceTensor device_tensor(const OrtValue* value) {
   return tensor;
 }
 
+/// ONNX Runtime 1.27 frees a session's allocator through the session's provider, which is gone by
+/// then if a tensor outlives the session. 1.32 does not. Before that, one reference is never given
+/// back, which keeps a few hundred bytes of the host's and no device memory.
+void pin_allocator(const OrtKernelContext* context, const OrtValue* output) {
+  if (ort_minor_version() >= 32) return;
+  const auto* place = get<const OrtMemoryInfo*>(ort().GetTensorMemoryInfo, output);
+  get<OrtAllocator*>(ort().KernelContext_GetAllocator, context, place);
+}
+
 bool overlap(const DeviceTensor& a, const DeviceTensor& b) {
   return a.allocation == b.allocation && a.offset < b.offset + b.bytes() &&
          b.offset < a.offset + a.bytes();
@@ -90,8 +99,10 @@ void FusedNode::compute(OrtKernelContext* context) {
                           const std::vector<int64_t>& shape) -> std::optional<DeviceTensor> {
     const auto number = output_numbers_.find(value);
     if (number == output_numbers_.end()) return std::nullopt;
-    DeviceTensor output = device_tensor(get<OrtValue*>(ort().KernelContext_GetOutput, context,
-                                                       number->second, shape.data(), shape.size()));
+    const auto* made = get<OrtValue*>(ort().KernelContext_GetOutput, context, number->second,
+                                      shape.data(), shape.size());
+    if (!pinned_allocator_.exchange(true)) pin_allocator(context, made);
+    DeviceTensor output = device_tensor(made);
     if (!output.allocation || (output.allocation->owns_words(output.offset, output.bytes()) &&
                                (frame.in_last_stage || !overwrites_input(output))))
       return output;

@@ -18,6 +18,7 @@ class FusedNode : public OrtNodeComputeInfo {
   std::vector<ValueId> inputs_;  ///< kAbsent for a constant, which has been copied
   std::unordered_map<ValueId, size_t> output_numbers_;
   StagePtr first_;
+  std::atomic<bool> pinned_allocator_ = false;
 };
 
 }  // namespace reprise

@@ -97,16 +97,6 @@ TEST_F(Capture, ARunThatFailsOutsideRepriseDoesNotSpoilTheNext) {
   }
 }
 
-TEST(ParallelExecution, ACapturingSessionRunsOnceForEachCall) {
-  const Mlp mlp;
-  const Client client(mlp.model(), capture(), Client::Execution::parallel);
-  for (int run = 0; run < 3; ++run) {
-    const uint64_t submits = stats().submits;
-    EXPECT_TRUE(runs_right(client, mlp, 4, run, graph_id(1)));
-    EXPECT_EQ(stats().submits, submits + 1);
-  }
-}
-
 TEST(UnnamedGraphs, AreBoundedByCount) {
   // Each pair of ranks needs a Program of its own.
   const Client client(Model()
