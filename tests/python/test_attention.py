@@ -165,3 +165,15 @@ def test_decomposed_attention_with_a_concat_cache_splits_its_keys():
     session = check_dynamic(graph, runs)
     assert len(session.programs) == 1
     assert session.dispatches[-1]["kernel"] == "attention_join"
+
+
+def test_one_causal_query_sees_only_the_first_of_several_new_keys():
+    """As ONNX specifies. The CPU provider drops the mask for one query with a past."""
+    graph = Graph(
+        'y, all_keys, all_v = Attention<is_causal = 1>(q, key, v, "", old_key, old_v)',
+        opset=23,
+        q=normal(1, 1, 1, 4),
+        **{name: normal(1, 1, 2, 4) for name in ("key", "v")},
+        **{name: normal(1, 1, 3, 4) for name in ("old_key", "old_v")},
+    )
+    Session(graph, reference=Reference(graph, numpy=True)).check()
