@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 from graphs import F16, I32, U8, Graph, bools, constant, integers, ints, normal, uniform, weights
-from harness import open_session
+from harness import Session, open_session
+from onnxruntime_ep_reprise.cli import kernel_models
 from test_cli import Command
 from traces import AWKWARD_NAMES, Log, awkward_mlp
 
@@ -204,3 +205,20 @@ def test_any_line_becomes_a_model_that_runs_its_kernel(command, monkeypatch, cap
             assert int(kernel["flops"]) in [each["flops"] for each in same], kernel
         if kernel["kernel"] in ("matmul", "matvec", "stencil", "attention", "softmax", "normalize"):
             assert kernel["variant"] in [each["variant"] for each in same], kernel
+
+
+@pytest.mark.parametrize(
+    ("kernel", "text", "shapes"),
+    [
+        ("update", "y = TensorScatter(a, b)", [(2, 3, 10, 4), (2, 3, 2, 4)]),
+        ("attention_join", "y = Attention(a, b, b)", [(1, 2, 1, 16), (1, 2, 300, 16)]),
+    ],
+)
+def test_a_decoders_kernels_can_be_saved(kernel, text, shapes):
+    def line_of(session):
+        return next(each for each in session.dispatches if each["kernel"] == kernel)
+
+    a, b = (normal(*shape) for shape in shapes)
+    line = line_of(Session(Graph(text, opset=24, a=a, b=b)))
+    saved = kernel_models.build(kernel, line["op"], line["variant"], line["shapes"])
+    assert line_of(Session(saved))["shapes"] == line["shapes"]

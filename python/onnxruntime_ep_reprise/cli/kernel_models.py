@@ -48,6 +48,7 @@ class _Builder:
         self.operator, self.variant = operator, variant
         *self.operands, self.result = map(_operand, shapes.replace("->", " ").split())
         self.graph = onnx.GraphProto(name="kernel")
+        self.opset = _OPSET
 
     def input(self, operand: Operand) -> str:
         name = f"x{len(self.graph.input)}"
@@ -100,6 +101,17 @@ def _stencil(k: _Builder) -> str:
 def _attention(k: _Builder) -> str:
     query, key, value = map(k.input, k.operands)
     return k.node("MatMul", k.node("Softmax", k.node("MatMul", query, key)), value)
+
+
+def _update(k: _Builder) -> str:
+    """The line lists all that the kernel reads. The new rows are the largest but for the cache."""
+    cache = k.result
+    *outer, capacity, width = (1,) * (3 - len(cache.shape)) + cache.shape
+    read = max((x.count for x in k.operands if x != cache), default=cache.count)
+    length = min(max(read * capacity // max(cache.count, 1), 1), capacity)
+    past, rows = (k.input(cache.as_shape(*outer, n, width)) for n in (capacity, length))
+    k.opset = 24
+    return k.node("TensorScatter", past, rows)
 
 
 def _softmax(k: _Builder) -> str:
@@ -190,6 +202,8 @@ _FAMILIES: dict[str, Callable[[_Builder], str]] = {
     "split_sum": _product,
     "stencil": _stencil,
     "attention": _attention,
+    "attention_join": _attention,
+    "update": _update,
     "softmax": _softmax,
     "normalize": _normalize,
     "reduce": _reduce,
@@ -208,7 +222,7 @@ def build(kernel: str, operator: str, variant: str, shapes: str) -> onnx.ModelPr
     try:
         builder = _Builder(operator, variant, shapes)
         builder.graph.output.add(name=_FAMILIES[kernel](builder))
-        opsets = [helper.make_opsetid("", _OPSET)]
+        opsets = [helper.make_opsetid("", builder.opset)]
         model = helper.make_model(builder.graph, opset_imports=opsets, ir_version=11)
         return onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
     except (ValueError, LookupError, OverflowError, onnx.shape_inference.InferenceError) as error:
