@@ -11,6 +11,7 @@ set(REPRISE_SANITIZE "" CACHE STRING "Sanitizers: address,undefined or thread")
 set(REPRISE_ORT_INCLUDE_DIR "" CACHE PATH "Folder of onnxruntime_c_api.h; fetched if empty")
 
 include(cmake/Compiler.cmake)
+include(cmake/Install.cmake)
 include(cmake/Packages.cmake)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
@@ -36,22 +37,19 @@ set_target_properties(onnxruntime_ep_reprise PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib$<0:>"
   RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib$<0:>")
 reprise_export_entry_points(onnxruntime_ep_reprise)
-
-# The library loads wgpu-native from its own folder.
-set(wgpu_copy
-  "${PROJECT_BINARY_DIR}/lib/${CMAKE_SHARED_LIBRARY_PREFIX}wgpu_native${CMAKE_SHARED_LIBRARY_SUFFIX}")
 if(WIN32)
-  set(wgpu_copy "${PROJECT_BINARY_DIR}/lib/wgpu_native.dll")
   set_target_properties(onnxruntime_ep_reprise PROPERTIES PREFIX "")
 endif()
-configure_file("${wgpu_library}" "${wgpu_copy}" COPYONLY)
 
-install(TARGETS onnxruntime_ep_reprise LIBRARY DESTINATION lib RUNTIME DESTINATION lib)
-install(PROGRAMS "${wgpu_copy}" DESTINATION lib)
-install(DIRECTORY include/ DESTINATION include)
-install(FILES "${wgpu_licence}" DESTINATION licenses RENAME wgpu.txt)
-install(FILES "${ort_include_dir}/LICENSE" DESTINATION licenses RENAME onnxruntime.txt OPTIONAL)
-install(FILES cmake/NOTICE.txt DESTINATION licenses)
+reprise_install(onnxruntime_ep_reprise)
+reprise_bundle_library("${wgpu_library}" wgpu_native)
+reprise_bundle_licence("${wgpu_licence}" wgpu.txt)
+reprise_bundle_licence("${wgpu_licences}/LICENSE.MIT" wgpu-native-MIT.txt)
+reprise_bundle_licence("${wgpu_licences}/LICENSE.APACHE" wgpu-native-Apache-2.0.txt)
+reprise_bundle_licence("${wgpu_licences}/THIRDPARTY.yml" wgpu-native-crates.yml)
+if(EXISTS "${ort_include_dir}/LICENSE")
+  reprise_bundle_licence("${ort_include_dir}/LICENSE" onnxruntime.txt)
+endif()
 
 if(REPRISE_TESTS)
   include(cmake/Tests.cmake)

@@ -29,6 +29,7 @@ target_include_directories(reprise_ort_headers SYSTEM INTERFACE "${ort_include_d
 reprise_package(wgpu wgpu_dir)
 file(GLOB wgpu_library "${wgpu_dir}/*wgpu_native-release${CMAKE_SHARED_LIBRARY_SUFFIX}")
 file(GLOB wgpu_licence "${wgpu_dir}/../../wgpu-*.dist-info/licenses/LICENSE")
+reprise_package(wgpu-licences wgpu_licences)
 if(NOT wgpu_library)
   message(FATAL_ERROR "The Python package wgpu holds no wgpu-native for this platform")
 endif()

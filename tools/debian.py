@@ -4,10 +4,10 @@ import os
 import shutil
 import sys
 import sysconfig
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from .folders import make_once
 from .process import ROOT, Environment, Failure, prepend, run
 
 LIBRARIES = Path("usr/lib", sysconfig.get_config_var("MULTIARCH") or "")
@@ -58,20 +58,14 @@ def _download(packages: tuple[str, ...], folder: Path) -> list[Path]:
 
 def unpack(*packages: str) -> Tree:
     """Fetches the packages, unless that was done before."""
-    target = ROOT / ".cache" / "debian" / "_".join(packages)
-    if target.is_dir():
-        return Tree(target)
-    print(f"Unpacking Debian's {', '.join(packages)} into {target}", file=sys.stderr)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-        Path(scratch).chmod(0o755)  # Run by root, apt downloads as a user of its own.
-        root = Path(scratch, "root")
+
+    def make(scratch: Path) -> Path:
+        print(f"Unpacking Debian's {', '.join(packages)} into .cache/debian", file=sys.stderr)
+        scratch.chmod(0o755)  # Run by root, apt downloads as a user of its own.
+        root = scratch / "root"
         root.mkdir()
-        for archive in _download(packages, Path(scratch)):
+        for archive in _download(packages, scratch):
             run("dpkg-deb", "--extract", archive, root)
-        try:
-            root.rename(target)  # All or nothing, so an interrupted fetch leaves no half.
-        except OSError:
-            if not target.is_dir():  # Otherwise another test got there first.
-                raise
-    return Tree(target)
+        return root
+
+    return Tree(make_once(ROOT / ".cache" / "debian" / "_".join(packages), make))

@@ -9,7 +9,6 @@ import asyncio
 import importlib.metadata
 import shutil
 import sys
-import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -17,6 +16,7 @@ import platformdirs
 import rattler
 from rattler.package_streaming import download_and_extract
 
+from .folders import make_once
 from .venv import build_requirements
 
 CHANNEL = "conda-forge"
@@ -24,6 +24,10 @@ CHANNEL = "conda-forge"
 # ORT's wheels hold no headers. These are the same on every platform, so one package serves all.
 ORT_PACKAGE = "onnxruntime-cpp-1.26.0-he83aaa8_200_cuda129"
 ORT_SHA256 = "ec34cdb6a0651fe95118fb78288b9d5474719434efffd6ee41b1bec646eb5691"
+
+# The Python package wgpu has the newer binary, but not its licences.
+WGPU_PACKAGE = "wgpu-native-27.0.4.0-h10efecc_0"
+WGPU_SHA256 = "a4fe4bc45c9942b6d40cfa7cdf26b2383d0baca7ff7e4452b7940ce6ae0f8168"
 
 # The last version built with GCC 12, the oldest compiler that has to link against it.
 GTEST_VERSION = "1.15.2"
@@ -53,31 +57,40 @@ def install_environment(specs: Sequence[str], prefix: Path) -> None:
     stamp.write_text(wanted)
 
 
-def ort_headers() -> Path:
-    """The folder that holds onnxruntime_c_api.h."""
-    target = user_cache() / ORT_PACKAGE
-    if target.is_dir():
-        return target
-    print(f"Fetching {ORT_PACKAGE} from {CHANNEL} for its headers (210 MB, once)", file=sys.stderr)
-    url = f"{rattler.Channel(CHANNEL).base_url}linux-64/{ORT_PACKAGE}.conda"
-    with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-        package = Path(scratch, "package")
+def _fetch(package: str, sha256: str, keep: Callable[[Path], Path]) -> Path:
+    """Unpacks one Linux package once, and keeps the folder that `keep` picks from it."""
+
+    def make(scratch: Path) -> Path:
+        print(f"Fetching {package} from {CHANNEL}, once", file=sys.stderr)
+        url = f"{rattler.Channel(CHANNEL).base_url}linux-64/{package}.conda"
+        root = scratch / "package"
 
         async def download() -> bytes:
-            sha256, _ = await download_and_extract(rattler.Client.default_client(), url, package)
-            return sha256
+            digest, _ = await download_and_extract(rattler.Client.default_client(), url, root)
+            return digest
 
         found = asyncio.run(download()).hex()
-        if found != ORT_SHA256:
-            raise RuntimeError(f"{ORT_PACKAGE} has the SHA-256 {found}, not {ORT_SHA256}")
+        if found != sha256:
+            raise RuntimeError(f"{package} has the SHA-256 {found}, not {sha256}")
+        return keep(root)
+
+    return make_once(user_cache() / package, make)
+
+
+def ort_headers() -> Path:
+    """The folder that holds onnxruntime_c_api.h. Its package is 210 MB."""
+
+    def keep(package: Path) -> Path:
         headers = package / "include/onnxruntime/core/session"
         shutil.copy(package / "info/licenses/LICENSE", headers)
-        try:
-            headers.rename(target)  # All or nothing, so an interrupted fetch leaves no half.
-        except OSError:
-            if not target.is_dir():  # Otherwise another build got there first.
-                raise
-    return target
+        return headers
+
+    return _fetch(ORT_PACKAGE, ORT_SHA256, keep)
+
+
+def wgpu_licences() -> Path:
+    """The folder that holds the licences of wgpu-native and of the Rust crates in it."""
+    return _fetch(WGPU_PACKAGE, WGPU_SHA256, lambda package: package / "info/licenses")
 
 
 def gtest() -> Path:
@@ -97,7 +110,12 @@ def wgpu() -> Path:
 
 
 def main() -> None:
-    finders: dict[str, Callable[[], Path]] = {"ort": ort_headers, "gtest": gtest, "wgpu": wgpu}
+    finders: dict[str, Callable[[], Path]] = {
+        "ort": ort_headers,
+        "gtest": gtest,
+        "wgpu": wgpu,
+        "wgpu-licences": wgpu_licences,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     names = parser.add_subparsers(dest="name", required=True)
     for name in finders:

@@ -6,6 +6,7 @@ import sys
 import tomllib
 from pathlib import Path
 
+from .folders import make_once
 from .process import ROOT, Failure, prepend, run
 
 VENV = ROOT / ".venv"
@@ -43,10 +44,12 @@ def pip_install(*arguments: str | Path, venv: Path = VENV) -> None:
 
 def install_aside(requirement: str) -> Path:
     """Returns a folder that holds one package, which would clash with one of the environment's."""
-    folder = ROOT / ".cache" / requirement.replace("==", "-")
-    if not folder.is_dir():
-        pip_install("--no-deps", "--target", folder, requirement)
-    return folder
+
+    def make(scratch: Path) -> Path:
+        pip_install("--no-deps", "--target", scratch / "package", requirement)
+        return scratch / "package"
+
+    return make_once(ROOT / ".cache" / requirement.replace("==", "-"), make)
 
 
 def build_requirements() -> list[str]:
