@@ -1,5 +1,16 @@
+"""The `reprise` program: the command of cli/, in a process of its own."""
+
 import sys
 
-from .cli import main
+from . import _interrupt
 
-sys.exit(main())
+
+def main() -> int:
+    _interrupt.stop_on_ctrl_c()
+    from . import cli  # Not above: Ctrl-C may come while NumPy is imported.
+
+    return cli.main()
+
+
+if __name__ == "__main__":
+    sys.exit(main())

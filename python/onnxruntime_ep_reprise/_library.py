@@ -68,16 +68,8 @@ class Operator(TypedDict):
     since: int
 
 
-_COUNTERS = (
-    "shader_compilations",
-    "captures",
-    "replays",
-    "dispatches",
-    "submits",
-    "buffers_created",
-    "device_bytes",
-    "waits",
-)
+# In the order of RepriseStats.
+_COUNTERS = tuple(name for name in Stats.__annotations__ if name != "graphs")
 
 
 class _CStats(ctypes.Structure):

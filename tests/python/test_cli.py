@@ -217,7 +217,7 @@ def test_a_declined_node_that_ort_replaced_is_not_said_to_be_on_the_cpu():
         ("walk", "invalid choice"),
         ("run", "model"),
         ("run missing.onnx", "missing.onnx is not a file"),
-        ("run x.npy", "cannot load x.npy"),
+        ("run x.npy", "x.npy is not an ONNX model"),
         ("run dense.onnx --option deviceId", "NAME=VALUE"),
         ("run dense.onnx -o powerPreferenze=low-power", "powerPreference"),
         ("run dense.onnx --device 99", "99"),
@@ -267,6 +267,14 @@ def save_proto(path, array, name):
     onnx.save_tensor(onnx.numpy_helper.from_array(array, name), path)
 
 
+def save_proto_apart(path, array):
+    proto = onnx.numpy_helper.from_array(array)
+    Path("values.bin").write_bytes(proto.raw_data)
+    onnx.external_data_helper.set_external_data(proto, "values.bin")
+    proto.ClearField("raw_data")
+    onnx.save_tensor(proto, path)
+
+
 @pytest.mark.parametrize(
     ("argument", "save"),
     [
@@ -277,6 +285,8 @@ def save_proto(path, array, name):
         ("a.npz", lambda: np.savez("a.npz", X)),
         ("a.npz", lambda: np.savez_compressed("a.npz", x=X)),
         ("x=a.npz", lambda: np.savez("a.npz", x=X, label=np.ones(3))),
+        ("a.npz", lambda: np.savez("a.npz", x=np.asfortranarray(X.astype(">f8")))),
+        ("a.pb", lambda: save_proto_apart("a.pb", X)),
         ("a.pb", lambda: save_proto("a.pb", X, "x")),
         ("a.pb", lambda: save_proto("a.pb", X, None)),
         ("x=a.pb", lambda: save_proto("a.pb", X, "other")),
@@ -297,6 +307,16 @@ def test_a_conversion_that_changes_values_is_refused(values, type):
     np.save("a.npy", values)
     with pytest.raises(UsageError, match="cannot hold"):
         prepare("-i a.npy", a=(type, [1]))
+
+
+def test_big_endian_text(command):
+    text = (
+        '<ir_version: 9, opset_import: ["": 17]> g (string[2] s) => (string[2] t) {t = Identity(s)}'
+    )
+    onnx.save(onnx.parser.parse_model(text), "text.onnx")
+    np.save("s.npy", np.array(["né", "語"], ">U2"))
+    command.text("run text.onnx -i s.npy --save out.npz")
+    assert np.load("out.npz")["t"].tolist() == ["né", "語"]
 
 
 def test_a_file_without_a_name_is_not_guessed_at():
@@ -343,6 +363,26 @@ def test_generated_inputs_suit_a_text_model():
     assert positions.tolist() == [list(range(20))]
     assert np.array_equal(ids, prepare("--dim length=20", **declared)["input_ids"])
     assert not np.array_equal(ids, prepare("--dim length=20 --seed 1", **declared)["input_ids"])
+
+
+@pytest.mark.parametrize("total", ["total_sequence_length", "past_sequence_length + 1"])
+@pytest.mark.parametrize("past", [0, 5])
+def test_generated_inputs_suit_a_decoder(total, past):
+    found = prepare(
+        f"--dim sequence_length=3 --dim past_sequence_length={past}",
+        attention_mask=("int64", ["batch_size", total]),
+        position_ids=("int64", ["batch_size", "sequence_length"]),
+        key=("float", ["batch_size", 2, "past_sequence_length", 4]),
+        use_cache_branch=("bool", [1]),
+    )
+    assert found["attention_mask"].shape == (1, past + 3)
+    assert found["position_ids"].tolist() == [[past, past + 1, past + 2]]
+    assert found["use_cache_branch"].tolist() == [past > 0]
+
+
+def test_generated_lengths_are_those_of_the_sequences():
+    found = prepare("--dim n=9", input_lengths=("int64", ["b"]), input=("int64", ["b", "n"]))
+    assert found["input_lengths"].tolist() == [9]
 
 
 def test_generated_sizes_follow_files_and_names():

@@ -9,7 +9,7 @@ import pytest
 
 from browser import chromium
 from graphs import Graph, normal, weights
-from onnxruntime_ep_reprise.cli import peak, profile_data
+from onnxruntime_ep_reprise.cli import model, peak, profile_data
 from onnxruntime_ep_reprise.cli.commands import profile
 from test_cli import Command
 
@@ -36,6 +36,7 @@ def save_model(path, last="Softmax"):
 @pytest.fixture
 def command(tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(model, "_WAKING_SECONDS", 0.01)
     save_model("model.onnx")
     return Command(capfd)
 
@@ -59,6 +60,35 @@ def test_kernels_are_ranked_against_a_measured_peak(command):
     parts = [data[f"{part}_ms"] for part in ("kernels", "transfers", "host")]
     assert min(parts) > 0
     assert sum(parts) == pytest.approx(data["run_ms"])
+
+
+def test_the_clocks_are_woken_before_anything_is_timed(command, monkeypatch):
+    """The device stands in for one that runs at a quarter of its speed until it is woken."""
+    wake, events = model.Session.wake_clocks, model.Session.profile_events
+    run = model.Session.timed_run
+
+    def counting(self, feeds):
+        self.runs = getattr(self, "runs", 0) + 1
+        return run(self, feeds)
+
+    def waking(self, feeds):
+        runs = wake(self, feeds)
+        self.woken_after = self.runs
+        return runs
+
+    def with_known_times(self):
+        found = events(self)
+        for kernel in (event for event in found if "duration_ns" in event["args"]):
+            woken = int(kernel["args"]["run"]) > getattr(self, "woken_after", math.inf)
+            kernel["args"]["duration_ns"] = 10**8 if woken else 4 * 10**8
+        return found
+
+    monkeypatch.setattr(model.Session, "timed_run", counting)
+    monkeypatch.setattr(model.Session, "wake_clocks", waking)
+    monkeypatch.setattr(model.Session, "profile_events", with_known_times)
+    data = command.json("profile model.onnx --runs 3")
+    assert {row["ms"] for row in data["kernels"]} == {100}
+    assert data["peak"] == pytest.approx({"tflops": 2 * 256**3 / 1e11, "gbps": 8 * 2**22 / 1e8})
 
 
 def event(name, start, end, **facts):

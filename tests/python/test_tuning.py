@@ -24,7 +24,7 @@ ODD, SPLIT = "16x16x8/4x4/1/1", "16x8x8/4x4/1/3"
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("REPRISE_CACHE_DIR", str(tmp_path / "caché folder"))
-    monkeypatch.setattr(tune, "_WAKING_SECONDS", 0.01)
+    monkeypatch.setattr(model, "_WAKING_SECONDS", 0.01)
     monkeypatch.chdir(tmp_path)
     onnx.save(DENSE.proto(), "dense.onnx")
 
@@ -73,6 +73,24 @@ def test_a_tile_with_a_wrong_result_cannot_win(capfd, monkeypatch):
     status, report = run_tune(capfd, "--tiles", ODD, SPLIT)
     assert (status, report["wrong_tiles"]) == (1, [ODD])
     assert list(report["products"][0]["candidates_us"]) == [SPLIT]
+
+
+def test_a_tile_that_does_not_fit_is_skipped_unless_it_was_asked_for(capfd, monkeypatch):
+    large = "64x64x64/4x4/1/1"  # It needs 34 KiB of workgroup memory, and the baseline has 16.
+    describe = model.DeviceSession.describe
+
+    def with_other_tiles(self):
+        report = describe(self)
+        report.data["device"] = report.data["device"] | {"tiles": [large, ODD]}
+        return report
+
+    monkeypatch.setattr(model.DeviceSession, "describe", with_other_tiles)
+    monkeypatch.setattr(tune, "_SPLITS", (1,))
+    status, report = run_tune(capfd, "-o", "limits=baseline")
+    assert (status, list(report["products"][0]["candidates_us"])) == (0, [ODD])
+    status, message = run_tune(capfd, "-o", "limits=baseline", "--tiles", large, ODD)
+    assert status == 2
+    assert "does not fit" in message
 
 
 def test_a_bad_tile_is_one_line(capfd):

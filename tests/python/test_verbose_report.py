@@ -66,6 +66,8 @@ def test_groups_by_the_chosen_columns(command):
     "content",
     [
         each_line("{}\r\n").encode(),
+        each_line("{}\r").encode(),
+        (each_line("{}\r") + "\nmore\n").encode(),
         each_line("{}\r\n").encode("utf-16"),
         LOG.encode("utf-16-le"),
         b"\xfe\xff" + LOG.encode("utf-16-be"),
@@ -104,6 +106,12 @@ def test_a_cut_line_does_not_take_the_next_with_it(command):
     )
     assert summary(command.json("verbose-report log --by nodes")) == GROUPS
     assert "cut or damaged: 1" in command.text("verbose-report log")
+
+
+@pytest.mark.parametrize("form", ["{}\r", "{}\r\n", " 50%|##  |\r{}\n"])
+def test_lines_are_numbered_as_an_editor_shows_them(command, form):
+    Path("log").write_bytes(each_line(form).encode())
+    assert [row["slowest_line"] for row in command.json("verbose-report log")["groups"]] == [7, 6]
 
 
 def test_standard_input():

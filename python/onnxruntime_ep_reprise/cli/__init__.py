@@ -11,8 +11,10 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
+from .. import _interrupt
+from . import model_files
 from .commands import bench, check, devices, explain, profile, run, tune, verbose_report
-from .report import Report, UsageError
+from .report import Report, UsageError, printable
 
 COMMANDS = {
     "devices": devices,
@@ -71,11 +73,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0, 1 after a failed check, or 2 after bad usage or input."""
     try:
         arguments = _build_parser().parse_args(argv)
+        if "model" in arguments:
+            arguments.model = model_files.locate(arguments.model)
         report: Report = COMMANDS[arguments.command].run(arguments)
     except (UsageError, OSError, MemoryError) as error:
-        print("reprise:", *(str(error) or "out of memory").split(), file=sys.stderr)
+        words = (str(error) or "out of memory").split()
+        print("reprise:", printable(" ".join(words)), file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        return 130
+        return _interrupt.STATUS
     _print(report, arguments.json)
     return 0 if report.passed else 1

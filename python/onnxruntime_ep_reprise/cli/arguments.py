@@ -1,7 +1,11 @@
-"""Types for argparse."""
+"""Types for argparse, and copies of what it parsed."""
 
 import math
-from argparse import ArgumentTypeError
+from argparse import ArgumentTypeError, Namespace
+
+
+def changed(arguments: Namespace, **values: object) -> Namespace:
+    return Namespace(**vars(arguments) | values)
 
 
 def whole_number(text: str) -> int:

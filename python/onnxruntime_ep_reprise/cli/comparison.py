@@ -8,7 +8,7 @@ import numpy as np
 
 from . import arguments as types
 from .report import Report, shape_text, table
-from .tensor_files import Tensor
+from .tensors import Tensor
 
 FLOAT_TOLERANCE = 1e-4
 HALF_TOLERANCE = 1e-2
@@ -24,11 +24,15 @@ class Difference:
 
 def add_arguments(parser: argparse.ArgumentParser, help: str) -> None:
     parser.add_argument("--compare", action="store_true", help=help)
+    add_tolerance(parser, "a float16 output; implies --compare")
+
+
+def add_tolerance(parser: argparse.ArgumentParser, for_half: str = "a float16 output") -> None:
     parser.add_argument(
         "--tolerance",
         type=types.tolerance,
-        help=f"the relative error that passes (default {FLOAT_TOLERANCE:g}, or "
-        f"{HALF_TOLERANCE:g} for a float16 output); implies --compare",
+        help=f"the relative error from the CPU provider that passes: by default "
+        f"{FLOAT_TOLERANCE:g}, or {HALF_TOLERANCE:g} for {for_half}",
     )
 
 

@@ -8,11 +8,12 @@ from functools import cached_property
 
 import numpy as np
 
-from . import model, pieces
+from . import model, pieces, progress
+from .arguments import changed
 from .comparison import Difference, difference
 from .pieces import Piece, Whole
 from .report import UsageError
-from .tensor_files import Tensor
+from .tensors import Tensor
 
 # How many nodes are tried, each time with more ancestors, to make a difference show again.
 _PIECE_SIZES = (1, 2, 4, 8, 16, 32)
@@ -42,7 +43,9 @@ class Search:
         feeds: Mapping[str, Tensor],
         tolerance: float,
     ) -> None:
-        self._arguments, self._whole = arguments, whole
+        # A piece's external data is looked for beside the model that the arguments name.
+        self._arguments = changed(arguments, model=whole.folder / arguments.model.name)
+        self._whole = whole
         self._feeds, self.tolerance = feeds, tolerance
         self._numbers = range(len(whole.nodes))
         self._shapes = whole.input_shapes()
@@ -99,7 +102,8 @@ class Search:
                 found[last] = self._mismatches(piece, self._on_cpu(piece))
             return bool(found[last])
 
-        number = bisect_left(self._numbers, True, key=differs)
+        with progress.waiting("bisecting the model"):
+            number = bisect_left(self._numbers, True, key=differs)
         return (number, found[number][-1]) if found.get(number) else None
 
     def isolate(self, number: int) -> tuple[Piece, bool]:
@@ -109,7 +113,7 @@ class Search:
         """
         tried: list[Piece] = []
         outputs = [name for name in self._whole.made_by([number]) if name in self.trace]
-        for size in _PIECE_SIZES:
+        for size in progress.over(_PIECE_SIZES, "isolating the node", "piece"):
             numbers = self._whole.lineage(number, size, self.trace)
             if tried and len(numbers) == len(tried[-1].proto.graph.node):
                 continue

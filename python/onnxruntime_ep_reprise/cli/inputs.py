@@ -2,53 +2,14 @@
 
 import argparse
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from . import arguments as types
-from . import tensor_files
+from . import generated_inputs, tensor_files
 from .report import Report, UsageError, shape_text, table
-from .tensor_files import Tensor
-
-# Sizes for dynamic dimensions that the user left open, by a word in the dimension's name.
-_SIZE_BY_WORD = {"batch": 1, "past": 0, "channel": 3, "height": 224, "width": 224}
-_PICTURE = (1, 3, 224, 224)
-_LENGTH = 128
-
-# Below the size of any real vocabulary, which the model does not declare.
-_TOKEN_LIMIT = 100
-
-_NUMPY_TYPES = {
-    "tensor(float)": "float32",
-    "tensor(double)": "float64",
-    "tensor(string)": "str",
-} | {
-    f"tensor({name})": name
-    for name in ["float16", "bool", *(f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64))]
-}
-
-
-@dataclass(frozen=True)
-class Declared:
-    """An input or output as declared. ORT gives an unknown rank as an empty shape."""
-
-    name: str
-    type: str
-    shape: Sequence[int | str | None]
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether it is a tensor that NumPy can hold."""
-        return self.type in _NUMPY_TYPES
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        if not self.is_plain:
-            raise UsageError(f"input {self.name!r} is a {self.type}, which NumPy cannot hold")
-        return np.dtype(_NUMPY_TYPES[self.type])
+from .tensors import Declared, Tensor
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -83,7 +44,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def files(arguments: argparse.Namespace) -> list[tuple[str, Path]]:
+def sources(arguments: argparse.Namespace) -> list[Path]:
+    """The model and the input files, which no output may overwrite."""
+    return [arguments.model, *(path for _, path in _files(arguments))]
+
+
+def _files(arguments: argparse.Namespace) -> list[tuple[str, Path]]:
     """Each --input as the name given with it, if any, and its path."""
     found = []
     for text in arguments.input:
@@ -97,7 +63,7 @@ def files(arguments: argparse.Namespace) -> list[tuple[str, Path]]:
 def prepare(declared: Sequence[Declared], arguments: argparse.Namespace) -> dict[str, Tensor]:
     """A tensor for every input that the model needs, in the model's order."""
     by_name = {item.name: item for item in declared}
-    tensors = _read_all(by_name, files(arguments))
+    tensors = _read_all(by_name, _files(arguments))
 
     shapes = dict(arguments.shape)
     for name in shapes:
@@ -106,24 +72,25 @@ def prepare(declared: Sequence[Declared], arguments: argparse.Namespace) -> dict
             raise UsageError(f"input {name!r} has both a file and --shape")
     shapes |= {name: tensor.shape for name, tensor in tensors.items()}
 
-    sizes = dict(arguments.dim)
-    dimensions = [d for item in declared for d in item.shape if isinstance(d, str)]
-    dimensions += [term.strip() for d in dimensions for term in d.split("+")]
-    for name in sizes:
-        _require_known("dynamic dimension", name, dimensions)
-    asked = dict(sizes)
+    sizes, asked = generated_inputs.Sizes(declared), dict(arguments.dim)
+    for name in asked:
+        _require_known("dynamic dimension", name, sizes.names)
+    sizes.known |= asked
     for name, shape in shapes.items():
         _check_shape(by_name[name], shape, asked)
         for dimension, size in zip(by_name[name].shape, shape, strict=False):
             if isinstance(dimension, str):
-                sizes.setdefault(dimension, size)
+                sizes.known.setdefault(dimension, size)
 
+    needed = [item for item in declared if item.name in tensors or not item.is_optional]
+    shapes = {i.name: shapes[i.name] if i.name in shapes else sizes.shape(i) for i in needed}
     random = np.random.default_rng(arguments.seed)
-    for item in declared:
-        if item.name not in tensors and not item.type.startswith("optional"):
-            shape = shapes[item.name] if item.name in shapes else _choose_shape(item, sizes)
-            tensors[item.name] = _generate(item, shape, random)
-    return {name: tensors[name] for name in by_name if name in tensors}
+    return {
+        item.name: tensors[item.name]
+        if item.name in tensors
+        else generated_inputs.values(item, shapes, sizes.past, random)
+        for item in needed
+    }
 
 
 def describe(tensors: Mapping[str, Tensor]) -> Report:
@@ -176,7 +143,7 @@ def _convert(item: Declared, tensor: Tensor, path: Path) -> Tensor:
     """Floats may be rounded, since NumPy's default is float64. No other value may change."""
     wanted = item.dtype
     if tensor.dtype.kind in "UO" and wanted.kind == "U":
-        return tensor
+        return tensor.astype(tensor.dtype.newbyteorder("="), order="C")
     if tensor.dtype.kind in "biuf" and wanted.kind in "biuf":
         with np.errstate(all="ignore"):
             converted = tensor.astype(wanted, order="C")
@@ -202,47 +169,3 @@ def _check_shape(item: Declared, shape: Sequence[int], asked: Mapping[str, int])
             f"input {item.name!r} must have the shape {shape_text(expected)}, "
             f"not {shape_text(shape)}"
         )
-
-
-def _choose_shape(item: Declared, sizes: dict[str, int]) -> tuple[int, ...]:
-    """Adds what it chooses to `sizes`, so that one name has one size in every input."""
-
-    def size_of(name: str, fallback: int) -> int:
-        if name in sizes:
-            return sizes[name]
-        if name.isdecimal():
-            return int(name)
-        if "+" in name:  # Exporters write a mask's length as "past_length + length".
-            return sum(size_of(term.strip(), fallback) for term in name.split("+"))
-        by_word = (size for word, size in _SIZE_BY_WORD.items() if word in name.lower())
-        return sizes.setdefault(name, next(by_word, fallback))
-
-    rank = len(item.shape)
-    fallbacks = _PICTURE if rank == len(_PICTURE) else (1, *[_LENGTH] * rank)
-    return tuple(
-        fallback if d is None else size_of(d, fallback) if isinstance(d, str) else d
-        for d, fallback in zip(item.shape, fallbacks, strict=False)
-    )
-
-
-def _generate(item: Declared, shape: tuple[int, ...], random: np.random.Generator) -> Tensor:
-    dtype, name = item.dtype, item.name.lower()
-    if dtype.kind == "U":
-        raise UsageError(f"input {item.name!r} holds text, which is not generated: give a file")
-    try:
-        values: Any
-        if "mask" in name:
-            values = np.ones(shape, dtype)
-        elif dtype.kind == "f":
-            values = random.standard_normal(shape, np.float32)
-        elif "type" in name or "segment" in name:
-            values = np.zeros(shape, dtype)
-        elif "position" in name and shape:
-            values = np.broadcast_to(np.arange(shape[-1]), shape)
-        elif "ids" in name or "token" in name or dtype == np.uint8:
-            values = random.integers(0, _TOKEN_LIMIT, shape)
-        else:
-            values = random.integers(0, 2, shape)  # In range for nearly anything that it indexes.
-        return np.array(values, dtype, order="C")
-    except (MemoryError, ValueError) as error:
-        raise UsageError(f"input {item.name!r} is too large at {shape_text(shape)}") from error

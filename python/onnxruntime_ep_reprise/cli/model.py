@@ -4,26 +4,25 @@ import argparse
 import contextlib
 import json
 import re
-import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from .. import Device, _library, get_ep_name, register
+from .._interrupt import scratch_folder
 from . import arguments as types
-from .inputs import Declared
-from .report import Report, UsageError, printable
-from .tensor_files import Tensor
-
-Event = dict[str, Any]
+from . import model_files, progress
+from .report import Record, Report, UsageError, printable
+from .tensors import Declared, Tensor
 
 _CPU = "CPUExecutionProvider"
 _DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 _LOG_WARNINGS, _LOG_FATAL = 2, 4
+_WAKING_SECONDS = 0.5
 
 # What ORT puts around a message that tells a user nothing: its status code, the place in its own
 # source, and the name that it made up for the provider's subgraph.
@@ -35,7 +34,11 @@ _ORT_NOISE = re.compile(
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=Path, help="an .onnx file")
+    parser.add_argument(
+        "model",
+        help="an .onnx file, its folder, or a Hugging Face repository: OWNER/NAME, or "
+        "hf://OWNER/NAME[@REVISION]/FILE",
+    )
     group = parser.add_argument_group("provider")
     group.add_argument(
         "--device", type=types.whole_number, metavar="ID", help="an id from `reprise devices`"
@@ -56,11 +59,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 @contextlib.contextmanager
-def _ort_errors(doing: str) -> Iterator[None]:
+def _ort_errors(doing: str, cause: Callable[[], str | None] = lambda: None) -> Iterator[None]:
+    """`cause` may know better than ORT."""
     try:
         yield
     except Exception as error:  # ORT's exceptions share no narrower base.
-        raise UsageError(f"{doing}: {printable(' '.join(_clean(error).split()))}") from error
+        raise UsageError(cause() or f"{doing}: {_clean(error)}") from error
 
 
 def _clean(error: Exception) -> str:
@@ -87,15 +91,14 @@ class Session:
 
         self.path: Path = arguments.model
         self._where = "" if provider == get_ep_name() else " on the CPU provider"
-        if not self.path.is_file():
-            raise UsageError(f"{self.path} is not a file")
+        self._has_run = False
         # ORT logs each error that it also raises.
         level = _LOG_WARNINGS if arguments.verbose else _LOG_FATAL
         ort.set_default_logger_severity(level)
         settings = ort.SessionOptions()
         settings.log_severity_level = level
         if profile:
-            self._profiles = tempfile.TemporaryDirectory()
+            self._profiles = scratch_folder()
             settings.enable_profiling = True
             settings.profile_file_prefix = str(Path(self._profiles.name, "profile"))
         if not optimise:
@@ -104,7 +107,12 @@ class Session:
             config = {**config, _DATA_FOLDER: str(self.path.absolute().parent)}
         for key, value in config.items():
             settings.add_session_config_entry(key, value)
-        with _ort_errors(f"cannot load {self.path}{self._where}"):
+        with (
+            _ort_errors(
+                f"cannot load {self.path}{self._where}", lambda: model_files.fault(self.path)
+            ),
+            progress.waiting(f"loading {self.path.name}{self._where}"),
+        ):
             if provider == get_ep_name():
                 register()
             start = time.perf_counter()
@@ -121,9 +129,20 @@ class Session:
         self.outputs = [Declared(o.name, o.type, o.shape) for o in self._session.get_outputs()]
         self._output_names = [output.name for output in self.outputs]
 
+    @contextlib.contextmanager
+    def _running(self) -> Iterator[None]:
+        """Only the first run is shown, which compiles. The later ones are timed."""
+        shown = progress.waiting(f"running {self.path.name}{self._where}")
+        with (
+            _ort_errors(f"cannot run {self.path}{self._where}"),
+            contextlib.nullcontext() if self._has_run else shown,
+        ):
+            yield
+        self._has_run = True
+
     def timed_run(self, inputs: Mapping[str, Tensor]) -> tuple[dict[str, Tensor], float]:
         """The outputs, and the milliseconds from host inputs to host outputs."""
-        with _ort_errors(f"cannot run {self.path}{self._where}"):
+        with self._running():
             start = time.perf_counter()
             values = self._session.run(self._output_names, inputs)
             elapsed = (time.perf_counter() - start) * 1e3
@@ -132,20 +151,31 @@ class Session:
             outputs |= _flatten(name, value)
         return outputs, elapsed
 
+    def wake_clocks(self, inputs: Mapping[str, Tensor]) -> int:
+        """Keeps the device busy for a while, and returns how many runs that took.
+
+        A GPU's clocks fall to a quarter while it waits for a compilation, and take time to rise.
+        """
+        runs, deadline = 0, time.perf_counter() + _WAKING_SECONDS
+        while time.perf_counter() < deadline:
+            self.timed_run(inputs)
+            runs += 1
+        return runs
+
     def run_plain(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Only the outputs that NumPy can hold."""
         names = [output.name for output in self.outputs if output.is_plain]
-        with _ort_errors(f"cannot run {self.path}{self._where}"):
+        with self._running():
             return dict(zip(names, self._session.run(names, inputs) if names else (), strict=True))
 
-    def profile_events(self) -> list[Event]:
+    def profile_events(self) -> list[Record]:
         """Ends the profile of a session made with one."""
         text = Path(self._session.end_profiling()).read_text("utf-8", "replace")
         self._profiles.cleanup()
         with _ort_errors("cannot read ONNX Runtime's profile"):
             return list(json.loads(text))
 
-    def kernel_events(self) -> list[Event]:
+    def kernel_events(self) -> list[Record]:
         """Ends the profile, and returns its dispatches in order."""
         return [event for event in self.profile_events() if "duration_ns" in event.get("args", {})]
 

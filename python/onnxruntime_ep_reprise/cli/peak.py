@@ -1,13 +1,14 @@
 """Measures the most arithmetic and memory traffic that Reprise reaches on a device."""
 
 import argparse
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
-from . import kernel_models, model, profile_data
+from .._interrupt import scratch_folder
+from . import kernel_models, model, profile_data, progress
+from .arguments import changed
 
 _DEVICE_OPTIONS = ("deviceId", "powerPreference", "backend", "limits")
 # A size is doubled until its kernel takes this long, so a slow device is not kept for minutes.
@@ -32,13 +33,15 @@ def _rate(
     """Work in a nanosecond, in the best run of the last size tried."""
     values = np.random.default_rng(0).standard_normal(1 << 16, np.float32)
     options = [(name, value) for name, value in arguments.option if name in _DEVICE_OPTIONS]
-    for shapes in sizes:
-        with tempfile.TemporaryDirectory() as folder:
+    for shapes in progress.over(sizes, "measuring the peak", "size"):
+        with scratch_folder() as folder:
             path = Path(folder, "peak.onnx")
             path.write_bytes(kernel_models.build(kernel, operator, "", shapes).SerializeToString())
-            own = argparse.Namespace(**vars(arguments) | {"model": path, "option": options})
+            own = changed(arguments, model=path, option=options)
             session = model.DeviceSession(own, profile=True)
         feeds = {x.name: np.resize(values, [int(n or 0) for n in x.shape]) for x in session.inputs}
+        session.timed_run(feeds)
+        session.wake_clocks(feeds)
         for _ in range(_RUNS):
             session.timed_run(feeds)
         runs = [run.kernels for run in profile_data.split_runs(session.profile_events())]

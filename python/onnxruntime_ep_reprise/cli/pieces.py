@@ -2,44 +2,26 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import onnx
 from onnx import external_data_helper, helper, numpy_helper
 
-from .report import UsageError
-from .tensor_files import Tensor
+from . import onnx_files
+from .tensors import Tensor
 
 _HALF = onnx.TensorProto.FLOAT16
 # From this version on, an initializer need not be listed among the inputs.
 _LEAST_IR_VERSION = 4
 
 
-def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    yield graph
-    for node in graph.node:
-        yield from _bodies(node)
-
-
-def _bodies(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
-    for attribute in node.attribute:
-        if attribute.HasField("g"):
-            yield from _graphs(attribute.g)
-
-
-def _tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
-    for each in _graphs(graph):
-        yield from each.initializer
-        yield from (a.t for node in each.node for a in node.attribute if a.HasField("t"))
-
-
 def reads(node: onnx.NodeProto) -> list[str]:
     """Its inputs, and what its bodies take from the graph around them."""
     names: list[str] = []
     own: set[str] = set()
-    for body in _bodies(node):
+    for body in onnx_files.bodies(node):
         names += [name for inner in body.node for name in inner.input]
         names += [output.name for output in body.output]
         own.update(name for inner in body.node for name in inner.output)
@@ -79,11 +61,8 @@ class Whole:
     """A model that ORT has loaded. Nodes go by their place in `nodes`."""
 
     def __init__(self, path: Path) -> None:
-        try:
-            self._proto = onnx.load_model_from_string(path.read_bytes())
-        except Exception as error:  # protobuf's errors share no narrower base.
-            raise UsageError(f"cannot read {path} as an ONNX file: {error}") from error
-        self.folder = path.parent
+        self._proto = onnx_files.read(path)
+        self.folder = onnx_files.follow_links(self._proto, path.parent)
         graph = self._proto.graph
         self.nodes = _in_order(list(graph.node))
         self.outputs = [output.name for output in graph.output]
@@ -92,15 +71,14 @@ class Whole:
         self._declared = {v.name: v for v in (*graph.value_info, *graph.output, *graph.input)}
 
     def data_files(self) -> set[Path]:
-        tensors = filter(external_data_helper.uses_external_data, _tensors(self._proto.graph))
-        return {self.folder / external_data_helper.ExternalDataInfo(t).location for t in tensors}
+        return {self.folder / name for name in onnx_files.external_data(self._proto)}
 
     def uses_float16(self) -> bool:
         graph = self._proto.graph
-        nodes = [node for each in _graphs(graph) for node in each.node]
+        nodes = [node for each in onnx_files.graphs(graph) for node in each.node]
         return (
             any(value.type.tensor_type.elem_type == _HALF for value in graph.input)
-            or any(tensor.data_type == _HALF for tensor in _tensors(graph))
+            or any(tensor.data_type == _HALF for tensor in onnx_files.tensors(graph))
             or any(a.name == "to" and a.i == _HALF for node in nodes for a in node.attribute)
         )
 

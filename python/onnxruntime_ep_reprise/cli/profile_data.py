@@ -12,9 +12,8 @@ from statistics import median
 from typing import Any
 
 from .. import get_ep_name
-from .report import UsageError
+from .report import Record, UsageError
 
-Record = dict[str, Any]
 Span = tuple[float, float]
 
 FORMAT = {"format": "reprise-profile", "version": 1}

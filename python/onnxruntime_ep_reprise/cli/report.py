@@ -4,6 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+# An object of JSON.
+Record = dict[str, Any]
+
 
 class UsageError(Exception):
     """Bad usage or input. The message is all that the user sees."""
@@ -13,7 +16,7 @@ class UsageError(Exception):
 class Report:
     """The same facts twice: `data` for --json, and `lines` for a person."""
 
-    data: dict[str, Any] = field(default_factory=dict)
+    data: Record = field(default_factory=dict)
     lines: list[str] = field(default_factory=list)
     passed: bool = True
 

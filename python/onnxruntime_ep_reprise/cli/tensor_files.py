@@ -1,18 +1,15 @@
 """Reads and writes tensors as .npy, .npz and ONNX's .pb. Nothing is ever unpickled."""
 
-import contextlib
-import os
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from . import impostors
+from .output_files import replacing
 from .report import UsageError
-
-Tensor = NDArray[Any]
+from .tensors import Tensor
 
 
 def read(path: Path) -> dict[str, Tensor]:
@@ -28,9 +25,12 @@ def read(path: Path) -> dict[str, Tensor]:
             return _read_archive(path)
         if path.suffix.lower() == ".pb":
             return _read_proto(path)
+        problem = f"{path} is not a .npy, .npz or .pb file"
     except Exception as error:  # A damaged file raises anything from zlib's errors to EOFError.
-        raise UsageError(f"cannot read {path}: {error}") from error
-    raise UsageError(f"{path} is not a .npy, .npz or .pb file")
+        problem = f"cannot read {path}: {error}"
+        if "allow_pickle" in str(error):
+            problem = f"{path} holds pickled objects, and those are never loaded"
+    raise UsageError(impostors.recognise(path) or problem)
 
 
 def _read_archive(path: Path) -> dict[str, Tensor]:
@@ -47,30 +47,7 @@ def _read_proto(path: Path) -> dict[str, Tensor]:
     proto = onnx.load_tensor_from_string(path.read_bytes())
     if proto.data_type == onnx.TensorProto.UNDEFINED:
         raise ValueError("it is not an ONNX tensor")
-    if proto.data_location == onnx.TensorProto.EXTERNAL:
-        raise ValueError("it points to data in another file")
-    return {proto.name: onnx.numpy_helper.to_array(proto)}
-
-
-def check_destination(path: Path, sources: Iterable[Path], suffix: str = ".npz") -> None:
-    """Finds what would stop `write`, or lose an input, before any time is spent."""
-    if path.suffix.lower() != suffix or path.is_dir():
-        raise UsageError(f"this is saved as one {suffix} file, and {path} is not one")
-    if not path.parent.is_dir():
-        raise UsageError(f"the folder {path.parent} does not exist")
-    if path.exists() and any(source.exists() and path.samefile(source) for source in sources):
-        raise UsageError(f"saving to {path} would overwrite an input")
-
-
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Gives a file to write, which replaces an older `path` only once it is whole."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        yield partial
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    return {proto.name: onnx.numpy_helper.to_array(proto, str(path.parent))}
 
 
 def write(path: Path, tensors: Mapping[str, Tensor]) -> None:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import json
 import re
 import sys
@@ -9,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from . import progress
 from .report import UsageError
 
 TEXT_COLUMNS = (
@@ -52,19 +54,22 @@ class Log:
 
     def kernels(self) -> Iterator[Kernel]:
         csv.field_size_limit(2**31 - 1)
-        for number, line in enumerate(self._lines(), 1):
-            try:
-                yield from self._read_line(number, _COLOUR.sub("", line).rstrip())
-            except (ValueError, csv.Error, RecursionError):
-                self.damaged.append(number)
+        for number, line in enumerate(progress.over(self._lines(), "reading", "line"), 1):
+            for part in _COLOUR.sub("", line).split("\r"):
+                try:
+                    yield from self._read_line(number, part.rstrip())
+                except (ValueError, csv.Error, RecursionError):
+                    self.damaged.append(number)
 
     def _lines(self) -> Iterator[str]:
         source = sys.stdin.fileno() if str(self.path) == "-" else self.path
         with io.BufferedReader(io.FileIO(source, closefd=source == self.path)) as file:
             encoding = json.detect_encoding(file.peek(4)[:4])
-            # Only a line feed counts, so that numbers agree with grep's beside a progress bar.
             with io.TextIOWrapper(file, encoding, errors="replace", newline="\n") as text:
-                yield from text
+                # A carriage return ends a line only in a log with no line feed after its text, so
+                # that numbers agree with grep's beside a progress bar.
+                first, second = text.readline(), text.readline()
+                yield from itertools.chain([first, second], text) if second else first.split("\r")
 
     def _read_line(self, number: int, line: str) -> Iterator[Kernel]:
         # A later start is the next process's, after a cut line; or else part of a node's name.
@@ -76,7 +81,7 @@ class Log:
                     "Reprise reads version 1"
                 )
             try:
-                kernel = self._read_record(number, line[start.end() :].partition("\r")[0])
+                kernel = self._read_record(number, line[start.end() :])
             except (ValueError, csv.Error):
                 if start is starts[-1]:
                     raise

@@ -1,6 +1,7 @@
 """Time a model from host inputs to host outputs."""
 
 import argparse
+import itertools
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -9,9 +10,9 @@ import numpy as np
 
 from ... import stats
 from .. import arguments as types
-from .. import comparison, inputs, model
+from .. import comparison, inputs, model, progress
 from ..report import Report, bytes_text, table
-from ..tensor_files import Tensor
+from ..tensors import Tensor
 
 EXAMPLE = "reprise bench minilm.onnx --dim batch_size=8 --dim sequence_length=256 --compare"
 
@@ -71,7 +72,7 @@ def run(arguments: argparse.Namespace) -> Report:
 
 def _warm_up(session: model.Session, feeds: Mapping[str, Tensor], runs: int) -> dict[str, float]:
     _, first = session.timed_run(feeds)
-    for _ in range(runs):
+    for _ in progress.over(range(runs), "warming up", "run"):
         session.timed_run(feeds)
     return {"load_ms": session.load_ms, "first_run_ms": first}
 
@@ -80,9 +81,12 @@ def _measure(
     session: model.Session, feeds: Mapping[str, Tensor], runs: int | None
 ) -> tuple[dict[str, Tensor], dict[str, float]]:
     """The last run's outputs, so that the check covers what was timed, and the times."""
-    deadline = time.perf_counter() + (0 if runs else _SECONDS)
+    deadline = time.perf_counter() + _SECONDS
+    until_deadline = itertools.takewhile(
+        lambda n: n < _FEWEST_RUNS or time.perf_counter() < deadline, itertools.count()
+    )
     times: list[float] = []
-    while len(times) < (runs or _FEWEST_RUNS) or time.perf_counter() < deadline:
+    for _ in progress.over(range(runs) if runs else until_deadline, "timing", "run"):
         outputs, elapsed = session.timed_run(feeds)
         times.append(elapsed)
     return outputs, {

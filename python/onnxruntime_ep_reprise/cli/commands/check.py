@@ -4,13 +4,12 @@ import argparse
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .. import arguments as types
-from .. import comparison, inputs, model, tensor_files
-from ..report import Report, printable, shape_text, table
+from .. import comparison, inputs, model, output_files, tensor_files
+from ..report import Record, Report, printable, shape_text, table
 
 if TYPE_CHECKING:
     from ..divergence import Mismatch, Overflow, Search
@@ -22,12 +21,7 @@ EXAMPLE = "reprise check minilm.onnx -i inputs.npz --save fault.onnx"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     model.add_arguments(parser)
     inputs.add_arguments(parser)
-    parser.add_argument(
-        "--tolerance",
-        type=types.tolerance,
-        help=f"the relative error that passes (default {comparison.FLOAT_TOLERANCE:g}, or "
-        f"{comparison.HALF_TOLERANCE:g} for a model that uses float16)",
-    )
+    comparison.add_tolerance(parser, "a model that uses float16")
     parser.add_argument(
         "--save",
         type=Path,
@@ -43,10 +37,9 @@ def run(arguments: argparse.Namespace) -> Report:
     session = model.DeviceSession(arguments)
     whole = Whole(arguments.model)
     if arguments.save:
-        given = [path for _, path in inputs.files(arguments)]
-        sources = [arguments.model, *given, *whole.data_files()]
-        tensor_files.check_destination(arguments.save, sources, ".onnx")
-        tensor_files.check_destination(arguments.save.with_suffix(".npz"), sources)
+        sources = [*inputs.sources(arguments), *whole.data_files()]
+        output_files.check_destination(arguments.save, ".onnx", sources)
+        output_files.check_destination(arguments.save.with_suffix(".npz"), ".npz", sources)
     has_halves = whole.uses_float16()
     tolerance = arguments.tolerance
     if tolerance is None:
@@ -72,7 +65,7 @@ def run(arguments: argparse.Namespace) -> Report:
     return report
 
 
-def _identify(whole: "Whole", number: int) -> dict[str, Any]:
+def _identify(whole: "Whole", number: int) -> Record:
     return {"node": whole.name(number), "op": whole.nodes[number].op_type}
 
 
@@ -120,7 +113,7 @@ def _trace(arguments: argparse.Namespace, whole: "Whole", search: "Search") -> R
     return report
 
 
-def _measure(mismatch: "Mismatch") -> dict[str, Any]:
+def _measure(mismatch: "Mismatch") -> Record:
     """Elements are given as text, because JSON has no NaN or infinity."""
     ours, reference = mismatch.ours, mismatch.reference
     worst = None
@@ -145,7 +138,7 @@ def _save(
 ) -> Report:
     path: Path = arguments.save
     archive = path.with_suffix(".npz")
-    with tensor_files.replacing(path) as partial:
+    with output_files.replacing(path) as partial:
         partial.write_bytes(content)
         if piece.feeds:
             tensor_files.write(archive, piece.feeds)

@@ -3,6 +3,7 @@
 import argparse
 
 from ... import _library
+from .. import missing_gpu
 from ..report import Report, bytes_text, table
 
 EXAMPLE = "reprise devices --json"
@@ -29,4 +30,8 @@ def run(arguments: argparse.Namespace) -> Report:
     lines = table(("id", "name", "kind", "api", "f16", "binding", "driver"), rows) if rows else []
     if found["problem"] or not rows:
         lines.append(found["problem"] or "no adapter was found")
-    return Report(dict(found), lines, passed=bool(rows))
+    report = Report({**found, "advice": []}, lines, passed=bool(rows))
+    if all(device["kind"] == "software" for device in found["devices"]):
+        advice = missing_gpu.advice()
+        report.add(Report({"advice": advice}, ["No GPU was found.", *advice]))
+    return report

@@ -2,20 +2,17 @@
 
 import argparse
 import json
-import tempfile
 import textwrap
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
+from ..._interrupt import scratch_folder
 from .. import arguments as types
 from .. import inputs, model
-from ..report import Report, UsageError, bytes_text, printable, table
+from ..report import Record, Report, UsageError, bytes_text, printable, table
 
 EXAMPLE = "reprise explain minilm.onnx --nodes --shader 3"
-
-Record = dict[str, Any]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Report:
-    with tempfile.TemporaryDirectory() as folder:
+    with scratch_folder() as folder:
         log = Path(folder, "explain.jsonl")
         log.touch()
         session = model.DeviceSession(arguments, explainFile=str(log))

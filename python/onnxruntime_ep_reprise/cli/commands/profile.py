@@ -6,9 +6,9 @@ from importlib import resources
 from pathlib import Path
 
 from .. import arguments as types
-from .. import inputs, model, profile_data, tensor_files
-from ..profile_data import PARTS, Record
-from ..report import Report, UsageError, table
+from .. import inputs, model, output_files, profile_data, progress
+from ..profile_data import PARTS
+from ..report import Record, Report, UsageError, table
 
 EXAMPLE = "reprise profile minilm.onnx --html new.html --baseline old.html"
 
@@ -38,14 +38,16 @@ def run(arguments: argparse.Namespace) -> Report:
     from .. import peak  # It imports onnx, which the other commands should not wait for.
 
     if arguments.html:
-        sources = [arguments.model, *(path for _, path in inputs.files(arguments))]
-        tensor_files.check_destination(arguments.html, sources, ".html")
+        output_files.check_destination(arguments.html, ".html", inputs.sources(arguments))
     earlier = profile_data.read(arguments.baseline) if arguments.baseline else None
     session = model.DeviceSession(arguments, profile=True)
     feeds = inputs.prepare(session.inputs, arguments)
-    for _ in range(_WARM_UP_RUNS + arguments.runs):
+    for _ in range(_WARM_UP_RUNS):
         session.timed_run(feeds)
-    runs = profile_data.split_runs(session.profile_events())[_WARM_UP_RUNS:]
+    untimed = _WARM_UP_RUNS + session.wake_clocks(feeds)
+    for _ in progress.over(range(arguments.runs), "timing", "run"):
+        session.timed_run(feeds)
+    runs = profile_data.split_runs(session.profile_events())[untimed:]
     if len(runs) != arguments.runs:
         raise UsageError("ONNX Runtime's profile cannot hold so many events: use fewer --runs")
     report = session.describe()
@@ -61,7 +63,7 @@ def run(arguments: argparse.Namespace) -> Report:
     report.add(Report(profile, _part_lines(profile)))
     report.add(Report(lines=_kernel_lines(profile, arguments.top)))
     if arguments.html:
-        with tensor_files.replacing(arguments.html) as partial:
+        with output_files.replacing(arguments.html) as partial:
             partial.write_text(page(report.data), encoding="utf-8")
         report.add(Report(lines=[f"Wrote {arguments.html}"]))
     return report

@@ -3,13 +3,12 @@
 import argparse
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from .. import comparison, inputs, model, tensor_files
-from ..report import Report, table
-from ..tensor_files import Tensor
+from .. import comparison, inputs, model, output_files, tensor_files
+from ..report import Record, Report, table
+from ..tensors import Tensor
 
 EXAMPLE = "reprise run resnet.onnx -i picture.npy --save outputs.npz --compare"
 
@@ -23,8 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> Report:
     if arguments.save:
-        sources = [arguments.model, *(path for _, path in inputs.files(arguments))]
-        tensor_files.check_destination(arguments.save, sources)
+        output_files.check_destination(arguments.save, ".npz", inputs.sources(arguments))
     session = model.DeviceSession(arguments)
     feeds = inputs.prepare(session.inputs, arguments)
     outputs, elapsed = session.timed_run(feeds)
@@ -44,9 +42,9 @@ def run(arguments: argparse.Namespace) -> Report:
     return report
 
 
-def _summarise(name: str, tensor: Tensor) -> dict[str, Any]:
+def _summarise(name: str, tensor: Tensor) -> Record:
     """The range is that of the finite values, because JSON has no others."""
-    summary: dict[str, Any] = {"name": name, "type": tensor.dtype.name, "shape": list(tensor.shape)}
+    summary: Record = {"name": name, "type": tensor.dtype.name, "shape": list(tensor.shape)}
     numbers = tensor if tensor.dtype.kind in "biuf" else np.empty(0)
     finite = numbers[np.isfinite(numbers)]
     return summary | {

@@ -3,7 +3,6 @@
 import argparse
 import math
 import re
-import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,16 +10,15 @@ from statistics import median
 
 from ... import _library
 from .. import arguments as types
-from .. import comparison, inputs, model
-from ..report import Report, UsageError, table
-from ..tensor_files import Tensor
+from .. import comparison, inputs, model, progress
+from ..report import Record, Report, UsageError, table
+from ..tensors import Tensor
 
 EXAMPLE = "reprise tune minilm.onnx --dim batch_size=8 --dim sequence_length=256"
 
 _SPLITS = (1, 2, 4, 8)
 # A smaller gain than this is within the noise of the timings.
 _LEAST_GAIN = 0.03
-_WAKING_SECONDS = 0.5
 _OPERANDS = re.compile(r"(\w+)\[([\d,]+)\] \w+\[([\d,]+)\] ->")
 
 
@@ -44,17 +42,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--runs", type=types.positive_number, default=7, help="timed runs of each tile (default 7)"
     )
-    parser.add_argument(
-        "--tolerance",
-        type=types.tolerance,
-        help="the relative error from the CPU provider that passes, as for `reprise run`",
-    )
+    comparison.add_tolerance(parser)
     parser.add_argument("--dry-run", action="store_true", help="keep nothing")
 
 
 def run(arguments: argparse.Namespace) -> Report:
-    from tqdm import tqdm
-
     cpu = model.open_reference(arguments)
     feeds = inputs.prepare(cpu.inputs, arguments)
     reference, _ = cpu.timed_run(feeds)
@@ -75,7 +67,7 @@ def run(arguments: argparse.Namespace) -> Report:
     ]
     timings: dict[str, dict[str, float]] = {product: {} for product in defaults}
     wrong = []
-    for tile in tqdm(tiles if defaults else [], unit="tile", leave=False, disable=None):
+    for tile in progress.over(tiles if defaults else [], "tuning", "tile"):
         try:
             found, check = _trial(tile, usual, feeds, reference, arguments)
         except UsageError as error:
@@ -113,17 +105,14 @@ def _trial(
 ) -> tuple[dict[str, Timing], Report]:
     session = model.DeviceSession(arguments, profile=True, tuning=tuning)
     session.timed_run(feeds)
-    # A GPU's clocks fall to a quarter while it waits for a compilation, and take time to rise.
-    deadline = time.perf_counter() + _WAKING_SECONDS
-    while time.perf_counter() < deadline:
-        usual.timed_run(feeds)
+    usual.wake_clocks(feeds)
     for _ in range(arguments.runs):
         outputs, _ = session.timed_run(feeds)
     check = comparison.compare(outputs, reference, arguments.tolerance)
     return _product_timings(session.kernel_events()), check
 
 
-def _product_timings(events: Sequence[model.Event]) -> dict[str, Timing]:
+def _product_timings(events: Sequence[Record]) -> dict[str, Timing]:
     """Medians over the runs but the first. A split product includes the dispatch that sums it."""
     tiles: dict[str, str] = {}
     times: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))

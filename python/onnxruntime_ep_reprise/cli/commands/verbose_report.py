@@ -7,11 +7,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from .. import arguments as types
-from .. import tensor_files
-from ..report import Report, UsageError, printable, table
+from .. import output_files
+from ..report import Record, Report, UsageError, printable, table
 from ..verbose_log import TEXT_COLUMNS, Kernel, Log
 
 EXAMPLE = "reprise verbose-report run.log --by operator,shapes"
@@ -90,7 +89,7 @@ class _Total:
             self.max_ms, self.slowest_line = kernel.ms, kernel.line
 
 
-def _group(kernels: Iterable[Kernel], columns: Sequence[str]) -> list[dict[str, Any]]:
+def _group(kernels: Iterable[Kernel], columns: Sequence[str]) -> list[Record]:
     totals: dict[tuple[str, ...], _Total] = defaultdict(_Total)
     for kernel in kernels:
         totals[tuple(kernel.text[name] for name in columns)].add(kernel)
@@ -98,7 +97,7 @@ def _group(kernels: Iterable[Kernel], columns: Sequence[str]) -> list[dict[str, 
     return [dict(zip(columns, key, strict=True)) | vars(total) for key, total in ranked]
 
 
-def _describe(groups: list[dict[str, Any]], columns: Sequence[str], rates: bool) -> Report:
+def _describe(groups: list[Record], columns: Sequence[str], rates: bool) -> Report:
     calls, ms = (sum(group[key] for group in groups) for key in ("calls", "ms"))
 
     def ratio(part: float, whole: float, form: str) -> str:
@@ -133,13 +132,13 @@ def _damage(lines: Sequence[int]) -> str:
 def _save(log: Log, line: int, path: Path) -> Report:
     from .. import kernel_models
 
-    tensor_files.check_destination(path, [log.path], ".onnx")
+    output_files.check_destination(path, ".onnx", [log.path])
     kernel = next((kernel for kernel in log.kernels() if kernel.line >= line), None)
     if kernel is None or kernel.line != line:
         raise UsageError(f"line {line} of {log.path} is not the whole line of a kernel")
     text = kernel.text
     model = kernel_models.build(text["kernel"], text["operator"], text["variant"], text["shapes"])
-    with tensor_files.replacing(path) as partial:
+    with output_files.replacing(path) as partial:
         partial.write_bytes(model.SerializeToString())
     command = ["reprise", "profile", str(path)]
     if text["kernel"] == "matmul":

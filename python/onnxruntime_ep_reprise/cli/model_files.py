@@ -1,0 +1,69 @@
+"""Finds the file that the user means by MODEL, and says what is wrong with one that cannot load."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from . import impostors
+from .report import UsageError
+
+USUAL_NAMES = ("model.onnx", "onnx/model.onnx")
+
+_HUB = "hf://"
+_REPOSITORY = re.compile(r"(\w[\w.-]*)/\w[\w.-]*", re.ASCII)
+_MOST_LISTED = 12
+
+
+def locate(text: str) -> Path:
+    """A file, a folder that holds a model, or a Hugging Face repository."""
+    path = Path(text).expanduser()
+    if path.is_dir():
+        names = (file.relative_to(path).as_posix() for file in path.rglob("*.onnx"))
+        return path / choose(names, text)
+    if path.is_file():
+        return path
+    if text.startswith(_HUB) or _is_repository(text):
+        from . import hub
+
+        return hub.download(text.removeprefix(_HUB))
+    raise UsageError(f"{path} is not a file")
+
+
+def _is_repository(text: str) -> bool:
+    """A mistyped path should not be sent to the hub."""
+    match = _REPOSITORY.fullmatch(text)
+    return bool(match and not Path(match[1]).exists() and Path(text).suffix.lower() != ".onnx")
+
+
+def choose(names: Iterable[str], place: str) -> str:
+    """The only model among the files of a folder or a repository, or the one with a usual name."""
+    models = sorted(name for name in names if name.endswith(".onnx"))
+    if not models:
+        raise UsageError(f"{place} holds no .onnx file")
+    usual = models if len(models) == 1 else [name for name in USUAL_NAMES if name in models]
+    if not usual:
+        listed = ", ".join(models[:_MOST_LISTED]) + ", ..." * (len(models) > _MOST_LISTED)
+        raise UsageError(f"{place} holds several models; name one, as {place}/FILE: {listed}")
+    return usual[0]
+
+
+def fault(path: Path) -> str | None:
+    """What is wrong with the model's files, if that is why ONNX Runtime could not load it."""
+    from . import onnx_files
+
+    if found := impostors.recognise(path):
+        return found
+    if path.suffix == ".ort":  # ONNX Runtime's own format.
+        return None
+    try:
+        proto = onnx_files.read(path)
+    except UsageError as error:
+        return str(error)
+    for name, needed in onnx_files.external_data(proto).items():
+        data = path.parent / name
+        if not data.is_file():
+            return f"{path} keeps its weights in {data}, which is missing"
+        if (size := data.stat().st_size) < needed:
+            cut = f"{data} is cut off: it has {size} bytes, and {path} needs {needed}"
+            return impostors.recognise(data) or cut
+    return None
