@@ -44,13 +44,19 @@ REPRISE_API void RepriseGetStats(RepriseStats* stats, size_t size);
 /* Writes up to `capacity` graphs and returns how many there are. */
 REPRISE_API size_t RepriseGetGraphs(RepriseGraph* graphs, size_t capacity);
 
-/* The next three write zero-terminated JSON, cut to `capacity` bytes, and return the bytes that the
+/* The rest write zero-terminated JSON, cut to `capacity` bytes, and return the bytes that the
  * whole text needs, its terminator included. */
 
 /* {"devices": [{"id", "backend", "api", "name", "driver", "kind", "f16", "timestamps",
- * "max_binding_bytes", "max_buffer_bytes", "workgroup_bytes", "tiles"}], "problem": text or null}.
- * `kind` is "discrete", "integrated", "software" or "other". The default device comes first. */
+ * "max_binding_bytes", "max_buffer_bytes", "workgroup_bytes", "tiles", "matrix"}], "problem": text
+ * or null}, of the default backend. `kind` is "discrete", "integrated", "software" or "other", and
+ * `matrix` the rows, columns and depth of a matrix unit, or null. The default device comes first.
+ */
 REPRISE_API size_t RepriseDescribeDevices(char* text, size_t capacity);
+
+/* {"backends": [{"name", "devices", "problem"}]}: the same of every backend, each of which it
+ * loads. */
+REPRISE_API size_t RepriseDescribeBackends(char* text, size_t capacity);
 
 /* [{"domain", "name", "since"}]: the operators that can run on the device. */
 REPRISE_API size_t RepriseDescribeOperators(char* text, size_t capacity);
@@ -59,6 +65,9 @@ REPRISE_API size_t RepriseDescribeOperators(char* text, size_t capacity);
  * "f32 1x128x768x768 32x32x64/4x4/4/1"; see docs/tuning.md. Gives {"file"} or {"problem"}. */
 REPRISE_API size_t RepriseKeepTuning(size_t device, const char* winners, char* text,
                                      size_t capacity);
+/* The same for a device of another backend than the default one. */
+REPRISE_API size_t RepriseKeepTuningOf(const char* backend, size_t device, const char* winners,
+                                       char* text, size_t capacity);
 
 #ifdef __cplusplus
 }

@@ -8,6 +8,16 @@ namespace reprise {
 
 enum class AdapterKind : uint8_t { discrete, integrated, other, software };
 
+/// The product that a subgroup's matrix unit computes at once, of f16 operands with f32 sums.
+struct MatrixUnit {
+  int rows = 0;
+  int columns = 0;
+  int depth = 0;
+  int subgroup = 0;  ///< invocations
+
+  explicit operator bool() const { return subgroup > 0; }
+};
+
 /// The defaults are WebGPU's default limits, with no optional feature.
 struct Limits {
   int64_t binding_bytes = 128 << 20;
@@ -18,7 +28,9 @@ struct Limits {
   int workgroup_threads = 256;
   int groups_per_axis = 65535;
   bool f16 = false;
+  bool rounds_halves = false;  ///< converting to f16 can be made to round as IEEE 754 says
   bool timestamps = false;
+  MatrixUnit matrix;
 };
 
 struct Capabilities {

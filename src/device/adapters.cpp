@@ -1,6 +1,7 @@
 #include "device/adapters.h"
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <deque>
 #include <map>
@@ -15,6 +16,16 @@
 namespace reprise {
 namespace {
 
+struct Backend {
+  const char* name;
+  /// Fails, saying what to install, if there is no adapter.
+  std::vector<Adapter> (*list_adapters)();
+};
+
+constexpr std::array kBackends{
+    Backend{"webgpu", webgpu::list_adapters},
+};
+
 constexpr size_t kRecentPipelines = 128;
 
 struct Opened {
@@ -26,7 +37,7 @@ struct Opened {
 
 struct Registry {
   std::mutex mutex;
-  std::map<size_t, Opened> opened;
+  std::map<const Adapter*, Opened> opened;
 
   Opened* find(const std::shared_ptr<Device>& device) {
     const auto found = std::ranges::find_if(
@@ -59,30 +70,50 @@ Buffer::Buffer(int64_t size) : size_(size) {
 
 Buffer::~Buffer() { counters().device_bytes -= size_; }
 
-const Adapters& adapters() {
-  static const Adapters& found = *[] {
-    auto* all = new Adapters;
-    try {
-      all->list = webgpu::list_adapters();
-    } catch (const Error& error) {
-      all->problem = error.what();
-    }
-    std::ranges::stable_sort(all->list, {},
-                             [](const Adapter& adapter) { return adapter.capabilities.kind; });
-    return all;
-  }();
-  return found;
+std::vector<std::string> backends() {
+  std::vector<std::string> names(kBackends.size());
+  std::ranges::transform(kBackends, names.begin(), &Backend::name);
+  return names;
 }
 
-std::shared_ptr<Device> open_device(size_t adapter, Debugging wanted) {
-  const Adapters& all = adapters();
+std::string default_backend() {
+  const std::string name = environment_variable("REPRISE_BACKEND");
+  require(name.empty() || std::ranges::count(backends(), name) > 0, "REPRISE_BACKEND cannot be '",
+          name, "': the allowed values are ", join(backends(), ", "));
+  return name.empty() ? kBackends[0].name : name;
+}
+
+const Adapters& adapters(const std::string& backend) {
+  static auto& found = *new std::array<std::pair<std::once_flag, Adapters>, kBackends.size()>;
+  const size_t row = std::ranges::find(kBackends, backend, &Backend::name) - kBackends.begin();
+  require(row < kBackends.size(), "there is no backend '", backend, "': the allowed values are ",
+          join(backends(), ", "));
+  Adapters& all = found[row].second;
+  std::call_once(found[row].first, [&] {
+    try {
+      all.list = kBackends[row].list_adapters();
+    } catch (const Error& error) {
+      all.problem = error.what();
+    }
+    std::ranges::stable_sort(all.list, {},
+                             [](const Adapter& adapter) { return adapter.capabilities.kind; });
+  });
+  return all;
+}
+
+const Adapter& find_adapter(const std::string& backend, size_t id) {
+  const Adapters& all = adapters(backend);
   if (all.list.empty()) fail(Fault::device, all.problem);
-  require(adapter < all.list.size(), "deviceId ", adapter,
-          " names no adapter: the allowed values are 0 to ", all.list.size() - 1);
+  require(id < all.list.size(), "deviceId ", id, " names no adapter: the allowed values are 0 to ",
+          all.list.size() - 1);
+  return all.list[id];
+}
+
+std::shared_ptr<Device> open_device(const Adapter& adapter, Debugging wanted) {
   const std::lock_guard lock(registry().mutex);
-  Opened& opened = registry().opened[adapter];
+  Opened& opened = registry().opened[&adapter];
   if (!opened.device || opened.device->is_lost()) {
-    opened = {all.list[adapter].open(std::max(wanted, debugging_of_process()))};
+    opened = {adapter.open(std::max(wanted, debugging_of_process()))};
     // Registered after the driver's own handlers, so it runs before them.
     std::atexit(finish_all_devices);
   }

@@ -22,11 +22,18 @@ struct Adapters {
   std::string problem;        ///< why the list is empty
 };
 
-const Adapters& adapters();
+std::vector<std::string> backends();
+/// The one that REPRISE_BACKEND names, or else the first.
+std::string default_backend();
+
+/// The backend's libraries are loaded by the first call.
+const Adapters& adapters(const std::string& backend);
+/// Fails, with the reason, if there is none.
+const Adapter& find_adapter(const std::string& backend, size_t id);
 
 /// The adapter's device: a new one if the last was lost. A new one has the larger of `wanted` and
 /// what REPRISE_DEBUGGER asks for.
-std::shared_ptr<Device> open_device(size_t adapter, Debugging wanted = Debugging::none);
+std::shared_ptr<Device> open_device(const Adapter& adapter, Debugging wanted = Debugging::none);
 
 /// Waits for the work of every device. A driver's threads must be idle when its library is torn
 /// down.

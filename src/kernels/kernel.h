@@ -16,6 +16,7 @@ struct Target {
   Limits limits;
   Tuning tuning;
   shader::Printer print = nullptr;
+  bool rounds_operands = false;  ///< f32 operands may be rounded to f16, for the matrix units
 };
 
 struct Job {

@@ -32,31 +32,53 @@ std::vector<std::string> tiles_of(const Adapter& adapter) {
   return names;
 }
 
-std::string keep_tuning_json(size_t device, const char* winners) {
+/// A null `backend` is the default one.
+std::string keep_tuning_json(const char* backend, size_t device, const char* winners) {
   try {
-    require(device < adapters().list.size() && winners != nullptr, "no such device, or no winners");
-    return cat(R"({"file":)", json_string(add_winners(adapters().list[device], winners)), '}');
+    const Adapters& all = adapters(backend == nullptr ? default_backend() : backend);
+    require(device < all.list.size() && winners != nullptr, "no such device, or no winners");
+    return cat(R"({"file":)", json_string(add_winners(all.list[device], winners)), '}');
   } catch (const Error& error) {
     return cat(R"({"problem":)", json_string(error.what()), '}');
   }
 }
 
-std::string devices_json() {
+std::string adapter_json(size_t id, const Adapter& adapter) {
   constexpr std::array kKinds{"discrete", "integrated", "other", "software"};
+  const Limits& limits = adapter.capabilities.limits;
+  const MatrixUnit& unit = limits.matrix;
+  return cat(R"({"id":)", id, R"(,"backend":)", json_string(adapter.backend), R"(,"api":)",
+             json_string(adapter.api), R"(,"name":)", json_string(adapter.capabilities.name),
+             R"(,"driver":)", json_string(adapter.driver), R"(,"kind":)",
+             json_string(kKinds[static_cast<size_t>(adapter.capabilities.kind)]), R"(,"f16":)",
+             limits.f16, R"(,"timestamps":)", limits.timestamps, R"(,"max_binding_bytes":)",
+             limits.binding_bytes, R"(,"max_buffer_bytes":)", limits.buffer_bytes,
+             R"(,"workgroup_bytes":)", limits.workgroup_bytes, R"(,"tiles":)", tiles_of(adapter),
+             R"(,"matrix":)", unit ? cat(std::array{unit.rows, unit.columns, unit.depth}) : "null",
+             '}');
+}
+
+std::string devices_and_problem(const Adapters& all) {
   std::vector<std::string> records;
-  for (const Adapter& adapter : adapters().list) {
-    const Limits& limits = adapter.capabilities.limits;
-    records.push_back(cat(
-        R"({"id":)", records.size(), R"(,"backend":)", json_string(adapter.backend), R"(,"api":)",
-        json_string(adapter.api), R"(,"name":)", json_string(adapter.capabilities.name),
-        R"(,"driver":)", json_string(adapter.driver), R"(,"kind":)",
-        json_string(kKinds[static_cast<size_t>(adapter.capabilities.kind)]), R"(,"f16":)",
-        limits.f16, R"(,"timestamps":)", limits.timestamps, R"(,"max_binding_bytes":)",
-        limits.binding_bytes, R"(,"max_buffer_bytes":)", limits.buffer_bytes,
-        R"(,"workgroup_bytes":)", limits.workgroup_bytes, R"(,"tiles":)", tiles_of(adapter), '}'));
+  records.reserve(all.list.size());
+  for (const Adapter& adapter : all.list) records.push_back(adapter_json(records.size(), adapter));
+  return cat(R"("devices":)", records, R"(,"problem":)",
+             records.empty() ? json_string(all.problem) : "null");
+}
+
+std::string devices_json() {
+  try {
+    return cat('{', devices_and_problem(adapters(default_backend())), '}');
+  } catch (const Error& error) {
+    return cat('{', devices_and_problem({{}, error.what()}), '}');
   }
-  return cat(R"({"devices":)", records, R"(,"problem":)",
-             records.empty() ? json_string(adapters().problem) : "null", '}');
+}
+
+std::string backends_json() {
+  std::vector<std::string> records = backends();
+  for (std::string& name : records)
+    name = cat(R"({"name":)", json_string(name), ',', devices_and_problem(adapters(name)), '}');
+  return cat(R"({"backends":)", records, '}');
 }
 
 std::string operators_json() {
@@ -97,11 +119,20 @@ size_t RepriseDescribeDevices(char* text, size_t capacity) {
   return reprise::write_text(reprise::devices_json, text, capacity);
 }
 
+size_t RepriseDescribeBackends(char* text, size_t capacity) {
+  return reprise::write_text(reprise::backends_json, text, capacity);
+}
+
 size_t RepriseDescribeOperators(char* text, size_t capacity) {
   return reprise::write_text(reprise::operators_json, text, capacity);
 }
 
 size_t RepriseKeepTuning(size_t device, const char* winners, char* text, size_t capacity) {
-  return reprise::write_text([=] { return reprise::keep_tuning_json(device, winners); }, text,
-                             capacity);
+  return RepriseKeepTuningOf(nullptr, device, winners, text, capacity);
+}
+
+size_t RepriseKeepTuningOf(const char* backend, size_t device, const char* winners, char* text,
+                           size_t capacity) {
+  return reprise::write_text([=] { return reprise::keep_tuning_json(backend, device, winners); },
+                             text, capacity);
 }

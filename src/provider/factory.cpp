@@ -1,5 +1,6 @@
 // The plugin's entry points: it offers ONNX Runtime one device for each adapter.
 #include <algorithm>
+#include <atomic>
 #include <cctype>
 
 #include "device/adapters.h"
@@ -31,6 +32,29 @@ std::map<std::string, std::string> options_of(const OrtSessionOptions* session) 
   return options;
 }
 
+/// The default backend's, or none if its name is wrong, which creating a session will say.
+const std::vector<Adapter>& default_adapters() {
+  static const auto& none = *new std::vector<Adapter>;
+  try {
+    return adapters(default_backend()).list;
+  } catch (const Error&) {
+    return none;
+  }
+}
+
+std::atomic<const Adapter*> last_chosen;
+
+/// A caller's tensor names no backend. It moves to whichever session it is given to, and starts on
+/// the likeliest backend: that of the latest session, or else the first that has the adapter.
+const Adapter& adapter_for_tensors(size_t id) {
+  std::vector<std::string> names = backends();
+  const Adapter* last = last_chosen;
+  names.insert(names.begin(), last == nullptr ? default_backend() : last->backend);
+  const auto found = std::ranges::find_if(
+      names, [&](const std::string& name) { return id < adapters(name).list.size(); });
+  return find_adapter(found == names.end() ? names[0] : *found, id);
+}
+
 class Factory : public OrtEpFactory {
  public:
   Factory() : OrtEpFactory{kHeaderVersion}, copy_kernels_(make_copy_kernels()) {
@@ -55,8 +79,8 @@ class Factory : public OrtEpFactory {
     CreateAllocator = [](OrtEpFactory*, const OrtMemoryInfo* info, const OrtKeyValuePairs*,
                          OrtAllocator** allocator) noexcept {
       return guarded([&] {
-        *allocator = make_allocator(info, [adapter = get<int>(ort().MemoryInfoGetId, info)] {
-          return std::make_shared<Memory>(open_device(adapter), Memory::kNoBudget);
+        *allocator = make_allocator(info, [id = get<int>(ort().MemoryInfoGetId, info)] {
+          return std::make_shared<Memory>(open_device(adapter_for_tensors(id)), Memory::kNoBudget);
         });
       });
     };
@@ -72,7 +96,7 @@ class Factory : public OrtEpFactory {
   /// ONNX Runtime's own list misses GPUs in containers, so these are made from the adapters. With
   /// no adapter there is still one, so that creating a session can say what is wrong.
   size_t offer_devices(OrtEpDevice** devices, size_t room) {
-    const std::vector<Adapter>& list = adapters().list;
+    const std::vector<Adapter>& list = default_adapters();
     const size_t count = std::min(std::max<size_t>(list.size(), 1), room);
     for (size_t i = 0; i < count; ++i) {
       const Adapter adapter = i < list.size() ? list[i] : Adapter{};
@@ -100,7 +124,7 @@ class Factory : public OrtEpFactory {
 
   size_t choose_adapter(const Options& options, const OrtHardwareDevice* chosen) const {
     if (options.device_id) return *options.device_id;
-    const std::vector<Adapter>& list = adapters().list;
+    const std::vector<Adapter>& list = adapters(options.backend).list;
     const auto integrated = std::ranges::find(list, AdapterKind::integrated,
                                               [](const Adapter& a) { return a.capabilities.kind; });
     if (options.low_power && integrated != list.end()) return integrated - list.begin();
@@ -111,14 +135,14 @@ class Factory : public OrtEpFactory {
   Provider* create_provider(const OrtHardwareDevice* chosen, const OrtSessionOptions* session,
                             const OrtLogger* logger) {
     Options options = parse_options(options_of(session));
-    const size_t adapter = choose_adapter(options, chosen);
+    const Adapter& adapter = find_adapter(options.backend, choose_adapter(options, chosen));
     std::shared_ptr<Device> device = open_device(adapter, options.frames.needs());
+    last_chosen = &adapter;
     if (options.tuning_file) {
-      options.winners = read_winners(adapters().list[adapter], [&](const std::string& text) {
-        log(logger, ORT_LOGGING_LEVEL_WARNING, text);
-      });
+      options.winners = read_winners(
+          adapter, [&](const std::string& text) { log(logger, ORT_LOGGING_LEVEL_WARNING, text); });
     }
-    if (adapters().list[0].capabilities.kind == AdapterKind::software) {
+    if (find_adapter(options.backend, 0).capabilities.kind == AdapterKind::software) {
       std::call_once(software_warning_, [&] {
         log(logger, ORT_LOGGING_LEVEL_WARNING,
             cat("No GPU was found. Reprise is using the software adapter ",

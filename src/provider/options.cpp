@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "device/adapters.h"
 
 namespace reprise {
 namespace {
@@ -59,6 +60,11 @@ void ignore_number(const Given& given, Options& options) {
   ignore(given, options);
 }
 
+void parse_backend(const Given& given, Options& options) {
+  if (std::ranges::count(backends(), given.value) == 0) given.reject(join(backends(), ", "));
+  options.backend = given.value;
+}
+
 void parse_cpu_nodes(const Given& given, Options& options) {
   for (std::string_view rest = given.value; !rest.empty();) {
     std::string_view line = rest.substr(0, rest.find('\n'));
@@ -84,7 +90,7 @@ void parse_tuning(const Given& given, Options& options) {
 
 const std::map<std::string, Parser>& parsers() {
   static const auto& table = *new std::map<std::string, Parser>{
-      {"backend", [](const Given& g, Options&) { g.one_of({"webgpu"}); }},
+      {"backend", parse_backend},
       {"captureFrameCount", [](const Given& g, Options& o) { o.frames.count = g.number(1); }},
       {"captureFrames", [](const Given& g, Options& o) { o.frames.folder = g.value; }},
       {"deviceId", [](const Given& g, Options& o) { o.device_id = g.number(0); }},
@@ -104,6 +110,8 @@ const std::map<std::string, Parser>& parsers() {
        [](const Given& g, Options& o) {
          o.low_power = g.one_of({"high-performance", "low-power"}) == "low-power";
        }},
+      {"precision",
+       [](const Given& g, Options& o) { o.rounds_operands = g.one_of({"f32", "f16"}) == "f16"; }},
       {"tuning", parse_tuning},
       {"validationMode",
        [](const Given& g, Options& o) {
@@ -165,6 +173,7 @@ Options parse_options(const std::map<std::string, std::string>& given) {
     }
     found->second({name, value}, options);
   }
+  if (options.backend.empty()) options.backend = default_backend();
   if (given.contains("captureFrameCount") && options.frames.folder.empty())
     options.without_effect.emplace_back("captureFrameCount, without captureFrames,");
   return options;
@@ -173,7 +182,7 @@ Options parse_options(const std::map<std::string, std::string>& given) {
 Target target_for(const Options& options, const Device& device) {
   Target target{options.baseline_limits ? Limits{} : device.capabilities().limits,
                 options.gpu_tuning ? large_gpu_tuning() : tuning_for(device.capabilities()),
-                device.printer()};
+                device.printer(), options.rounds_operands};
   target.limits.binding_bytes = std::min(target.limits.binding_bytes, options.binding_bytes);
   target.tuning.forced = options.tile;
   target.tuning.winners = options.winners;

@@ -14,12 +14,14 @@
 namespace reprise {
 
 struct Options {
+  std::string backend;
   std::optional<size_t> device_id;
   bool low_power = false;
   bool graph_capture = false;
   std::set<std::string> cpu_nodes;
   int64_t binding_bytes = INT64_MAX;
   bool baseline_limits = false;
+  bool rounds_operands = false;  ///< see `Target`
   bool fuse = true;
   bool gpu_tuning = false;
   bool tuning_file = true;

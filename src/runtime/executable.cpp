@@ -2,26 +2,18 @@
 
 #include <algorithm>
 
-#include "base/copy.h"
 #include "base/parallel.h"
 #include "base/platform.h"
 #include "device/adapters.h"
 #include "ir/host_copy.h"
+#include "runtime/tensor.h"
 
 namespace reprise {
 namespace {
 
 HostCopy::Bytes read_back(Device& device, const BufferPtr& buffer) {
-  constexpr int64_t kPiece = 64 << 20;
   HostCopy::Bytes bytes(new std::byte[buffer->size()]);
-  const BufferPtr staging =
-      device.create_buffer(std::min(buffer->size(), kPiece), Buffer::Usage::readback, "weight");
-  for (int64_t first = 0; first < buffer->size(); first += kPiece) {
-    const int64_t size = std::min(buffer->size() - first, kPiece);
-    device.record({CopyCommand{{buffer, first, size}, staging, 0}})->submit();
-    copy_from_mapped(staging->map().first(size), {bytes.get() + first, static_cast<size_t>(size)});
-    staging->unmap();
-  }
+  read_buffer(device, buffer, 0, {bytes.get(), static_cast<size_t>(buffer->size())});
   return bytes;
 }
 

@@ -288,14 +288,9 @@ void Instance::run(const std::vector<int64_t>& symbols, const Sizes& sizes,
 
   for (size_t i = 0; i < used_.size(); ++i) {
     const DeviceTensor& tensor = i < inputs.size() ? inputs[i] : outputs[i - inputs.size()];
-    if (used_[i] && tensor.allocation->device() != memory_->device()) {
-      tensor.allocation->device()->check();
-      fail(Fault::invalid, "a tensor of shape ", tensor.shape,
-           " is on another adapter than the session");
-    }
-    key.tensors.push_back(
-        used_[i] ? BufferRange{tensor.allocation->buffer(), tensor.offset, tensor.bytes()}
-                 : BufferRange{});
+    key.tensors.push_back(used_[i] ? BufferRange{tensor.allocation->buffer_on(memory_->device()),
+                                                 tensor.offset, tensor.bytes()}
+                                   : BufferRange{});
     // An input that grows within its buffer, as a decoder's mask does, keeps its recording.
     if (used_[i] && i < inputs.size() && tensor.offset == 0)
       key.tensors.back() = whole(key.tensors.back().buffer);

@@ -80,8 +80,10 @@ class LoopStage final : public Stage {
               "' (Loop): cannot stack the shapes ", parts[0].shape, " and ", piece.shape);
       if (bytes == 0) continue;
       const int64_t offset = bytes * std::ssize(copies);
-      copies.emplace_back(CopyCommand{
-          {piece.allocation->buffer(), piece.offset, bytes}, all.allocation->buffer(), offset});
+      copies.emplace_back(
+          CopyCommand{{piece.allocation->buffer_on(memory->device()), piece.offset, bytes},
+                      all.allocation->buffer_on(memory->device()),
+                      offset});
     }
     if (!copies.empty()) memory->device()->record(std::move(copies))->submit();
     return all;

@@ -28,12 +28,49 @@ AddressTable& addresses() {
 
 }  // namespace
 
+void read_buffer(Device& device, const BufferPtr& buffer, int64_t offset,
+                 std::span<std::byte> data) {
+  constexpr int64_t kPiece = 64 << 20;
+  const int64_t end = round_up(offset + std::ssize(data), 4);
+  int64_t first = offset / 4 * 4;
+  const BufferPtr staging = device.create_buffer(
+      std::clamp(round_up(end - first, kBufferGranule), kBufferGranule, kPiece),
+      Buffer::Usage::readback, "download");
+  for (; !data.empty(); first += kPiece) {
+    const int64_t size = std::min(end - first, kPiece);
+    device.record({CopyCommand{{buffer, first, size}, staging, 0}})->submit();
+    const int64_t skipped = std::max<int64_t>(offset - first, 0);
+    const int64_t taken = std::min(size - skipped, std::ssize(data));
+    copy_from_mapped(staging->map().subspan(skipped, taken), data.first(taken));
+    staging->unmap();
+    data = data.subspan(taken);
+  }
+}
+
 Allocation::~Allocation() {
   if (buffer_) memory_->give_back(std::move(buffer_));
 }
 
-BufferPtr Allocation::buffer() {
+std::shared_ptr<Device> Allocation::device() {
   const std::lock_guard lock(mutex_);
+  return memory_->device();
+}
+
+BufferPtr Allocation::buffer_on(const std::shared_ptr<Device>& device) {
+  const std::lock_guard lock(mutex_);
+  if (device != memory_->device()) {
+    memory_->device()->check();
+    const auto memory = std::make_shared<Memory>(device, Memory::kNoBudget);
+    if (buffer_) {
+      std::vector<std::byte> data(size_);
+      read_buffer(*memory_->device(), buffer_, 0, data);
+      const BufferPtr moved = memory->take(size_);
+      device->write(*moved, 0, data);
+      // The old one is not given back, since a run on the old device may be about to read it.
+      buffer_ = moved;
+    }
+    memory_ = memory;
+  }
   if (!buffer_) buffer_ = memory_->take(size_);
   return buffer_;
 }
@@ -66,21 +103,24 @@ void Allocation::upload(int64_t offset, std::span<const std::byte> data) {
   Shortcut copy{offset, std::ssize(data)};
   if (copy.bytes <= kLargestHostCopy)
     copy.host = std::make_shared<std::vector<std::byte>>(data.begin(), data.end());
+  const std::shared_ptr<Device> home = device();
+  const BufferPtr buffer = buffer_on(home);
   if (owns_words(offset, copy.bytes)) {
-    device()->write(*buffer(), offset, data);
+    home->write(*buffer, offset, data);
   } else {
     // The device writes whole words, so the neighbours' bytes have to be written back with these.
     const int64_t first = offset / 4 * 4;
     std::vector<std::byte> words(round_up(offset + copy.bytes, 4) - first);
-    download_by_copy(first, words);
+    read_buffer(*home, buffer, first, words);
     std::ranges::copy(data, words.begin() + (offset - first));
-    device()->write(*buffer(), first, words);
+    home->write(*buffer, first, words);
   }
   replace(std::move(copy));
 }
 
 void Allocation::download(int64_t offset, std::span<std::byte> data) {
-  device()->check();
+  const std::shared_ptr<Device> home = device();
+  home->check();
   const Shortcut known = shortcut(offset, std::ssize(data));
   if (known.host) {
     std::ranges::copy(*known.host, data.begin());
@@ -96,17 +136,7 @@ void Allocation::download(int64_t offset, std::span<std::byte> data) {
       return;
     }
   }
-  download_by_copy(offset, data);
-}
-
-void Allocation::download_by_copy(int64_t offset, std::span<std::byte> data) {
-  const int64_t skipped = offset % 4;
-  const int64_t bytes = round_up(skipped + std::ssize(data), 4);
-  // Not charged to the budget: fetching a result must not fail for lack of one.
-  const BufferPtr staging =
-      device()->create_buffer(round_up(bytes, kBufferGranule), Buffer::Usage::readback, "download");
-  device()->record({CopyCommand{{buffer(), offset - skipped, bytes}, staging, 0}})->submit();
-  copy_from_mapped(staging->map().subspan(skipped, data.size()), data);
+  read_buffer(*home, buffer_on(home), offset, data);
 }
 
 DeviceTensor DeviceTensor::allocate(const std::shared_ptr<Memory>& memory, DType type,
@@ -126,18 +156,18 @@ std::shared_ptr<const std::vector<std::byte>> DeviceTensor::read() const {
 }
 
 void copy_bytes(const Location& from, const Location& to, int64_t bytes) {
-  const bool direct = from.allocation != to.allocation &&
-                      from.allocation->device() == to.allocation->device() &&
+  const std::shared_ptr<Device> device = to.allocation->device();
+  const bool direct = from.allocation != to.allocation && from.allocation->device() == device &&
                       from.offset % 4 == 0 && to.allocation->owns_words(to.offset, bytes);
   if (!direct || from.allocation->host_copy(from.offset, bytes)) {
     std::vector<std::byte> data(bytes);
     from.allocation->download(from.offset, data);
     return to.allocation->upload(to.offset, data);
   }
-  const CopyCommand copy{{from.allocation->buffer(), from.offset, round_up(bytes, 4)},
-                         to.allocation->buffer(),
+  const CopyCommand copy{{from.allocation->buffer_on(device), from.offset, round_up(bytes, 4)},
+                         to.allocation->buffer_on(device),
                          to.offset};
-  to.allocation->device()->record({copy})->submit();
+  device->record({copy})->submit();
   to.allocation->written(to.offset, bytes);
 }
 

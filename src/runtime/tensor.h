@@ -26,18 +26,24 @@ struct Ticket {
   int64_t offset = -1;  ///< negative if it was not staged
 };
 
+/// Waits for the device. The staging buffer is not charged to a budget: fetching a result must not
+/// fail for lack of one.
+void read_buffer(Device& device, const BufferPtr& buffer, int64_t offset,
+                 std::span<std::byte> data);
+
 /// One range of addresses. It gets its buffer when first used, where a failure can be reported.
 class Allocation {
  public:
   Allocation(std::shared_ptr<Memory> memory, int64_t size)
-      : memory_(std::move(memory)), size_(size) {}
+      : size_(size), memory_(std::move(memory)) {}
   Allocation(const Allocation&) = delete;
   Allocation& operator=(const Allocation&) = delete;
   ~Allocation();
 
-  const std::shared_ptr<Device>& device() const { return memory_->device(); }
+  std::shared_ptr<Device> device();
   int64_t size() const { return size_; }
-  BufferPtr buffer();
+  /// Its buffer on `device`, to which it moves, through the host, if it is on another.
+  BufferPtr buffer_on(const std::shared_ptr<Device>& device);
   /// Whether the range shares no word with the rest. Kernels and copies can write only such a
   /// range.
   bool owns_words(int64_t offset, int64_t bytes) const {
@@ -62,11 +68,10 @@ class Allocation {
 
   void replace(Shortcut shortcut);
   Shortcut shortcut(int64_t offset, int64_t bytes);
-  void download_by_copy(int64_t offset, std::span<std::byte> data);
 
-  std::shared_ptr<Memory> memory_;
   int64_t size_;
   std::mutex mutex_;
+  std::shared_ptr<Memory> memory_;
   BufferPtr buffer_;
   std::vector<Shortcut> shortcuts_;
 };

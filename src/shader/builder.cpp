@@ -66,6 +66,10 @@ Variable Builder::variable(const char* name, Value initial) {
   return Variable(named(name, emit(Op::variable, initial.type(), {initial})));
 }
 
+Variable Builder::matrix_of_sums(const char* name) {
+  return variable(name, emit(Op::convert, Type::sum_matrix, {0.0}));
+}
+
 void Builder::block(const std::function<void()>& body) {
   const size_t outer = made_available_.size();
   body();
@@ -125,6 +129,14 @@ void Array::store(Value index, Value value) const {
 void Array::store_quad(Value quad, const Quad& values) const {
   builder_->emit(Op::store_quad, values[0].type(),
                  {quad, values[0], values[1], values[2], values[3]}, number_);
+}
+
+Value Array::load_matrix(Type type, Value quad, int pitch, bool by_columns) const {
+  return builder_->emit(Op::load_matrix, type, {quad, pitch, by_columns}, number_);
+}
+
+void Array::store_matrix(Value quad, int pitch, Value matrix) const {
+  builder_->emit(Op::store_matrix, matrix.type(), {quad, pitch, false, matrix}, number_);
 }
 
 }  // namespace reprise::shader

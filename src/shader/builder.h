@@ -53,6 +53,10 @@ Value select(Value condition, Value if_true, Value if_false);
 Value convert(Value value, Type type);
 Value bitcast(Value value, Type type);
 
+/// Halves that came out of one word go back without a conversion.
+Value pack_halves(Value low, Value high);
+Value multiply_matrices(Value left, Value right, Value sums);
+
 inline Value operator+(Value a, Value b) { return compute(Op::add, a, b); }
 inline Value operator-(Value a, Value b) { return compute(Op::subtract, a, b); }
 inline Value operator*(Value a, Value b) { return compute(Op::multiply, a, b); }
@@ -97,6 +101,10 @@ class Array {
   Quad load_quad(Value quad) const;
   void store(Value index, Value value) const;
   void store_quad(Value quad, const Quad& values) const;
+  /// For workgroup memory, by a whole subgroup with the same arguments. The matrix's lines start
+  /// `pitch` quads apart, and hold the bits of its elements whatever the array's type.
+  Value load_matrix(Type type, Value quad, int pitch, bool by_columns) const;
+  void store_matrix(Value quad, int pitch, Value matrix) const;
 
  private:
   Value loaded(Op op, Value index) const;
@@ -124,7 +132,13 @@ class Builder {
             const std::function<void(Value)>& body);
   void leave_loop() { emit(Op::leave, Type::u32, {}); }
   void barrier() { emit(Op::barrier, Type::u32, {}); }
+  void subgroup_barrier() { emit(Op::subgroup_barrier, Type::u32, {}); }
   void stop() { emit(Op::stop, Type::u32, {}); }
+
+  /// From now on, consecutive local indices make up a subgroup.
+  void use_matrices(const MatrixUnit& unit) { program_.matrix = unit; }
+  Variable matrix_of_sums(const char* name);
+  void rely_on_rounding_halves() { program_.rounds_halves = true; }
 
   /// How many loops deep the operands of `value` were made. Sums that add the shallow terms first
   /// let the driver hoist them.

@@ -6,10 +6,13 @@
 #include <string>
 #include <vector>
 
+#include "base/capabilities.h"
+
 namespace reprise::shader {
 
-/// f16 occurs only in memory: it is f32 once loaded.
-enum class Type : uint8_t { boolean, u32, i32, f32, f16 };
+/// f16 occurs only in memory: it is f32 once loaded. A matrix belongs to a whole subgroup, and has
+/// the shape that the program's matrix unit gives it.
+enum class Type : uint8_t { boolean, u32, i32, f32, f16, left_matrix, right_matrix, sum_matrix };
 
 enum class Op : uint8_t {
   // Values that depend on their operands alone.
@@ -47,15 +50,18 @@ enum class Op : uint8_t {
   trunc,
   from_half,  ///< the f32 of the low 16 bits
   to_half,
-  dot_bytes,  ///< the sum of the products of the four signed bytes of two u32s, as a u32
-  select,     ///< condition, if true, if false
+  pack_halves,        ///< two f32s as the f16s of one word, the first low
+  multiply_matrices,  ///< left times right, plus sums
+  dot_bytes,          ///< the sum of the products of the four signed bytes of two u32s, as a u32
+  select,             ///< condition, if true, if false
   convert,
   bitcast,
   component,  ///< of a load_quad
 
   // Values that depend on when they are taken.
   load,
-  load_quad,  ///< four elements, from four times the index
+  load_quad,    ///< four elements, from four times the index
+  load_matrix,  ///< first quad, quads from line to line, whether lines are columns
   read,
 
   // Statements.
@@ -63,11 +69,13 @@ enum class Op : uint8_t {
   assign,
   store,
   store_quad,
+  store_matrix,  ///< as `load_matrix`, then the matrix
   when,
   loop,  ///< begin, end and step; it is also its own counter
   end,
   leave,  ///< the innermost loop
   barrier,
+  subgroup_barrier,
   stop,
 };
 
@@ -95,7 +103,9 @@ struct Memory {
 /// order.
 struct Program {
   int threads = 1;
-  int parameters = 0;  ///< u32 each
+  int parameters = 0;          ///< u32 each
+  MatrixUnit matrix;           ///< if it uses one
+  bool rounds_halves = false;  ///< it relies on `Limits::rounds_halves`
   std::vector<Memory> memories;
   std::vector<Instruction> instructions;
   std::vector<const char*> names;  ///< for each instruction, a name for readers, or null
@@ -106,10 +116,13 @@ struct Source {
   std::string text;
   bool has_parameters = false;
   std::vector<Access> bindings;
+  int threads = 1;
+  int subgroup = 0;  ///< the size that subgroups must have, if it matters
 };
 
 using Printer = Source (*)(const Program&);
 
 Source print_wgsl(const Program& program);
+Source print_glsl(const Program& program);
 
 }  // namespace reprise::shader

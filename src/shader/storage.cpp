@@ -20,6 +20,8 @@ Storage::Storage(Builder& k, const std::string& name, Format format, Access acce
   if (format.type == DType::f16 && !format.widened && limits.f16) {
     cell_type_ = Type::f16;
     per_cell_ = 1;
+    rounds_ = limits.rounds_halves && access == Access::write;
+    if (rounds_) k.rely_on_rounding_halves();
   }
   segment_cells_ = limits.binding_bytes / (cell_type_ == Type::f16 ? 2 : 4);
   for (int i = 0; i < format.segments; ++i) {
@@ -94,7 +96,7 @@ void Storage::store(Address first, std::span<const Number> elements) const {
   for (size_t i = 0; i < elements.size(); ++i) {
     const Number& x = elements[i];
     if (cell_type_ != Type::u32) {
-      Value value = cell_type_ == Type::f16 ? round_to(DType::f16, x.low) : x.low;
+      Value value = cell_type_ == Type::f16 && !rounds_ ? round_to(DType::f16, x.low) : x.low;
       // A compiler may reject a literal that it has to convert.
       if (value.is_literal() && cell_type_ == Type::f16) value = k_->variable("value", value).get();
       cells.push_back(value);

@@ -50,7 +50,8 @@ class Storage {
   Builder* k_;
   Format format_;
   Type cell_type_;
-  int per_cell_;  ///< elements in a cell; 0 where an element takes two
+  int per_cell_;         ///< elements in a cell; 0 where an element takes two
+  bool rounds_ = false;  ///< storing a cell rounds it well
   int64_t segment_cells_;
   std::vector<Array> segments_;
 };

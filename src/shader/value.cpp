@@ -149,6 +149,20 @@ std::optional<Value> shortcut(Op op, Value a, Value b) {
   }
 }
 
+/// Operand `n` of the instruction that made `value`, if that is an `op`.
+std::optional<Value> operand_of(Value value, Op op, size_t n) {
+  if (value.is_literal()) return std::nullopt;
+  const std::vector<Instruction>& code = value.builder()->program().instructions;
+  if (code[value.id()].op != op) return std::nullopt;
+  const int id = code[value.id()].operands[n];
+  return code[id].op == Op::literal ? Value::literal(code[id].type, code[id].number)
+                                    : Value(value.builder(), id, code[id].type);
+}
+
+bool are_same(std::optional<Value> a, std::optional<Value> b) {
+  return a && b && a->builder() == b->builder() && a->id() == b->id();
+}
+
 }  // namespace
 
 Value compute(Op op, Value a) {
@@ -186,8 +200,29 @@ Value fma(Value a, Value b, Value c) {
 Value select(Value condition, Value if_true, Value if_false) {
   unify(if_true, if_false);
   if (condition.is_literal()) return condition.bits() != 0 ? if_true : if_false;
-  if (if_true.builder() == if_false.builder() && if_true.id() == if_false.id()) return if_true;
+  if (are_same(if_true, if_false)) return if_true;
   return condition.builder()->emit(Op::select, if_true.type(), {condition, if_true, if_false});
+}
+
+Value pack_halves(Value low, Value high) {
+  if (low.is_literal() && high.is_literal())
+    return compute(Op::to_half, low) | compute(Op::to_half, high) << 16;
+  const auto word = operand_of(low, Op::from_half, 0);
+  if (word && are_same(operand_of(high, Op::from_half, 0), *word >> 16)) return *word;
+  const auto condition = operand_of(low, Op::select, 0);
+  if (condition && are_same(condition, operand_of(high, Op::select, 0))) {
+    const auto packed = [&](size_t n) {
+      return pack_halves(operand_of(low, Op::select, n).value_or(low),
+                         operand_of(high, Op::select, n).value_or(high));
+    };
+    const Value if_true = packed(1);
+    return select(*condition, if_true, packed(2));
+  }
+  return (low.is_literal() ? high : low).builder()->emit(Op::pack_halves, Type::u32, {low, high});
+}
+
+Value multiply_matrices(Value left, Value right, Value sums) {
+  return sums.builder()->emit(Op::multiply_matrices, sums.type(), {left, right, sums});
 }
 
 Value convert(Value value, Type type) {

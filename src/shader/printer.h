@@ -1,0 +1,60 @@
+// What the shader languages share: they are all like C. A printer supplies the rest.
+#pragma once
+
+#include "base/text.h"
+#include "shader/liveness.h"
+#include "shader/program.h"
+
+namespace reprise::shader {
+
+class TextPrinter {
+ public:
+  explicit TextPrinter(const Program& program)
+      : program_(program), usage_(analyze(program)), texts_(program.instructions.size()) {}
+  TextPrinter(const TextPrinter&) = delete;
+  TextPrinter& operator=(const TextPrinter&) = delete;
+  virtual ~TextPrinter() = default;
+
+  Source print();
+
+ protected:
+  /// The whole shader. It has `thread`, the local index, in scope for `body`.
+  virtual std::string shader(const std::string& body) = 0;
+  /// What declares `name` as the result of `in`, up to the equals sign.
+  virtual std::string declaration(const Instruction& in, const std::string& name) const = 0;
+  /// Here, the operators and the functions that have one name in all the languages.
+  virtual std::string expression(const Instruction& in);
+  /// Prints an instruction that has a line of its own. `name` is its result's, if it has one. Here,
+  /// all but stores and barriers.
+  virtual void statement(const Instruction& in, const std::string& name);
+
+  const Program& program() const { return program_; }
+  const Memory& memory(const Instruction& in) const { return program_.memories[in.number]; }
+  bool in_quads(size_t memory) const { return usage_.in_quads[memory]; }
+  const Instruction& argument(const Instruction& in, size_t n) const {
+    return program_.instructions[in.operands[n]];
+  }
+
+  /// An operand where it needs no brackets of its own.
+  const std::string& bare(const Instruction& in, size_t n) const { return texts_[in.operands[n]]; }
+  std::string operand(const Instruction& in, size_t n) const;
+  std::string call(std::string_view function, const Instruction& in) const;
+  /// What a load or store names. With a `lane`, one element of a quad in a memory of scalars.
+  std::string element(const Instruction& in, int lane = -1) const;
+
+  template <class... Parts>
+  void line(const Parts&... parts) {
+    body_.append(2 * indent_, ' ');
+    (append(body_, parts), ...);
+    body_ += '\n';
+  }
+
+ private:
+  const Program& program_;
+  Usage usage_;
+  std::vector<std::string> texts_;
+  std::string body_;
+  size_t indent_ = 1;
+};
+
+}  // namespace reprise::shader
