@@ -1,8 +1,34 @@
 #include "ir/cache.h"
 
+#include <algorithm>
+#include <set>
+
 #include "ir/order.h"
 
 namespace reprise {
+namespace {
+
+/// The `number` by which a select is found again.
+enum Mark : uint8_t { kChecked = 1, kOverwritten };
+
+Tensor marked_where(Mark mark, Tensor condition, Tensor a, Tensor b) {
+  const Shape& shape = b->shape;
+  return b->graph->add({.primitive = Primitive::elementwise,
+                        .type = b->type,
+                        .shape = shape,
+                        .inputs = {broadcast_to(condition, shape), a, b},
+                        .op = ScalarOp::select,
+                        .number = mark});
+}
+
+bool has(Mark mark, Tensor x) { return x->is(ScalarOp::select) && x->number == mark; }
+
+/// The input that says where a node writes its cache, or -1.
+int steering_input(Tensor x) {
+  return x->is(Primitive::update) ? 2 : has(kOverwritten, x) ? 0 : -1;
+}
+
+}  // namespace
 
 Tensor workspace(Tensor value, Tensor past) {
   Graph& graph = *value->graph;
@@ -30,13 +56,60 @@ bool can_update(Tensor x, int axis) {
   return provably_multiple(product(part(x->shape, axis + 1)) * bits(x->type), 32);
 }
 
+Tensor overwritten(Tensor cache, Tensor fresh, Tensor inside) {
+  return marked_where(kOverwritten, inside, fresh, cache);
+}
+
 Tensor checked_starts(Tensor positions, Dim extent) {
   Graph& graph = *positions->graph;
   // Where the check fails, the gather gives 0, which is not the position that failed.
   const Tensor checked = gather(positions_along(graph, {extent}, 0), positions->shape, {0}, {0},
                                 {positions}, Bounds::natural);
   const Tensor valid = cast(equal(cast(checked, positions->type), positions), DType::i32);
-  return where(equal(reduce(Reduction::min, valid, {0}), 1), cast(positions, DType::i32), kNowhere);
+  return marked_where(kChecked, equal(reduce(Reduction::min, valid, {0}), 1),
+                      cast(positions, DType::i32),
+                      fill(graph, DType::i32, positions->shape, {.integer = kNowhere}));
+}
+
+void write_all_caches_or_none(Graph& graph) {
+  const std::vector<Tensor> nodes = graph.live_nodes();
+  // The checks that come after no other, and for each node those of them that it comes after.
+  std::vector<Tensor> checks;
+  std::vector<std::set<int>> after(graph.size());
+  for (const Tensor x : nodes) {
+    std::set<int>& own = after[x->id];
+    for (const Tensor input : x->inputs)
+      own.insert(after[input->id].begin(), after[input->id].end());
+    if (!has(kChecked, x) || !own.empty()) continue;
+    checks.push_back(x);
+    own.insert(x->id);
+  }
+  const auto is_exposed = [&](Tensor x) {
+    return steering_input(x) >= 0 && after[x->inputs[steering_input(x)]->id].size() < checks.size();
+  };
+  // The layers of a decoder share one check.
+  if (std::ranges::none_of(nodes, is_exposed)) return;
+
+  Tensor latest;
+  for (const Tensor check : checks) {
+    graph.set_origins(check->origins);
+    const Tensor start = reshape(slice(check, 0, 0, 1), {});
+    latest = latest ? maximum(latest, start) : start;
+  }
+  const Tensor passed = less(stored(latest), kNowhere);
+
+  std::vector<Tensor> replacement(after.size());
+  for (const Tensor old : nodes) {
+    Node copy = *old;
+    for (Tensor& input : copy.inputs) input = replacement[input->id];
+    graph.set_origins(old->origins);
+    if (is_exposed(old)) {
+      Tensor& steering = copy.inputs[steering_input(old)];
+      steering = old->is(Primitive::update) ? where(passed, steering, kNowhere) : steering & passed;
+    }
+    replacement[old->id] = copy.inputs == old->inputs ? old : graph.add(std::move(copy));
+  }
+  for (Tensor& output : graph.outputs) output = replacement[output->id];
 }
 
 Tensor stored(Tensor x) {

@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "ir/cache.h"
 #include "ops/table.h"
 
 namespace reprise {
@@ -113,6 +114,7 @@ class Lowerer {
       source_->output_names.push_back(values_[id].name);
       graph_->outputs.push_back(tensors_[id]);
     }
+    write_all_caches_or_none(*graph_);
     return result;
   }
 

@@ -178,10 +178,9 @@ Tensor tensor_scatter(Context& c) {
   if (mode == "circular") step = where(less(step, 0), step + cast(size, DType::i32), step);
   // A negative step wraps to a large one.
   const Tensor inside = less(cast(step, DType::u32), size_as(c.graph(), DType::u32, length));
-  return where(inside,
-               gather(fresh, cache->shape, axis_variables(c.symbols(), cache->shape), {axis},
-                      {step}, Bounds::clamp),
-               cache);
+  const Tensor moved = gather(fresh, cache->shape, axis_variables(c.symbols(), cache->shape),
+                              {axis}, {step}, Bounds::clamp);
+  return overwritten(cache, moved, inside);
 }
 
 }  // namespace

@@ -232,3 +232,35 @@ def test_tensor_scatter_in_place(mode):
     with pytest.raises(ORT_ERRORS, match="write indices"):
         run(graph.feed() | {"starts": to_device(np.array([1, -1]))})
     np.testing.assert_array_equal(cache.numpy(), expected)
+
+
+@pytest.mark.parametrize("width", [4, 3], ids=["in place", "rows that share words"])
+@pytest.mark.parametrize("failing", ["short", "other"])
+def test_a_failed_tensor_scatter_leaves_every_cache_as_it_was(failing, width):
+    capacities = {"long": 20, "short": 8, "other": 20, "front": 20}
+    graph = Graph(
+        """
+        starts = Abs(given)
+        new_long = TensorScatter(long, fresh, starts)
+        new_short = TensorScatter(short, fresh, starts)
+        new_other = TensorScatter<mode = "circular">(other, fresh, others)
+        new_front = TensorScatter(front, fresh)
+        """,
+        opset=24,
+        **{name: normal(2, size, width, dtype=F16) for name, size in capacities.items()},
+        fresh=normal(2, 3, width, dtype=F16),
+        given=integers(0, 6, 2),
+        others=integers(0, 50, 2),
+    )
+    session, feed = Session(graph), graph.feed()
+    caches = {name: to_device(feed[name]) for name in capacities}
+    outputs = {f"new_{name}": cache for name, cache in caches.items()}
+
+    # The host sees neither error: one index is computed, and the other is taken round the cache.
+    bad = {"given": np.array([0, 12])} if failing == "short" else {"others": np.array([3, -1])}
+    with pytest.raises(ORT_ERRORS, match="write indices"):
+        run_bound(session, bind(session, feed | bad | caches, outputs))
+    for name, cache in caches.items():
+        np.testing.assert_array_equal(cache.numpy(), feed[name], err_msg=name)
+    results = run_bound(session, bind(session, feed | caches, outputs))
+    assert_close(results, session.reference.run(feed))
