@@ -16,6 +16,11 @@
 #include <dlfcn.h>
 #include <unistd.h>
 #endif
+#ifdef __APPLE__
+#include <mach-o/dyld.h>
+#elif !defined(_WIN32)
+#include <link.h>
+#endif
 #ifdef __GLIBC__
 #include <malloc.h>
 #endif
@@ -71,6 +76,10 @@ void* SharedLibrary::symbol(const char* name) const {
   return address;
 }
 
+bool is_library_loaded(std::string_view stem) {
+  return GetModuleHandleA(cat(stem, ".dll").c_str()) != nullptr;
+}
+
 int64_t process_id() { return GetCurrentProcessId(); }
 
 #else
@@ -106,6 +115,23 @@ void* SharedLibrary::symbol(const char* name) const {
   void* address = dlsym(handle_, name);
   if (address == nullptr) fail(Fault::device, "a library of the wrong version lacks ", name);
   return address;
+}
+
+// dlopen with RTLD_NOLOAD would search the disk whenever the answer is no.
+bool is_library_loaded(std::string_view stem) {
+#ifdef __APPLE__
+  const std::string file = std::string("/lib").append(stem).append(".dylib");
+  for (uint32_t i = 0; const char* path = _dyld_get_image_name(i); ++i) {
+    if (std::string_view(path).ends_with(file)) return true;
+  }
+  return false;
+#else
+  std::string file = std::string("/lib").append(stem).append(".so");
+  const auto matches = [](dl_phdr_info* library, size_t, void* end) -> int {
+    return std::string_view(library->dlpi_name).ends_with(*static_cast<std::string*>(end)) ? 1 : 0;
+  };
+  return dl_iterate_phdr(matches, &file) != 0;
+#endif
 }
 
 int64_t process_id() { return getpid(); }

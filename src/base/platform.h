@@ -26,6 +26,9 @@ class SharedLibrary {
   void* handle_;
 };
 
+/// Whether lib`stem`.so, or its equivalent, is loaded from any folder. Cheap enough for each run.
+bool is_library_loaded(std::string_view stem);
+
 /// Sets an environment variable for as long as it lives.
 class TemporaryVariable {
  public:

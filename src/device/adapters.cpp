@@ -110,6 +110,13 @@ const Adapter& find_adapter(const std::string& backend, size_t id) {
 }
 
 std::shared_ptr<Device> open_device(const Adapter& adapter, Debugging wanted) {
+  // A driver's threads and locks are the whole process's, so another adapter would hang as well.
+  static const int64_t first_user = process_id();
+  if (first_user != process_id()) {
+    fail(
+        Fault::device,
+        "this process was forked after the GPU was opened, and cannot use it. Start it with spawn");
+  }
   const std::lock_guard lock(registry().mutex);
   Opened& opened = registry().opened[&adapter];
   if (!opened.device || opened.device->is_lost()) {

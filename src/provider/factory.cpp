@@ -4,6 +4,7 @@
 #include <cctype>
 
 #include "device/adapters.h"
+#include "provider/coexistence.h"
 #include "provider/provider.h"
 #include "provider/transfer.h"
 #include "provider/tuning_file.h"
@@ -58,6 +59,7 @@ const Adapter& adapter_for_tensors(size_t id) {
 class Factory : public OrtEpFactory {
  public:
   Factory() : OrtEpFactory{kHeaderVersion}, copy_kernels_(make_copy_kernels()) {
+    choose_memory_vendor();
     GetName = [](const OrtEpFactory*) noexcept { return kProviderName; };
     GetVendor = [](const OrtEpFactory*) noexcept { return kVendor; };
     GetVendorId = [](const OrtEpFactory*) noexcept { return uint32_t{0}; };
@@ -79,7 +81,7 @@ class Factory : public OrtEpFactory {
     CreateAllocator = [](OrtEpFactory*, const OrtMemoryInfo* info, const OrtKeyValuePairs*,
                          OrtAllocator** allocator) noexcept {
       return guarded([&] {
-        *allocator = make_allocator(info, [id = get<int>(ort().MemoryInfoGetId, info)] {
+        *allocator = make_shared_allocator(info, [id = get<int>(ort().MemoryInfoGetId, info)] {
           return std::make_shared<Memory>(open_device(adapter_for_tensors(id)), Memory::kNoBudget);
         });
       });
@@ -109,14 +111,20 @@ class Factory : public OrtEpFactory {
             get<OrtHardwareDevice*>(ort_ep().CreateHardwareDevice, OrtHardwareDeviceType_GPU,
                                     adapter.vendor_id, adapter.device_id, kVendor, pairs),
             ort_ep().ReleaseHardwareDevice);
-        // This name and vendor are what Python's device string "webgpu" stands for.
+        // This name and vendor 0 are what Python's device string "webgpu" stands for.
         memories_.emplace_back(
             get<OrtMemoryInfo*>(ort().CreateMemoryInfo_V2, "WebGPU_Buf",
-                                OrtMemoryInfoDeviceType_GPU, 0U, static_cast<int32_t>(i),
-                                OrtDeviceMemoryType_DEFAULT, size_t{0}, OrtDeviceAllocator),
+                                OrtMemoryInfoDeviceType_GPU, memory_vendor(),
+                                static_cast<int32_t>(i), OrtDeviceMemoryType_DEFAULT, size_t{0},
+                                OrtDeviceAllocator),
             ort().ReleaseMemoryInfo);
       }
-      check(ort_ep().CreateEpDevice(this, hardware_[i].get(), pairs, nullptr, &devices[i]));
+      // Python's option device_id chooses by this entry.
+      ort().CreateKeyValuePairs(&pairs);
+      const Owned<OrtKeyValuePairs> options(pairs, ort().ReleaseKeyValuePairs);
+      ort().AddKeyValuePair(pairs, "device_id", cat(i).c_str());
+      check(ort_ep().CreateEpDevice(this, hardware_[i].get(), metadata.get(), options.get(),
+                                    &devices[i]));
       check(ort_ep().EpDevice_AddAllocatorInfo(devices[i], memories_[i].get()));
     }
     return count;

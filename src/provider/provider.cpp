@@ -3,6 +3,7 @@
 #include <charconv>
 
 #include "base/platform.h"
+#include "provider/coexistence.h"
 #include "provider/current_run.h"
 #include "provider/fused_node.h"
 #include "provider/partition.h"
@@ -109,6 +110,7 @@ void Provider::install_run_callbacks() {
     return guarded([&] {
       end_run(self(ep).session_);
       self(ep).frames_.end_run();
+      require_none_escaped();
     });
   };
   CreateProfiler = [](OrtEp* ep, OrtEpProfilerImpl** profiler) noexcept {
@@ -189,6 +191,7 @@ void Provider::start_run(const OrtRunOptions* run_options) {
       begin_run(session_, names_graphs() ? std::optional(graph_id_of(run_options)) : std::nullopt);
   run.trace().inject_failure = is_set(run_options, "reprise.inject_timing_failure");
   frames_.begin_run();
+  watch_allocations();
 }
 
 }  // namespace reprise

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "provider/coexistence.h"
 #include "provider/provider.h"
 #include "runtime/tensor.h"
 
@@ -13,19 +14,42 @@ struct Allocator : OrtAllocator {
   std::function<std::shared_ptr<Memory>()> memory;
 };
 
+/// An allocator can only answer null, so the reason is given by the copy that follows.
+thread_local std::exception_ptr why_null;
+
 void* ORT_API_CALL allocate(OrtAllocator* self, size_t size) {
   try {
-    return register_allocation(std::make_shared<Allocation>(static_cast<Allocator*>(self)->memory(),
-                                                            static_cast<int64_t>(size)));
+    void* address = register_allocation(std::make_shared<Allocation>(
+        static_cast<Allocator*>(self)->memory(), static_cast<int64_t>(size)));
+    note_allocation(address);
+    why_null = nullptr;
+    return address;
   } catch (const std::exception&) {
+    why_null = std::current_exception();
     return nullptr;
   }
 }
 
-bool is_ours(const OrtMemoryDevice* device) {
+bool is_gpu_of(uint32_t vendor, const OrtMemoryDevice* device) {
   return ort_ep().MemoryDevice_GetDeviceType(device) == OrtMemoryInfoDeviceType_GPU &&
-         ort_ep().MemoryDevice_GetVendorId(device) == 0 &&
+         ort_ep().MemoryDevice_GetVendorId(device) == vendor &&
          ort_ep().MemoryDevice_GetMemoryType(device) == OrtDeviceMemoryType_DEFAULT;
+}
+
+bool is_ours(const OrtMemoryDevice* device) { return is_gpu_of(memory_vendor(), device); }
+
+bool is_microsofts(const OrtMemoryDevice* device) {
+  return !is_ours(device) && is_gpu_of(kWebGpuVendor, device);
+}
+
+Location place_of(const void* address, int64_t bytes) {
+  if (address == nullptr && why_null) std::rethrow_exception(why_null);
+  try {
+    return locate(address, bytes);
+  } catch (const Error&) {
+    require_uncontested_memory();
+    throw;
+  }
 }
 
 bool is_host(const OrtMemoryDevice* device) {
@@ -33,6 +57,11 @@ bool is_host(const OrtMemoryDevice* device) {
 }
 
 void copy_tensor(const OrtValue* source, OrtValue* target) {
+  require(!is_microsofts(ort_ep().Value_GetMemoryDevice(source)) &&
+              !is_microsofts(ort_ep().Value_GetMemoryDevice(target)),
+          "\"webgpu\" tensors belong to Microsoft's provider in this process, and pass to or from "
+          "Reprise only through the host. Reprise's own are on the device \"gpu\" with vendor_id ",
+          memory_vendor());
   const size_t size = get<size_t>(ort().GetTensorSizeInBytes, source);
   require(size == get<size_t>(ort().GetTensorSizeInBytes, target), "cannot copy a tensor of shape ",
           info_of(source).shape, " to one of another size");
@@ -43,12 +72,12 @@ void copy_tensor(const OrtValue* source, OrtValue* target) {
   const bool from_device = is_ours(ort_ep().Value_GetMemoryDevice(source));
   const bool to_device = is_ours(ort_ep().Value_GetMemoryDevice(target));
   if (from_device && to_device) {
-    copy_bytes(locate(from, bytes), locate(to, bytes), bytes);
+    copy_bytes(place_of(from, bytes), place_of(to, bytes), bytes);
   } else if (to_device) {
-    const Location place = locate(to, bytes);
+    const Location place = place_of(to, bytes);
     place.allocation->upload(place.offset, {from, size});
   } else if (from_device) {
-    const Location place = locate(from, bytes);
+    const Location place = place_of(from, bytes);
     place.allocation->download(place.offset, {to, size});
   } else {
     std::memmove(to, from, size);
@@ -94,6 +123,18 @@ OrtAllocator* make_allocator(const OrtMemoryInfo* info,
   return allocator;
 }
 
+OrtAllocator* make_shared_allocator(const OrtMemoryInfo* info,
+                                    std::function<std::shared_ptr<Memory>()> memory) {
+  OrtAllocator* allocator = make_allocator(info, std::move(memory));
+  // The one exception that crosses into ONNX Runtime, whose own allocators throw through this
+  // interface too. It would make a tensor of a null, and Microsoft's provider crashes on that.
+  allocator->Alloc = allocator->Reserve = [](OrtAllocator* self, size_t size) {
+    require_uncontested_memory();
+    return allocate(self, size);
+  };
+  return allocator;
+}
+
 void release_allocator(OrtAllocator* allocator) { delete static_cast<Allocator*>(allocator); }
 
 OrtDataTransferImpl* make_data_transfer() {
@@ -101,7 +142,9 @@ OrtDataTransferImpl* make_data_transfer() {
   transfer->Release = [](OrtDataTransferImpl* self) noexcept { delete self; };
   transfer->CanCopy = [](const OrtDataTransferImpl*, const OrtMemoryDevice* from,
                          const OrtMemoryDevice* to) noexcept {
-    return is_ours(from) ? is_ours(to) || is_host(to) : is_host(from) && is_ours(to);
+    // Microsoft's memory is accepted so that the copy can say why it is refused.
+    const auto is_known = [](auto* x) { return is_ours(x) || is_host(x) || is_microsofts(x); };
+    return (is_ours(from) || is_ours(to)) && is_known(from) && is_known(to);
   };
   transfer->CopyTensors = [](OrtDataTransferImpl*, const OrtValue** from, OrtValue** to,
                              OrtSyncStream**, size_t count) noexcept {

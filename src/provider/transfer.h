@@ -11,6 +11,9 @@ namespace reprise {
 /// `memory` is asked at each allocation, so that a device is opened only when it is needed.
 OrtAllocator* make_allocator(const OrtMemoryInfo* info,
                              std::function<std::shared_ptr<Memory>()> memory);
+/// For the tensors that a caller makes outside any session.
+OrtAllocator* make_shared_allocator(const OrtMemoryInfo* info,
+                                    std::function<std::shared_ptr<Memory>()> memory);
 void release_allocator(OrtAllocator* allocator);
 
 OrtDataTransferImpl* make_data_transfer();

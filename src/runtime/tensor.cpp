@@ -190,6 +190,11 @@ void unregister_allocation(void* address) {
   removed = addresses().allocations.extract(reinterpret_cast<uintptr_t>(address));
 }
 
+bool is_allocated(const void* address) {
+  const std::lock_guard lock(addresses().mutex);
+  return addresses().allocations.contains(reinterpret_cast<uintptr_t>(address));
+}
+
 Location locate(const void* address, int64_t bytes) {
   const auto wanted = reinterpret_cast<uintptr_t>(address);
   const std::lock_guard lock(addresses().mutex);

@@ -101,6 +101,7 @@ void copy_bytes(const Location& from, const Location& to, int64_t bytes);
 /// They point at nothing, and are never used twice.
 void* register_allocation(std::shared_ptr<Allocation> allocation);
 void unregister_allocation(void* address);
+bool is_allocated(const void* address);
 /// Fails unless `bytes` from `address` lie inside one allocation.
 Location locate(const void* address, int64_t bytes);
 
