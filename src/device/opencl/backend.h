@@ -1,0 +1,10 @@
+#pragma once
+
+#include "device/adapters.h"
+
+namespace reprise::opencl {
+
+/// Fails, saying what to install, if there is none.
+std::vector<Adapter> list_adapters();
+
+}  // namespace reprise::opencl
