@@ -17,13 +17,17 @@ include(cmake/Packages.cmake)
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
 file(GLOB_RECURSE provider_sources CONFIGURE_DEPENDS src/provider/*.cpp)
 file(GLOB_RECURSE webgpu_sources CONFIGURE_DEPENDS src/device/webgpu/*.cpp)
-list(REMOVE_ITEM core_sources ${provider_sources} ${webgpu_sources})
+file(GLOB_RECURSE opencl_sources CONFIGURE_DEPENDS src/device/opencl/*.cpp)
+list(REMOVE_ITEM core_sources ${provider_sources} ${webgpu_sources} ${opencl_sources})
 
 # An API's headers are given only to the folder that may use them, hence a target for each.
 reprise_target(reprise_webgpu OBJECT ${webgpu_sources})
 target_link_libraries(reprise_webgpu PRIVATE reprise_webgpu_headers)
+reprise_target(reprise_opencl OBJECT ${opencl_sources})
+target_include_directories(reprise_opencl SYSTEM PRIVATE "${opencl_dir}")
 
-reprise_target(reprise_core STATIC ${core_sources} $<TARGET_OBJECTS:reprise_webgpu>)
+reprise_target(reprise_core STATIC ${core_sources} $<TARGET_OBJECTS:reprise_webgpu>
+  $<TARGET_OBJECTS:reprise_opencl>)
 target_link_libraries(reprise_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 set_source_files_properties(src/trace/verbose.cpp PROPERTIES
   COMPILE_DEFINITIONS REPRISE_VERSION="${PROJECT_VERSION}")
@@ -47,6 +51,7 @@ reprise_bundle_licence("${wgpu_licence}" wgpu.txt)
 reprise_bundle_licence("${wgpu_licences}/LICENSE.MIT" wgpu-native-MIT.txt)
 reprise_bundle_licence("${wgpu_licences}/LICENSE.APACHE" wgpu-native-Apache-2.0.txt)
 reprise_bundle_licence("${wgpu_licences}/THIRDPARTY.yml" wgpu-native-crates.yml)
+reprise_bundle_licence("${opencl_dir}/LICENSE" opencl-headers.txt)
 if(EXISTS "${ort_include_dir}/LICENSE")
   reprise_bundle_licence("${ort_include_dir}/LICENSE" onnxruntime.txt)
 endif()

@@ -1,4 +1,4 @@
-# ORT's and WebGPU's headers and wgpu-native, from the packages that tools/packages.py names.
+# The headers of ORT and of the GPU APIs, and wgpu-native, from the packages that tools/packages.py names.
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS tools/packages.py)
@@ -35,3 +35,5 @@ if(NOT wgpu_library)
 endif()
 add_library(reprise_webgpu_headers INTERFACE)
 target_include_directories(reprise_webgpu_headers SYSTEM INTERFACE "${wgpu_dir}")
+
+reprise_package(opencl opencl_dir)

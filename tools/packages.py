@@ -29,6 +29,9 @@ ORT_SHA256 = "ec34cdb6a0651fe95118fb78288b9d5474719434efffd6ee41b1bec646eb5691"
 WGPU_PACKAGE = "wgpu-native-27.0.4.0-h10efecc_0"
 WGPU_SHA256 = "a4fe4bc45c9942b6d40cfa7cdf26b2383d0baca7ff7e4452b7940ce6ae0f8168"
 
+OPENCL_PACKAGE = "opencl-headers-2025.06.13-h5888daf_0"
+OPENCL_SHA256 = "2b6ce54174ec19110e1b3c37455f7cd138d0e228a75727a9bba443427da30a36"
+
 # The last version built with GCC 12, the oldest compiler that has to link against it.
 GTEST_VERSION = "1.15.2"
 
@@ -93,6 +96,16 @@ def wgpu_licences() -> Path:
     return _fetch(WGPU_PACKAGE, WGPU_SHA256, lambda package: package / "info/licenses")
 
 
+def opencl_headers() -> Path:
+    """The folder that holds CL/cl.h, and the licence."""
+
+    def keep(package: Path) -> Path:
+        shutil.copy(package / "info/licenses/LICENSE", package / "include")
+        return package / "include"
+
+    return _fetch(OPENCL_PACKAGE, OPENCL_SHA256, keep)
+
+
 def gtest() -> Path:
     """A prefix in which CMake finds GoogleTest."""
     prefix = user_cache() / f"gtest-{GTEST_VERSION}"
@@ -113,6 +126,7 @@ def main() -> None:
     finders: dict[str, Callable[[], Path]] = {
         "ort": ort_headers,
         "gtest": gtest,
+        "opencl": opencl_headers,
         "wgpu": wgpu,
         "wgpu-licences": wgpu_licences,
     }
