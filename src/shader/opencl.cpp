@@ -108,8 +108,8 @@ class OpenClPrinter final : public TextPrinter {
   void store(const Instruction& in) {
     const bool one = in.op == Op::store;
     const std::string value = one ? bare(in, 1)
-                                  : cat('(', type_name(in.type), "4)(", bare(in, 1), ", ", bare(in, 2),
-                                        ", ", bare(in, 3), ", ", bare(in, 4), ')');
+                                  : cat('(', type_name(in.type), "4)(", bare(in, 1), ", ",
+                                        bare(in, 2), ", ", bare(in, 3), ", ", bare(in, 4), ')');
     if (memory(in).type != Type::f16) return line(place(in), " = ", value, ';');
     line(one ? "vstore_half_rte(" : "vstorea_half4_rte(", value, ", ", bare(in, 0), ", ",
          memory(in).name, ");");

@@ -55,8 +55,8 @@ Limits limits_of(cl_device_id device) {
   limits.binding_bytes = at_most(limits.buffer_bytes, INT32_MAX) / 256 * 256;
   limits.offset_alignment = kBufferGranule;
   // A binding is a pointer and an offset, and the parameters take one.
-  limits.storage_bindings =
-      static_cast<int>(at_most(property<size_t>(device, CL_DEVICE_MAX_PARAMETER_SIZE) / 16, 25) - 1);
+  limits.storage_bindings = static_cast<int>(
+      at_most(property<size_t>(device, CL_DEVICE_MAX_PARAMETER_SIZE) / 16, 25) - 1);
   // A driver may keep a few bytes for itself, of what it offers beyond the standard's least.
   const int64_t shared = at_most(property<cl_ulong>(device, CL_DEVICE_LOCAL_MEM_SIZE), 48 << 10);
   limits.workgroup_bytes = static_cast<int>(shared > (32 << 10) ? shared - 256 : shared);

@@ -75,8 +75,9 @@ class ClRecording final : public Recording {
 
 void clear(Context& context, cl_command_queue queue, const BufferRange& range) {
   const cl_uint zero = 0;
-  const cl_int code = api().EnqueueFillBuffer(queue, DeviceBuffer::handle(*range.buffer), &zero,
-                                              sizeof(zero), range.offset, range.size, 0, nullptr, nullptr);
+  const cl_int code =
+      api().EnqueueFillBuffer(queue, DeviceBuffer::handle(*range.buffer), &zero, sizeof(zero),
+                              range.offset, range.size, 0, nullptr, nullptr);
   if (code != CL_SUCCESS) context.check(code, cat("fill a buffer of ", range.size, " bytes"));
 }
 

@@ -47,8 +47,9 @@ Staging::Block Staging::pin(size_t size) {
   MemoryHandle memory(
       api().CreateBuffer(context_->get(), CL_MEM_ALLOC_HOST_PTR, size, nullptr, &code));
   context_->check(code, action());
-  void* data = api().EnqueueMapBuffer(queue_.get(), memory.get(), CL_TRUE, CL_MAP_READ | CL_MAP_WRITE,
-                                      0, size, 0, nullptr, nullptr, &code);
+  void* data =
+      api().EnqueueMapBuffer(queue_.get(), memory.get(), CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 0,
+                             size, 0, nullptr, nullptr, &code);
   context_->check(code, action());
   const Block::Unmapper unmapper{queue_.get(), memory.get()};
   return {std::move(memory), {static_cast<std::byte*>(data), unmapper}, size};

@@ -56,15 +56,16 @@ struct EventTimes final : PendingTimes {
     context.check();
     const auto time = [&](const EventHandle& event, cl_profiling_info which) {
       cl_ulong nanoseconds = 0;
-      context.check(
-          api().GetEventProfilingInfo(event.get(), which, sizeof(nanoseconds), &nanoseconds, nullptr),
-          "deliver timestamps");
+      context.check(api().GetEventProfilingInfo(event.get(), which, sizeof(nanoseconds),
+                                                &nanoseconds, nullptr),
+                    "deliver timestamps");
       return static_cast<int64_t>(nanoseconds);
     };
     std::vector<Interval> times;
     times.reserve(events.size());
     for (const EventHandle& event : events)
-      times.push_back({time(event, CL_PROFILING_COMMAND_START), time(event, CL_PROFILING_COMMAND_END)});
+      times.push_back(
+          {time(event, CL_PROFILING_COMMAND_START), time(event, CL_PROFILING_COMMAND_END)});
     stopwatch->timeline().place(times, {submitted, seen});
     return times;
   }
