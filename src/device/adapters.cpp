@@ -11,6 +11,7 @@
 #include "base/counters.h"
 #include "base/error.h"
 #include "base/platform.h"
+#include "device/opencl/backend.h"
 #include "device/webgpu/backend.h"
 
 namespace reprise {
@@ -24,6 +25,7 @@ struct Backend {
 
 constexpr std::array kBackends{
     Backend{"webgpu", webgpu::list_adapters},
+    Backend{"opencl", opencl::list_adapters},
 };
 
 constexpr size_t kRecentPipelines = 128;
@@ -117,6 +119,8 @@ std::shared_ptr<Device> open_device(const Adapter& adapter, Debugging wanted) {
         Fault::device,
         "this process was forked after the GPU was opened, and cannot use it. Start it with spawn");
   }
+  support_only(wanted == Debugging::none || adapter.has_frames, "the backend ", adapter.backend,
+               " has no frames to capture: captureFrames and enablePIXCapture need another");
   const std::lock_guard lock(registry().mutex);
   Opened& opened = registry().opened[&adapter];
   if (!opened.device || opened.device->is_lost()) {

@@ -14,6 +14,7 @@ struct Adapter {
   uint32_t vendor_id = 0;
   uint32_t device_id = 0;
   Capabilities capabilities;
+  bool has_frames = true;  ///< a GPU debugger can capture its work
   std::function<std::shared_ptr<Device>(Debugging)> open;
 };
 

@@ -124,5 +124,6 @@ using Printer = Source (*)(const Program&);
 
 Source print_wgsl(const Program& program);
 Source print_glsl(const Program& program);
+Source print_opencl(const Program& program);
 
 }  // namespace reprise::shader

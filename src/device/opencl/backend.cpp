@@ -80,6 +80,7 @@ Adapter describe(cl_platform_id platform, cl_device_id device) {
                         text_property(device, CL_DRIVER_VERSION)),
           .vendor_id = property<cl_uint>(device, CL_DEVICE_VENDOR_ID),
           .capabilities = capabilities,
+          .has_frames = false,
           .open = [=](Debugging) {
             return open(std::make_shared<Context>(platform, device, capabilities));
           }};
