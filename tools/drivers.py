@@ -16,11 +16,12 @@ VALIDATION_LAYER = ROOT / ".cache" / "validation"
 VALIDATION_PACKAGE = "vulkan-validation-layers ==1.4.341.0"
 
 
-def with_pocl(env: Environment = os.environ) -> dict[str, str]:
-    """`env` with Debian's OpenCL loader, and PoCL as its one driver."""
+def pocl_variables(env: Environment = os.environ) -> dict[str, str]:
+    """What gives `env` Debian's OpenCL loader, with PoCL as its one driver."""
     tree = debian.unpack("pocl-opencl-icd", "ocl-icd-libopencl1")
     driver = tree.path("etc/OpenCL/vendors/pocl.icd")
-    return tree.environment(env) | {"OCL_ICD_VENDORS": str(driver)}
+    libraries = tree.environment(env)["LD_LIBRARY_PATH"]
+    return {"LD_LIBRARY_PATH": libraries, "OCL_ICD_VENDORS": str(driver)}
 
 
 @contextmanager

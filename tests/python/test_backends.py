@@ -43,7 +43,7 @@ def hands_tensors_around():
 
 
 def test_a_device_tensor_goes_from_any_backend_to_any_other():
-    in_subprocess(hands_tensors_around, **drivers.with_pocl())
+    in_subprocess(hands_tensors_around, **drivers.pocl_variables())
 
 
 def loads_only_what_is_chosen():
@@ -60,7 +60,9 @@ def loads_only_what_is_chosen():
 
 @pytest.mark.parametrize("backend", ["webgpu", "opencl"])
 def test_a_library_is_loaded_only_when_its_backend_is_chosen(backend):
-    in_subprocess(loads_only_what_is_chosen, **drivers.with_pocl() | {"REPRISE_BACKEND": backend})
+    in_subprocess(
+        loads_only_what_is_chosen, **drivers.pocl_variables() | {"REPRISE_BACKEND": backend}
+    )
 
 
 def lacks(backend, advice, other):
@@ -80,7 +82,7 @@ def test_a_missing_library_says_what_to_install(tmp_path, backend, files, advice
     # The dynamic linker gives up at a file that is no library.
     for name in files:
         (tmp_path / name).touch()
-    environment = drivers.with_pocl() | {"REPRISE_BACKEND": backend}
+    environment = drivers.pocl_variables() | {"REPRISE_BACKEND": backend}
     environment["LD_LIBRARY_PATH"] = f"{tmp_path}:{environment['LD_LIBRARY_PATH']}"
     in_subprocess(lacks, backend, advice, other, **environment)
 
@@ -93,5 +95,5 @@ def test_a_missing_library_says_what_to_install(tmp_path, backend, files, advice
     ],
 )
 def test_a_missing_driver_says_what_to_install(tmp_path, backend, variable, advice, other):
-    environment = drivers.with_pocl() | {"REPRISE_BACKEND": backend, variable: str(tmp_path)}
+    environment = drivers.pocl_variables() | {"REPRISE_BACKEND": backend, variable: str(tmp_path)}
     in_subprocess(lacks, backend, advice, other, **environment)

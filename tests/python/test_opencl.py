@@ -34,7 +34,10 @@ def on_pocl(tmp_path_factory):
     source = Path(__file__).with_name("opencl_layer.c")
     headers = packages.opencl_headers()
     subprocess.run(["cc", "-shared", "-fPIC", "-I", headers, source, "-o", layer], check=True)
-    environment = drivers.with_pocl() | {"REPRISE_BACKEND": "opencl", "OPENCL_LAYERS": str(layer)}
+    environment = drivers.pocl_variables() | {
+        "REPRISE_BACKEND": "opencl",
+        "OPENCL_LAYERS": str(layer),
+    }
     return lambda *call, **more: in_subprocess(*call, **environment | more)
 
 
