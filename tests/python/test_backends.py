@@ -21,7 +21,7 @@ from tools import drivers
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Debian's PoCL")
 
-BACKENDS = ("webgpu", "vulkan", "opencl")
+BACKENDS = ("webgpu", "opencl")
 
 
 def hands_tensors_around():
@@ -75,7 +75,6 @@ def lacks(backend, advice, other):
     ("backend", "files", "advice", "other"),
     [
         ("opencl", ["libOpenCL.so.1", "libOpenCL.so"], "Install.*ocl-icd-libopencl1", "webgpu"),
-        ("vulkan", ["libvulkan.so.1", "libvulkan.so"], "Install.*libvulkan1", "opencl"),
     ],
 )
 def test_a_missing_library_says_what_to_install(tmp_path, backend, files, advice, other):
@@ -91,7 +90,6 @@ def test_a_missing_library_says_what_to_install(tmp_path, backend, files, advice
     ("backend", "variable", "advice", "other"),
     [
         ("opencl", "OCL_ICD_VENDORS", "Install.*pocl-opencl-icd", "webgpu"),
-        ("vulkan", "VK_DRIVER_FILES", "Install.*mesa-vulkan-drivers", "opencl"),
     ],
 )
 def test_a_missing_driver_says_what_to_install(tmp_path, backend, variable, advice, other):

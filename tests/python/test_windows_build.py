@@ -17,16 +17,20 @@ def test_the_device_layer_links_for_windows(tmp_path):
     differing = {file for file in SOURCES.rglob("*.cpp") if "_WIN32" in file.read_text()}
     assert {"hidden_window.cpp", "presenter.cpp", "renderdoc.cpp"} <= {f.name for f in differing}
     # One unit, which compiles several times faster than its parts.
-    needed = ("base/text.cpp", "runtime/frames.cpp")
+    needed = ("base/copy.cpp", "base/parallel.cpp", "base/text.cpp", "runtime/frames.cpp")
     parts = sorted({*differing, *SOURCES.glob("device/**/*.cpp"), *map(SOURCES.joinpath, needed)})
     unit = tmp_path / "all.cpp"
     unit.write_text(
         "".join(f'#include "{part}"\n' for part in parts)
-        + "reprise::shader::Source reprise::shader::print_wgsl(const Program&) { return {}; }\n"
+        + "".join(
+            f"namespace reprise::shader {{ Source print_{name}(const Program&) {{ throw 0; }} }}\n"
+            for name in ("wgsl", "glsl", "opencl")
+        )
     )
     command = ["x86_64-w64-mingw32-g++-posix", "-std=c++20", "-DNOMINMAX", "-shared", unit]
     command += ["-Wall", "-Wextra", "-Werror", "-Wno-missing-field-initializers"]
     command += ["-I", SOURCES, "-isystem", packages.wgpu(), "-o", tmp_path / "device.dll"]
+    command += ["-isystem", packages.opencl_headers()]
     subprocess.run(command, env=tree.environment(), check=True)
     listing = ["x86_64-w64-mingw32-objdump", "-p", tmp_path / "device.dll"]
     assert "CreateWindowExW" in subprocess.check_output(listing, env=tree.environment(), text=True)
