@@ -1,5 +1,6 @@
 // The printer for OpenCL C 1.2, with no extension. Operations mean what they do in WGSL, so those
 // that C leaves undefined are spelt another way.
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <set>
@@ -78,7 +79,15 @@ class OpenClPrinter final : public TextPrinter {
       start += cat("  const uint size", i, " = sizes[", i, "];\n");
     return cat(join(helpers_, ""), "kernel __attribute__((reqd_work_group_size(", program().threads,
                ", 1, 1)))\nvoid run(", join(arguments, ",\n         "), ") {\n", start,
-               "  const uint thread = get_local_id(0);\n", body, "}\n");
+               "  const uint thread = get_local_id(0);\n", body, ending(), "}\n");
+  }
+
+  /// After a barrier that not every group reaches, PoCL lets a group's first thread decide the
+  /// kernel's last branch for all of them. One more barrier keeps that branch from being the last.
+  const char* ending() const {
+    const bool waits =
+        std::ranges::count(program().instructions, Op::barrier, &Instruction::op) > 0;
+    return waits ? "  barrier(CLK_LOCAL_MEM_FENCE);\n" : "";
   }
 
   std::string declaration(const Instruction& in, const std::string& name) const override {
