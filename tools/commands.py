@@ -95,7 +95,7 @@ def _build(words: Sequence[str]) -> int:
 
 
 def _lint(words: Sequence[str]) -> int:
-    """check formatting, layering, types and clang-tidy's rules"""
+    """check formatting, layering, types, workflows and clang-tidy's rules"""
     parser = _parser("lint")
     _add_names(parser, "CHECK", lint.CHECKS)
     lint.check(*parser.parse_args(words).names)

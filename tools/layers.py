@@ -30,7 +30,7 @@ API_OWNERS = {
     r"(CL|OpenCL)/.*": "device/opencl",
 }
 
-SUFFIXES = (".cpp", ".h", ".hpp", ".inc")
+SUFFIXES = (".c", ".cpp", ".h", ".hpp", ".inc")
 
 _INCLUDE = re.compile(r'\s*#\s*include\s*(["<])([^">]+)[">]')
 

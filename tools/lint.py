@@ -6,6 +6,8 @@ from pathlib import Path
 from . import layers, tidy, venv
 from .process import ROOT, Failure, run
 
+ACTIONLINT = "actionlint ==1.7.12"
+
 
 def _cpp_files() -> list[Path]:
     return layers.sources(ROOT / "src", ROOT / "include", ROOT / "tests", ROOT / "examples")
@@ -34,11 +36,21 @@ def _mypy() -> None:
     run(venv.program("mypy"))
 
 
+def _actionlint() -> None:
+    prefix = ROOT / ".cache" / "actionlint"
+    venv.require("build")
+    run(venv.PYTHON, "-m", "tools.packages", "install", prefix, ACTIONLINT)
+    workflows = sorted((ROOT / ".github" / "workflows").iterdir())
+    run(next(prefix.glob("**/bin/actionlint*")), *workflows)
+    print(f"actionlint: {len(workflows)} files")
+
+
 CHECKS: dict[str, Callable[[], None]] = {
     "clang-format": _clang_format,
     "layers": _layers,
     "ruff": _ruff,
     "mypy": _mypy,
+    "actionlint": _actionlint,
     "clang-tidy": tidy.check,
 }
 

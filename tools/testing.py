@@ -1,11 +1,8 @@
 """The stages of `./dev test`."""
 
-import json
-import os
 import platform
 import shutil
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -105,19 +102,9 @@ def _oldest_ort(settings: Settings) -> None:
 
 
 def _install(settings: Settings) -> None:
-    """Installs the last commit as a user would, and runs a model far from the checkout."""
     env = _prepare(DEV)
-    with tempfile.TemporaryDirectory() as scratch:
-        folder, clean = Path(scratch), Path(scratch, "venv")
-        run(venv.PYTHON, ROOT / "examples" / "demo_model.py", folder / "model.onnx")
-        venv.create(clean)
-        venv.pip_install(f"git+{ROOT.as_uri()}", venv=clean)
-        env = {k: v for k, v in env.items() if k not in ("PYTHONPATH", "REPRISE_LIBRARY")}
-        env["PATH"] = os.environ["PATH"]
-        command = ("run", "model.onnx", "--device-only", "--compare", "--json")
-        output = run(venv.program("reprise", clean), *command, env=env, cwd=folder, capture=True)
-    report = json.loads(output)
-    print(f"The installed package ran on {report['device']['name']}: {report['comparison']}")
+    venv.require("install")
+    _pytest(env, "", ["tests/python/install", *settings.runner_arguments])
 
 
 QUICK_STAGES: dict[str, Callable[[Settings], None]] = {

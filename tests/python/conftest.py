@@ -11,6 +11,9 @@ CACHE = tempfile.TemporaryDirectory()
 os.environ["REPRISE_CACHE_DIR"] = CACHE.name
 pytest.register_assert_rewrite("harness", "node_tests", "samples")
 
+# These build a wheel, and have a stage of their own.
+collect_ignore = ["install"]
+
 
 def pytest_addoption(parser):
     parser.addoption("--limits", choices=["baseline"], help="open every session with these limits")
