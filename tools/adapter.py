@@ -14,11 +14,12 @@ PACKAGES = ("mesa-lavapipe ==26.2.3", "libvulkan-loader ==1.4.357.0")
 
 def _adapter_kinds(env: Environment) -> set[str]:
     """Asks the library itself, in a new process, since drivers read their variables once."""
-    command = [str(venv.PYTHON), "-m", "onnxruntime_ep_reprise", "devices", "--json"]
+    code = "import json, onnxruntime_ep_reprise as r; print(json.dumps(r.devices()))"
+    command = [str(venv.PYTHON), "-c", code]
     done = subprocess.run(command, env=env, capture_output=True, text=True)
     if not done.stdout:
         raise Failure(f"cannot list the adapters (exit {done.returncode}): {done.stderr.strip()}")
-    return {device["kind"] for device in json.loads(done.stdout)["devices"]}
+    return {device["kind"] for device in json.loads(done.stdout)}
 
 
 def environment(build: Build) -> dict[str, str]:

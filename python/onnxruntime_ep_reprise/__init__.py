@@ -7,14 +7,27 @@ reprise.register()
 session = ort.InferenceSession("model.onnx", providers=["RepriseExecutionProvider"])
 """
 
-from ._library import Device, Graph, Operator, Stats, devices, get_library_path, operators, stats
+from ._library import (
+    Backend,
+    Device,
+    Graph,
+    Operator,
+    Stats,
+    backends,
+    devices,
+    get_library_path,
+    operators,
+    stats,
+)
 from ._registration import get_ep_name, get_ep_names, register
 
 __all__ = [
+    "Backend",
     "Device",
     "Graph",
     "Operator",
     "Stats",
+    "backends",
     "devices",
     "get_ep_name",
     "get_ep_names",

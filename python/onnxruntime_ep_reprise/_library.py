@@ -39,7 +39,7 @@ class Stats(TypedDict):
 
 
 class Device(TypedDict):
-    """An adapter. `id` is the value of the provider option deviceId that selects it."""
+    """An adapter. The provider options `backend` and `deviceId`, which is `id`, select it."""
 
     id: int
     backend: str
@@ -53,11 +53,18 @@ class Device(TypedDict):
     max_buffer_bytes: int
     workgroup_bytes: int
     tiles: list[str]
+    matrix: list[int] | None
 
 
 class DeviceReport(TypedDict):
     devices: list[Device]
     problem: str | None
+
+
+class Backend(DeviceReport):
+    """A backend's adapters, and the reason if it has none."""
+
+    name: str
 
 
 class Operator(TypedDict):
@@ -106,6 +113,7 @@ def load() -> ctypes.CDLL:
         (library.RepriseGetStats, None),
         (library.RepriseGetGraphs, ctypes.c_size_t),
         (library.RepriseDescribeDevices, ctypes.c_size_t),
+        (library.RepriseDescribeBackends, ctypes.c_size_t),
         (library.RepriseDescribeOperators, ctypes.c_size_t),
     ):
         function.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
@@ -145,13 +153,22 @@ def stats() -> Stats:
     return cast(Stats, {name: getattr(counters, name) for name in _COUNTERS} | {"graphs": graphs})
 
 
-def device_report() -> DeviceReport:
-    """The adapters, and the reason if there is none."""
-    return cast(DeviceReport, _read_json(load().RepriseDescribeDevices))
+def backends() -> list[Backend]:
+    """Every backend with its adapters. This loads the drivers of them all."""
+    return cast(list[Backend], _read_json(load().RepriseDescribeBackends)["backends"])
+
+
+def device_report(backend: str | None = None) -> DeviceReport:
+    """The adapters of a backend or of the default one, and the reason if there is none."""
+    if backend is None:
+        return cast(DeviceReport, _read_json(load().RepriseDescribeDevices))
+    known = {each["name"]: each for each in backends()}
+    problem = f"there is no backend {backend!r}: the allowed values are {', '.join(known)}"
+    return known.get(backend) or DeviceReport(devices=[], problem=problem)
 
 
 def devices() -> list[Device]:
-    """The adapters that Reprise can use, the default first. `reprise devices` says why if none."""
+    """The default backend's adapters, the default first. `reprise devices` says why if none."""
     return device_report()["devices"]
 
 
@@ -160,11 +177,15 @@ def operators() -> list[Operator]:
     return cast(list[Operator], _read_json(load().RepriseDescribeOperators))
 
 
-def keep_tuning(device: int, winners: Iterable[str]) -> str:
+def keep_tuning(device: int, winners: Iterable[str], backend: str | None = None) -> str:
     """Adds lines to the device's tuning file, and returns its path."""
     answer = ctypes.create_string_buffer(1 << 16)
-    load().RepriseKeepTuning(
-        ctypes.c_size_t(device), "\n".join(winners).encode(), answer, ctypes.c_size_t(len(answer))
+    load().RepriseKeepTuningOf(
+        backend.encode() if backend else None,
+        ctypes.c_size_t(device),
+        "\n".join(winners).encode(),
+        answer,
+        ctypes.c_size_t(len(answer)),
     )
     found = json.loads(answer.value)
     if "problem" in found:

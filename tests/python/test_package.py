@@ -118,9 +118,12 @@ def test_devices_have_the_declared_fields():
     devices = reprise.devices()
     assert len({device["id"] for device in devices}) == len(devices) > 0
     for device in devices:
-        found = {key: type(value) for key, value in device.items()}
-        found["tiles"] = found["tiles"][type(device["tiles"][0])]
-        assert found == reprise.Device.__annotations__
+        assert device.keys() == reprise.Device.__annotations__.keys()
+        for key, declared in reprise.Device.__annotations__.items():
+            assert isinstance(
+                device[key], {"tiles": list, "matrix": list | None}.get(key, declared)
+            )
+        assert isinstance(device["tiles"][0], str)
 
 
 def test_operators_are_listed():

@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from typing import cast
 
 import numpy as np
 
@@ -38,6 +39,13 @@ def add_tolerance(parser: argparse.ArgumentParser, for_half: str = "a float16 ou
 
 def wanted(arguments: argparse.Namespace) -> bool:
     return arguments.compare or arguments.tolerance is not None
+
+
+def tolerance(arguments: argparse.Namespace) -> float | None:
+    """None leaves it to the type of each output."""
+    if arguments.tolerance is None and dict(arguments.option).get("precision") == "f16":
+        return HALF_TOLERANCE
+    return cast(float | None, arguments.tolerance)
 
 
 def difference(ours: Tensor, reference: Tensor, tolerance: float | None) -> Difference:

@@ -41,7 +41,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     group = parser.add_argument_group("provider")
     group.add_argument(
-        "--device", type=types.whole_number, metavar="ID", help="an id from `reprise devices`"
+        "--device",
+        type=types.whole_number,
+        metavar="ID",
+        help="an id from `reprise devices`, within the backend",
     )
     group.add_argument(
         "-o",
@@ -206,7 +209,7 @@ class DeviceSession(Session):
         if clash := sorted(options.keys() & own_options.keys()):
             raise UsageError(f"the option {clash[0]} is already set by this command line")
         self._options = options | own_options
-        self._devices = _library.device_report()
+        self._devices = _library.device_report(self._options.get("backend"))
         if not self._devices["devices"]:
             raise UsageError(self._devices["problem"] or "no adapter was found")
         config = {
@@ -229,8 +232,7 @@ class DeviceSession(Session):
         devices = self._devices["devices"]
         if "deviceId" in self._options:
             return next((d for d in devices if str(d["id"]) == self._options["deviceId"]), None)
-        preferred = self._options.keys() & {"powerPreference", "backend"}
-        return None if preferred and len(devices) > 1 else devices[0]
+        return None if "powerPreference" in self._options and len(devices) > 1 else devices[0]
 
     def describe(self) -> Report:
         device = self._device()
@@ -238,6 +240,7 @@ class DeviceSession(Session):
         adapter = "chosen by the options"
         if device:
             adapter = f"{device['name']} ({device['api']}, {device['kind']})"
+            adapter += f", through {device['backend']}"
         nodes = "all on the device"
         if on_cpu:
             listed = ", ".join(f"{count} {printable(op)}" for op, count in on_cpu.most_common())

@@ -41,7 +41,7 @@ def run(arguments: argparse.Namespace) -> Report:
         output_files.check_destination(arguments.save, ".onnx", sources)
         output_files.check_destination(arguments.save.with_suffix(".npz"), ".npz", sources)
     has_halves = whole.uses_float16()
-    tolerance = arguments.tolerance
+    tolerance = comparison.tolerance(arguments)
     if tolerance is None:
         tolerance = comparison.HALF_TOLERANCE if has_halves else comparison.FLOAT_TOLERANCE
     feeds = inputs.prepare(session.inputs, arguments)

@@ -1,10 +1,10 @@
-"""List the adapters that Reprise can use, the default first."""
+"""List every backend and its adapters, the default first."""
 
 import argparse
 
-from ... import _library
+from ... import Device, _library
 from .. import missing_gpu
-from ..report import Report, bytes_text, table
+from ..report import Report, bytes_text, printable, table
 
 EXAMPLE = "reprise devices --json"
 
@@ -14,24 +14,37 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Report:
-    found = _library.device_report()
-    rows = [
-        (
-            device["id"],
-            device["name"],
-            device["kind"],
-            device["api"],
-            "yes" if device["f16"] else "no",
-            bytes_text(device["max_binding_bytes"]),
-            device["driver"],
-        )
-        for device in found["devices"]
-    ]
-    lines = table(("id", "name", "kind", "api", "f16", "binding", "driver"), rows) if rows else []
-    if found["problem"] or not rows:
-        lines.append(found["problem"] or "no adapter was found")
-    report = Report({**found, "advice": []}, lines, passed=bool(rows))
-    if all(device["kind"] == "software" for device in found["devices"]):
+    default, backends = _library.device_report(), _library.backends()
+    devices = [device for each in backends for device in each["devices"]]
+    devices.sort(key=lambda device: device not in default["devices"])
+    header = ("backend", "id", "name", "kind", "api", "f16", "matrix", "binding", "driver")
+    lines = table(header, map(_row, devices)) if devices else []
+    problems = [(each["name"], each["problem"]) for each in backends if each["problem"]]
+    if default["problem"] and default["problem"] not in dict(problems).values():
+        problems.append(("default", default["problem"]))
+    lines += [printable(f"{name}: {problem}") for name, problem in problems]
+    data = {**default, "backends": backends, "advice": []}
+    report = Report(data, lines, passed=bool(default["devices"]))
+
+    gpu = next((device for device in devices if device["kind"] != "software"), None)
+    if gpu is None:
         advice = missing_gpu.advice()
         report.add(Report({"advice": advice}, ["No GPU was found.", *advice]))
+    elif gpu not in default["devices"]:
+        advice = [f"The default backend finds no GPU: set REPRISE_BACKEND={gpu['backend']}."]
+        report.add(Report({"advice": advice}, advice))
     return report
+
+
+def _row(device: Device) -> tuple[object, ...]:
+    return (
+        device["backend"],
+        device["id"],
+        device["name"],
+        device["kind"],
+        device["api"],
+        "yes" if device["f16"] else "no",
+        "x".join(map(str, device["matrix"] or ())) or "no",
+        bytes_text(device["max_binding_bytes"]),
+        device["driver"],
+    )

@@ -38,7 +38,7 @@ def run(arguments: argparse.Namespace) -> Report:
     report.add(_describe_outputs(outputs))
     if comparison.wanted(arguments):
         reference, _ = model.open_reference(arguments).timed_run(feeds)
-        report.add(comparison.compare(outputs, reference, arguments.tolerance))
+        report.add(comparison.compare(outputs, reference, comparison.tolerance(arguments)))
     return report
 
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from ... import _library
+from ... import Device, _library
 from .. import arguments as types
 from .. import comparison, inputs, model, progress
 from ..report import Record, Report, UsageError, table
@@ -83,7 +83,7 @@ def run(arguments: argparse.Namespace) -> Report:
 
     winners = {product: winner(defaults[product], timings[product]) for product in defaults}
     report.add(_describe(defaults, winners, timings))
-    report.add(_keep(device["id"], {} if arguments.dry_run else winners, wrong))
+    report.add(_keep(device, {} if arguments.dry_run else winners, wrong))
     return report
 
 
@@ -108,7 +108,7 @@ def _trial(
     usual.wake_clocks(feeds)
     for _ in range(arguments.runs):
         outputs, _ = session.timed_run(feeds)
-    check = comparison.compare(outputs, reference, arguments.tolerance)
+    check = comparison.compare(outputs, reference, comparison.tolerance(arguments))
     return _product_timings(session.kernel_events()), check
 
 
@@ -163,9 +163,9 @@ def _describe(
     return Report({"products": products}, table(("product", "default", "µs", "winner", "µs"), rows))
 
 
-def _keep(device: int, winners: Mapping[str, Timing], wrong: list[str]) -> Report:
+def _keep(device: Device, winners: Mapping[str, Timing], wrong: list[str]) -> Report:
     lines = [f"{product} {timing.tile}" for product, timing in winners.items()]
-    file = _library.keep_tuning(device, lines) if lines else None
+    file = _library.keep_tuning(device["id"], lines, device["backend"]) if lines else None
     report = Report({"file": file, "wrong_tiles": wrong}, passed=not wrong)
     report.lines = [f"Kept in {file}" if file else "Nothing was kept."]
     if wrong:
