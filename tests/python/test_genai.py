@@ -7,11 +7,7 @@ from harness import PROVIDER, in_subprocess
 from test_language_models import tiny
 
 
-def generate_with_both(folder):
-    import onnxruntime_genai as genai
-
-    import onnxruntime_ep_reprise as reprise
-
+def write_model(folder):
     config, path = tiny(Path(folder))
     names = {
         "past_key_names": "past_key_values.%d.key",
@@ -31,6 +27,15 @@ def generate_with_both(folder):
     model |= {"eos_token_id": 99, "pad_token_id": 99, "decoder": decoder}
     search = {"min_length": 16, "max_length": 16, "past_present_share_buffer": True}
     (path.parent / "genai_config.json").write_text(json.dumps({"model": model, "search": search}))
+    return config
+
+
+def generate_with_both(folder):
+    import onnxruntime_genai as genai
+
+    import onnxruntime_ep_reprise as reprise
+
+    config = write_model(folder)
 
     def generate(provider):
         settings = genai.Config(folder)

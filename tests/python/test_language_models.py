@@ -180,8 +180,7 @@ def test_the_chat_example_in_4_bits():
     assert "Rome" in done.stdout
 
 
-@pytest.mark.full
-def test_the_transcription_example(tmp_path):
+def write_good_morning(path):
     import soundfile
 
     from samples import download
@@ -189,7 +188,12 @@ def test_the_transcription_example(tmp_path):
 
     voice = ort.InferenceSession(download(VOICES, VOICE), providers=["CPUExecutionProvider"])
     (sound,) = voice.run(None, speaking("ɡˈʊd mˈɔːɹnɪŋ tə juː."))  # noqa: RUF001
-    soundfile.write(tmp_path / "speech.flac", np.stack([sound.ravel()] * 2, 1), 22050)
+    soundfile.write(path, np.stack([sound.ravel()] * 2, 1), 22050)
+
+
+@pytest.mark.full
+def test_the_transcription_example(tmp_path):
+    write_good_morning(tmp_path / "speech.flac")
     done = run_example("transcribe.py", tmp_path / "speech.flac")
     assert done.returncode == 0, done.stderr
     assert "good morning" in done.stdout.lower()
