@@ -123,7 +123,7 @@ def _try(
         start_up = _warm_up(session, feeds, arguments.warmup)
         outputs, times = _measure(session, feeds, arguments.runs)
     except UsageError as error:
-        failed = {"times": None, "matches": False, "comparison": [], "problem": str(error)}
+        failed: Record = {"times": None, "matches": False, "comparison": [], "problem": str(error)}
         return {"device": device, **failed}
     check = comparison.compare(outputs, reference, comparison.tolerance(arguments))
     return {"device": device, "times": start_up | times, **check.data, "problem": None}
