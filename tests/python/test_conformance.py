@@ -2,25 +2,32 @@
 
 A case is *plain* if its inputs and outputs are all tensors of `node_tests.PLAIN_TYPES`. A plain
 case that ORT's CPU provider passes must pass without the CPU, and any other that it passes must
-pass with fallback allowed. A case that it fails must still pass if the device accepts it.
+pass with fallback allowed. A case that it fails must still pass on the device.
 conformance_exceptions.toml gives the reason for each case that does not.
 """
 
 import tomllib
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import onnx
 import pytest
 
-from harness import open_session
+from harness import ORT_ERRORS, open_session
 from node_tests import Case, all_names, passes_on_the_cpu
 
 LISTS = tomllib.loads(
     Path(__file__).with_name("conformance_exceptions.toml").read_text(encoding="utf-8")
 )
-NEED_THE_CPU, DIFFER = (
+NEED_THE_CPU, DIFFER, DECLINED = (
     {name for group in LISTS[kind] for name in group["cases"]}
-    for kind in ("needs_the_cpu", "differs")
+    for kind in ("needs_the_cpu", "differs", "declined")
+)
+
+
+# What ORT says of a node that the device left to it.
+WITHOUT_A_PROVIDER = (
+    "explicitly disabled|is not a registered function|Provider type for .* is not set"
 )
 
 
@@ -34,11 +41,11 @@ def runs_on_the_device(name):
 
 def check_what_the_cpu_fails(name):
     case = Case(name)
-    try:
-        session = open_case(case.path)
-    except Exception:  # ORT's errors share no base class.
-        assert name not in DIFFER
+    if any(fnmatchcase(name, pattern) for pattern in DECLINED):
+        with pytest.raises(ORT_ERRORS, match=WITHOUT_A_PROVIDER):
+            open_case(case.path)
         pytest.skip("the CPU provider fails this case, and the device declines it")
+    session = open_case(case.path)
     if name not in DIFFER:
         case.check(session)
         return
@@ -65,6 +72,7 @@ def test_enough_cases_are_held_to_the_device():
 def test_exceptions_name_cases_and_give_reasons():
     assert all(passes_on_the_cpu(name) and Case(name).is_plain for name in NEED_THE_CPU)
     assert not any(map(passes_on_the_cpu, DIFFER))
+    assert all(any(fnmatchcase(name, pattern) for name in all_names()) for pattern in DECLINED)
     assert all(group["reason"] for groups in LISTS.values() for group in groups)
 
 
