@@ -21,6 +21,22 @@ Shape with_rank(const Shape& shape, size_t rank) {
   return joined(Shape(rank - shape.size(), 1), shape);
 }
 
+/// The sizes of [batch..., m, k] by [batch..., k, n].
+struct ProductShape {
+  ProductShape(Tensor a, Tensor b)
+      : batch(broadcast_shapes(symbols_of(a), part(a->shape, 0, -2), part(b->shape, 0, -2))),
+        m(a->dim(-2)),
+        k(b->dim(-2).is_constant() ? b->dim(-2) : a->dim(-1)),
+        n(b->dim(-1)) {}
+
+  Shape result() const { return joined(batch, {m, n}); }
+
+  Shape batch;
+  Dim m;
+  Dim k;
+  Dim n;
+};
+
 }  // namespace
 
 Tensor fill(Graph& graph, DType type, Shape shape, Scalar value) {
@@ -58,9 +74,12 @@ Tensor sizes(Graph& graph, Shape shape, std::vector<Dim> dims) {
   return constant(graph, weight_of(DType::i64, hints(shape), values));
 }
 
+Tensor tabulate(Graph& graph, DType type, Shape shape, Dim expression) {
+  return graph.add({Primitive::index, type, std::move(shape), {}, {expression}});
+}
+
 Tensor iota(Graph& graph, const Shape& shape, int axis) {
-  return graph.add(
-      {Primitive::index, DType::i64, shape, {}, {graph.symbols().index(axis, shape[axis])}});
+  return tabulate(graph, DType::i64, shape, graph.symbols().index(axis, shape[axis]));
 }
 
 bool is_filled_with(Tensor x, double value) {
@@ -182,6 +201,14 @@ Tensor pad(Tensor x, const Shape& before, const Shape& after, Scalar value) {
                         .scalar = value});
 }
 
+Tensor pad_axis(Tensor x, int axis, Dim before, Dim after, Scalar value) {
+  Shape lead(x->rank(), 0);
+  Shape trail = lead;
+  lead[axis] = before;
+  trail[axis] = after;
+  return pad(x, lead, trail, value);
+}
+
 Tensor concat(std::vector<Tensor> parts, int axis) {
   // A tree of short joins, so that no kernel needs more bindings than every device has.
   constexpr ptrdiff_t kWidest = 4;
@@ -263,31 +290,33 @@ Tensor normalize(Tensor x, double epsilon, bool centred) {
 }
 
 Tensor matmul(Tensor a, Tensor b) {
-  Symbols& symbols = symbols_of(a);
-  require(symbols.equal(a->dim(-1), b->dim(-2)), "cannot multiply the shapes ", hints(a->shape),
-          " and ", hints(b->shape));
-  const Dim k = b->dim(-2).is_constant() ? b->dim(-2) : a->dim(-1);
-  const Dim n = b->dim(-1);
-  const Shape batch = broadcast_shapes(symbols, part(a->shape, 0, -2), part(b->shape, 0, -2));
-  const Shape shape = joined(batch, {a->dim(-2), n});
-  if (!is_float(a->type)) {
-    const Tensor rows = reshape(a, joined(part(a->shape, 0, -1), {1, k}));
-    const Tensor columns = reshape(move_axis(b, -1, -2), joined(part(b->shape, 0, -2), {1, n, k}));
-    return reshape(reduce(Reduction::sum, rows * columns, {static_cast<int>(shape.size())}), shape);
+  require(symbols_of(a).equal(a->dim(-1), b->dim(-2)), "cannot multiply the shapes ",
+          hints(a->shape), " and ", hints(b->shape));
+  if (is_float(a->type)) return contract(a->type, a, b);
+  const ProductShape size(a, b);
+  const Tensor rows = reshape(a, joined(part(a->shape, 0, -1), {1, size.k}));
+  const Tensor columns =
+      reshape(move_axis(b, -1, -2), joined(part(b->shape, 0, -2), {1, size.n, size.k}));
+  const Tensor terms = rows * columns;
+  return reshape(reduce(Reduction::sum, terms, {terms->rank() - 1}), size.result());
+}
+
+Tensor contract(DType type, Tensor a, Tensor b) {
+  const ProductShape size(a, b);
+  const auto& [batch, m, k, n] = size;
+  if (b->rank() > 2) {
+    return a->graph->add(
+        {Primitive::matmul,
+         type,
+         size.result(),
+         {broadcast_to(a, joined(batch, {m, k})), broadcast_to(b, joined(batch, {k, n}))}});
   }
-  if (b->rank() == 2) {
-    // One matrix for the whole batch: the batch is only more rows.
-    const Dim rows = product(part(shape, 0, -1));
-    return reshape(
-        a->graph->add(
-            {Primitive::matmul, a->type, {rows, n}, {reshape(a, {rows, k}), reshape(b, {k, n})}}),
-        shape);
-  }
-  return a->graph->add(
-      {Primitive::matmul,
-       a->type,
-       shape,
-       {broadcast_to(a, joined(batch, {a->dim(-2), k})), broadcast_to(b, joined(batch, {k, n}))}});
+  // One matrix for the whole batch: the batch is only more rows.
+  const Dim rows = product(batch) * m;
+  return reshape(
+      a->graph->add(
+          {Primitive::matmul, type, {rows, n}, {reshape(a, {rows, k}), reshape(b, {k, n})}}),
+      size.result());
 }
 
 Tensor stencil(Tensor windows, Tensor weights) {

@@ -16,6 +16,8 @@ Tensor literal(Tensor like, double value);
 Tensor constant(Graph& graph, const WeightPtr& weight);
 /// An i64 tensor whose elements are `dims`.
 Tensor sizes(Graph& graph, Shape shape, std::vector<Dim> dims);
+/// The values of `expression`, which is in terms of `axis_variables(shape)`.
+Tensor tabulate(Graph& graph, DType type, Shape shape, Dim expression);
 /// An i64 tensor of each element's position along `axis`.
 Tensor iota(Graph& graph, const Shape& shape, int axis);
 bool is_filled_with(Tensor x, double value);
@@ -82,6 +84,7 @@ Tensor view(Tensor x, Shape shape, Index index);
 Tensor slice(Tensor x, int axis, Dim start, Dim length, Dim step = 1);
 /// Negative amounts cut.
 Tensor pad(Tensor x, const Shape& before, const Shape& after, Scalar value);
+Tensor pad_axis(Tensor x, int axis, Dim before, Dim after, Scalar value = {});
 Tensor concat(std::vector<Tensor> parts, int axis);
 
 enum class Bounds : uint8_t {
@@ -100,6 +103,8 @@ Tensor softmax(Tensor x, bool logarithm = false);
 Tensor normalize(Tensor x, double epsilon, bool centred);
 /// NumPy's product for ranks of 2 and above.
 Tensor matmul(Tensor a, Tensor b);
+/// The same as one primitive, whose result has `type`. The caller has checked the inner sizes.
+Tensor contract(DType type, Tensor a, Tensor b);
 Tensor stencil(Tensor windows, Tensor weights);
 
 }  // namespace reprise

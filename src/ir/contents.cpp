@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <set>
 
 #include "base/error.h"
@@ -256,8 +255,7 @@ Tensor fold(const Node& node) {
 
 std::optional<std::vector<Element>> Contents::of(Tensor tensor) {
   // The ancestors still to evaluate, in the order of their ids.
-  const auto by_id = [](Tensor a, Tensor b) { return a->id < b->id; };
-  std::set<Tensor, decltype(by_id)> needed;
+  std::set<Tensor, ById> needed;
   for (std::vector<Tensor> pending{tensor}; !pending.empty();) {
     const Tensor x = pending.back();
     pending.pop_back();

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "base/arithmetic.h"
+#include "base/contains.h"
 #include "base/error.h"
 #include "ir/simplify.h"
 
@@ -60,13 +61,11 @@ Tensor Graph::add(Node node) {
 
 void Graph::add_origins(Tensor tensor, const std::vector<int>& origins) {
   // Sources and movement are shared by operators that have nothing else in common.
-  const bool computes = tensor->is(Primitive::elementwise) || is_anchor(tensor->primitive);
   std::vector<int>& known = nodes_[tensor->id].origins;
-  if (is_source(tensor->primitive) || (!computes && !known.empty())) return;
+  if (is_source(tensor->primitive) || (!computes(tensor->primitive) && !known.empty())) return;
   constexpr size_t kMost = 64;
   for (const int origin : origins) {
-    if (known.size() < kMost && std::ranges::find(known, origin) == known.end())
-      known.push_back(origin);
+    if (known.size() < kMost && !contains(known, origin)) known.push_back(origin);
   }
 }
 
@@ -95,6 +94,11 @@ GraphPtr rewrite(const Graph& graph, const std::function<Tensor(Tensor, Tensor)>
   result->set_origins({});
   for (const Tensor output : graph.outputs) result->outputs.push_back(replacement[output->id]);
   return result;
+}
+
+Tensor with_input(Node node, Tensor input) {
+  node.inputs[0] = input;
+  return input->graph->add(std::move(node));
 }
 
 std::vector<std::vector<Tensor>> consumers_of(const Graph& graph) {

@@ -26,7 +26,7 @@ enum class Primitive : uint8_t {
   index,     ///< `dims[0]`, an expression of the axis variables
   scores,    ///< the query-key products of the attention that reads it; `number` tells them apart
 
-  elementwise,  ///< `op` of inputs that all have this shape
+  elementwise,  ///< `op` of inputs that all have this shape; ir/cache.cpp marks some by `number`
 
   // Movement: index arithmetic in whichever kernel reads them.
   reshape,
@@ -41,7 +41,8 @@ enum class Primitive : uint8_t {
                ///< and times a scale. Inputs 1 and 2 have those for each block of `dims[0]`
 
   // Anchors: each is the core of one kernel.
-  copy,       ///< a tensor of its own, for graph output `number` or for ir/cache.h
+  copy,  ///< a tensor of its own, for graph output `number`; a negative one is of ir/cache.h,
+  ///< and then `axes[0]`, if any, is the graph input that it may stand in for
   update,     ///< a copy, rows to put in it in place, and their positions along `axes[0]`
   reduce,     ///< `reduction` of the last axis, which becomes 1
   softmax,    ///< over the last axis; `flag`: its logarithm
@@ -49,8 +50,9 @@ enum class Primitive : uint8_t {
   matmul,     ///< [batch..., m, k] by [batch..., k, n]
   stencil,    ///< the sum over a short, static last axis of the product of two inputs
   attention,  ///< query, transposed key, value, an element-wise function of `scores`, and `scores`;
-              ///< `flag`: rows whose softmax is NaN give zero. Two more inputs, if any, are the
-              ///< first and the last key that each query sees
+              ///< `flag`: rows whose softmax is NaN give zero; `number` 1: only those that see no
+              ///< key do, and a NaN passes. Two more inputs, if any, are the first and the last key
+              ///< that each query sees
   // Anchors that depend on order, along the last axis. ir/order.h says more.
   scan,      ///< running `op`, which starts again wherever the second input, if any, rises
   merge,     ///< keys, and positions sorted in runs of `dims[0]`. Every `number` runs become one,
@@ -63,6 +65,14 @@ enum class Reduction : uint8_t { sum, mean, product, min, max, arg_min, arg_max 
 
 inline bool is_source(Primitive primitive) { return primitive < Primitive::elementwise; }
 inline bool is_anchor(Primitive primitive) { return primitive >= Primitive::copy; }
+/// Neither a source nor movement.
+inline bool computes(Primitive primitive) {
+  return primitive == Primitive::elementwise || is_anchor(primitive);
+}
+/// Reshape, transpose or broadcast: movement that keeps every element, and adds no other.
+inline bool rearranges(Primitive primitive) {
+  return primitive >= Primitive::reshape && primitive <= Primitive::broadcast;
+}
 std::string to_string(Primitive primitive);
 
 class Graph;
@@ -106,10 +116,16 @@ struct Node {
   Dim dim(int axis) const { return shape.at(axis < 0 ? axis + rank() : axis); }
   Dim count() const { return product(shape); }
   bool empty() const;
+  bool is_checked_gather() const { return primitive == Primitive::gather && flag; }
   /// Of a gather.
   bool counts_from_end() const { return flag && number == 0; }
   bool is(Primitive other) const { return primitive == other; }
   bool is(ScalarOp other) const { return primitive == Primitive::elementwise && op == other; }
+};
+
+/// Puts inputs before what reads them, in the same order in every process.
+struct ById {
+  bool operator()(Tensor a, Tensor b) const { return a->id < b->id; }
 };
 
 /// What makes random numbers differ: the stages that the session has run, and a word of its own.
@@ -174,6 +190,9 @@ using GraphPtr = std::unique_ptr<Graph>;
 /// Copies the live nodes in order. `rule` gets each old node with its copy, and returns the tensor
 /// that takes its place.
 GraphPtr rewrite(const Graph& graph, const std::function<Tensor(Tensor old, Tensor copy)>& rule);
+
+/// `node`, added to its graph with its first input replaced.
+Tensor with_input(Node node, Tensor input);
 
 /// For each node id, the live nodes that read it, each once.
 std::vector<std::vector<Tensor>> consumers_of(const Graph& graph);

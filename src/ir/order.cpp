@@ -17,10 +17,8 @@ Shape with_width(Tensor x, Dim width) { return joined(part(x->shape, 0, -1), {wi
 /// The last axis as [blocks, kScanBlock], filled up with `filler`.
 Tensor in_blocks(Tensor x, Scalar filler) {
   const Dim blocks = ceil_divide(x->dim(-1), kScanBlock);
-  const Shape before(x->rank(), 0);
-  Shape after = before;
-  after.back() = blocks * kScanBlock - x->dim(-1);
-  return reshape(pad(x, before, after, filler), joined(with_width(x, blocks), {kScanBlock}));
+  const Tensor whole = pad_axis(x, x->rank() - 1, 0, blocks * kScanBlock - x->dim(-1), filler);
+  return reshape(whole, joined(with_width(x, blocks), {kScanBlock}));
 }
 
 /// The last element of each block.
@@ -30,11 +28,7 @@ Tensor block_ends(Tensor x) {
 
 /// For each block, the element of `ends` that belongs to the one before.
 Tensor from_block_before(Tensor ends, Scalar first) {
-  Shape before(ends->rank(), 0);
-  Shape after = before;
-  before.back() = 1;
-  after.back() = -1;
-  return reshape(pad(ends, before, after, first), joined(ends->shape, {1}));
+  return reshape(pad_axis(ends, ends->rank() - 1, 1, -1, first), joined(ends->shape, {1}));
 }
 
 /// Workgroups cannot wait for each other, so what the earlier blocks add up to is a scan of its
@@ -53,8 +47,7 @@ Tensor scan_in_blocks(ScalarOp op, Tensor x, Tensor segments) {
 }  // namespace
 
 Tensor positions_along(Graph& graph, const Shape& shape, int axis) {
-  return graph.add(
-      {Primitive::index, DType::i32, shape, {}, {graph.symbols().index(axis, shape[axis])}});
+  return tabulate(graph, DType::i32, shape, graph.symbols().index(axis, shape[axis]));
 }
 
 Tensor take(Tensor x, Tensor positions) {

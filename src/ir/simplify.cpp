@@ -6,17 +6,13 @@
 #include "base/error.h"
 #include "ir/build.h"
 #include "ir/contents.h"
+#include "ir/order.h"
 
 namespace reprise {
 namespace {
 
 Tensor filled_like(const Node& node, Scalar value) {
   return fill(*node.graph, node.type, node.shape, value);
-}
-
-Tensor retargeted(Node node, Tensor input) {
-  node.inputs[0] = input;
-  return node.graph->add(node);
 }
 
 /// The bounds of an integer tensor that is a fill or an index.
@@ -93,7 +89,7 @@ Tensor simplify_view(const Node& node) {
   if (x->is(Primitive::fill)) return filled_like(node, x->scalar);
   if (x->is(Primitive::index) && x->dims[0].weight() <= kHeaviestDim) {
     const Index source = source_index(node, axis_variables(node.graph->symbols(), node.shape));
-    return node.graph->add({Primitive::index, node.type, node.shape, {}, {at(x->dims[0], source)}});
+    return tabulate(*node.graph, node.type, node.shape, at(x->dims[0], source));
   }
   if (node.is(Primitive::transpose)) return simplify_transpose(node);
   if (node.is(Primitive::view)) {
@@ -102,7 +98,7 @@ Tensor simplify_view(const Node& node) {
     return whole ? x : Tensor();
   }
   if (node.shape == x->shape) return x;
-  return x->is(node.primitive) ? retargeted(node, x->inputs[0]) : Tensor();
+  return x->is(node.primitive) ? with_input(node, x->inputs[0]) : Tensor();
 }
 
 /// Whether `positions` are taken from a constant that holds nothing outside an axis of `size`.
@@ -162,19 +158,9 @@ Tensor simplify_concat(Node node) {
 }
 
 Tensor reduce_nothing(const Node& node) {
-  switch (node.reduction) {
-    case Reduction::sum:
-    case Reduction::mean:
-      return filled_like(node, {});
-    case Reduction::product:
-      return filled_like(node, make_integer(node.type, 1));
-    case Reduction::min:
-      return filled_like(node, highest(node.type));
-    case Reduction::max:
-      return filled_like(node, lowest(node.type));
-    default:
-      fail(Fault::invalid, "an empty axis has no extreme");
-  }
+  require(node.reduction != Reduction::arg_min && node.reduction != Reduction::arg_max,
+          "an empty axis has no extreme");
+  return filled_like(node, identity_of(operation_of(node.reduction), node.type));
 }
 
 Tensor by_rule(const Node& node) {

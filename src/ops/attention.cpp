@@ -25,9 +25,8 @@ Tensor with_mask(Tensor scores, Tensor mask) {
                                       : cast(mask, DType::f32);
   // A short mask hides the keys that it does not reach.
   if (mask->dim(-1) != 1 && !symbols.equal(mask->dim(-1), keys)) {
-    const Shape none(mask->rank(), 0);
     require(symbols.at_most(mask->dim(-1), keys), "the mask is longer than the keys");
-    mask = pad(mask, none, joined(part(none, 1), {keys - mask->dim(-1)}), {.real = kMasked});
+    mask = pad_axis(mask, mask->rank() - 1, 0, keys - mask->dim(-1), {.real = kMasked});
   }
   return scores + broadcast_to(mask, scores->shape);
 }
@@ -195,7 +194,6 @@ Outputs projected_attention(Context& c) {
 void add_attention_operators(OperatorTable& table) {
   table.add("Attention", 23, attention);
   table.add("Attention", 1, projected_attention, kMicrosoftDomain);
-  table.add("GroupQueryAttention", 1, group_query_attention, kMicrosoftDomain);
   table.add("MultiHeadAttention", 1, multi_head_attention, kMicrosoftDomain);
 }
 

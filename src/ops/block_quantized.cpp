@@ -18,8 +18,7 @@ Tensor bit_fields(Tensor cells, int64_t width, Dim count) {
   const Index at = axis_variables(graph.symbols(), shape);
   const Tensor cell = view(cells, shape, joined(part(at, 0, -1), {at.back() / per_cell}));
   if (per_cell == 1) return cell;
-  const Tensor shift =
-      graph.add({Primitive::index, cells->type, shape, {}, {at.back() % per_cell * width}});
+  const Tensor shift = tabulate(graph, cells->type, shape, at.back() % per_cell * width);
   return apply(ScalarOp::shift_right, cell, shift) & ((1 << width) - 1);
 }
 

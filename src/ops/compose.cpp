@@ -24,11 +24,7 @@ Tensor reversed(Tensor x, int axis) {
 }
 
 Tensor framed(Tensor x, int axis, Dim before, Dim length) {
-  Shape lead(x->rank(), 0);
-  Shape trail(x->rank(), 0);
-  lead[axis] = before;
-  trail[axis] = length - before - x->dim(axis);
-  return pad(x, lead, trail, {});
+  return pad_axis(x, axis, before, length - before - x->dim(axis));
 }
 
 Tensor take_along(Tensor x, int axis, Tensor positions, Bounds bounds) {

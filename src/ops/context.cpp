@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/contains.h"
+
 namespace reprise {
 namespace {
 
@@ -14,6 +16,12 @@ bool is_size(const Element& element) { return element.symbolic && element.denomi
 Tensor Context::operator[](size_t input) const {
   require(has(input), "input ", input, " is missing");
   return inputs_[input];
+}
+
+Tensor Context::single(size_t input) const {
+  if (!has(input)) return {};
+  require(symbols().equal(inputs_[input]->count(), 1), "input ", input, " must hold one value");
+  return reshape(inputs_[input], {});
 }
 
 std::vector<Element> Context::elements(size_t input) const {
@@ -93,6 +101,13 @@ std::string Context::text(std::string_view name, std::string otherwise) const {
   return attribute(name, std::move(otherwise));
 }
 
+std::string Context::choice(std::string_view name, std::string otherwise,
+                            std::initializer_list<std::string_view> known) const {
+  std::string value = text(name, std::move(otherwise));
+  support_only(contains(known, value), "unknown ", name, " '", value, "'");
+  return value;
+}
+
 std::vector<int64_t> Context::integers(std::string_view name,
                                        std::vector<int64_t> otherwise) const {
   return attribute(name, std::move(otherwise));
@@ -130,7 +145,7 @@ std::vector<int> resolve_axes(const std::vector<int64_t>& axes, int rank) {
   std::vector<int> resolved;
   for (const int64_t given : axes) {
     const int axis = resolve_axis(given, rank);
-    require(std::ranges::find(resolved, axis) == resolved.end(), "the axes ", axes, " repeat");
+    require(!contains(resolved, axis), "the axes ", axes, " repeat");
     resolved.push_back(axis);
   }
   return resolved;
@@ -145,7 +160,7 @@ std::vector<int> axes_between(int first, int last) {
 Tensor squeeze(Tensor x, const std::vector<int>& axes) {
   Shape shape;
   for (int axis = 0; axis < x->rank(); ++axis) {
-    if (std::ranges::find(axes, axis) == axes.end()) {
+    if (!contains(axes, axis)) {
       shape.push_back(x->shape[axis]);
     } else {
       require(x->graph->symbols().equal(x->shape[axis], 1), "axis ", axis, " does not have size 1");

@@ -1,6 +1,7 @@
 // What a lowering function sees of its node.
 #pragma once
 
+#include <initializer_list>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -38,6 +39,10 @@ class Context {
   const std::vector<Tensor>& inputs() const { return inputs_; }
   bool has(size_t input) const { return input < inputs_.size() && inputs_[input]; }
   Tensor operator[](size_t input) const;
+  // These two give null for an input that is left out.
+  Tensor optional(size_t input) const { return has(input) ? inputs_[input] : Tensor(); }
+  /// An input that must hold one value, as a scalar.
+  Tensor single(size_t input) const;
 
   // The values of a small input. Prefer `dims`: the others guard the exact values of this run.
   std::vector<Dim> dims(size_t input) const;
@@ -56,6 +61,9 @@ class Context {
   }
   double real(std::string_view name, double otherwise) const;
   std::string text(std::string_view name, std::string otherwise) const;
+  /// A text. The node is declined unless it is one of `known`.
+  std::string choice(std::string_view name, std::string otherwise,
+                     std::initializer_list<std::string_view> known) const;
   std::vector<int64_t> integers(std::string_view name, std::vector<int64_t> otherwise = {}) const;
   std::vector<float> reals(std::string_view name) const;
   std::vector<std::string> texts(std::string_view name) const;
@@ -64,6 +72,11 @@ class Context {
 
   /// A list that older opsets give as the attribute `name` and newer ones as `input`.
   std::vector<int64_t> list(std::string_view name, size_t input) const;
+
+  /// What the error adds when one of this node's positions is out of range.
+  void advise(std::string advice) const {
+    graph_.source()->operators.back().advice = std::move(advice);
+  }
 
  private:
   template <class T>

@@ -22,13 +22,6 @@ int64_t nth(const Integers& values, size_t position) {
   return position < values.size() ? values[position] : 0;
 }
 
-ValueId scalar(Expansion& e, DType type, int64_t value) {
-  const ValueId id = e.value(type, Integers{});
-  const Scalar element{.integer = value};
-  e.values()[id].constant = weight_of(type, {}, {&element, 1});
-  return id;
-}
-
 /// Whether the body hands its condition on as it got it, so that it need not be read back.
 bool keeps_condition(const Subgraph& body) {
   ValueId condition = body.outputs[0];
@@ -48,8 +41,8 @@ void add_loop(Expansion& e, OnnxNode loop, const Integers& axes = {},
               body.outputs.size() > std::max(carried, loop.outputs.size()),
           "node '", loop.name, "' does not fit its body");
   loop.attributes = {{"keeps_condition", int64_t{keeps_condition(body)}}};
-  if (loop.inputs[0] == kAbsent) loop.inputs[0] = scalar(e, DType::i64, INT64_MAX);
-  if (loop.inputs[1] == kAbsent) loop.inputs[1] = scalar(e, DType::boolean, 1);
+  if (loop.inputs[0] == kAbsent) loop.inputs[0] = e.constant(DType::i64, INT64_MAX);
+  if (loop.inputs[1] == kAbsent) loop.inputs[1] = e.constant(DType::boolean, 1);
 
   Expansion inside(e.original(), e.values(), body.nodes);
   for (size_t i = 0; i < body.outputs.size(); ++i) {
@@ -97,9 +90,9 @@ void add_scan(Expansion& e, const OnnxNode& scan) {
   Integers axes = attribute<Integers>(scan, "scan_input_axes");
   axes.resize(count);
 
-  const ValueId length = e.value(DType::i64, Integers{});
-  const ValueId step = e.value(DType::i64, Integers{});
-  const ValueId condition = e.value(DType::boolean, Integers{});
+  const ValueId length = e.scalar(DType::i64);
+  const ValueId step = e.scalar(DType::i64);
+  const ValueId condition = e.scalar(DType::boolean);
   e.add(".ScanLength", scanned, {length}, {{"axes", axes}});
   std::vector<OnnxNodePtr> slices;
   Expansion inside(scan, e.values(), slices);

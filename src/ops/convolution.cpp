@@ -52,9 +52,7 @@ Tensor convolution(Context& c) {
 
 /// A depthwise convolution over time, which goes on from the inputs that the last run ended with.
 Outputs causal_convolution(Context& c) {
-  const std::string activation = c.text("activation", "none");
-  support_only(activation == "none" || activation == "silu" || activation == "swish",
-               "unknown activation ", activation);
+  const std::string activation = c.choice("activation", "none", {"none", "silu", "swish"});
   const Tensor x = c[0];
   require_rank(x, 3, 3);
   require_rank(c[1], 3, 3);
@@ -62,7 +60,7 @@ Outputs causal_convolution(Context& c) {
   require(!c.has(3) || same_shape(c.symbols(), c[3]->shape, {x->dim(0), x->dim(1), kept}),
           "past_state does not fit the input and the weights");
   const Tensor whole = c.has(3) ? concat({c[3], x}, 2) : framed(x, 2, kept, kept + x->dim(2));
-  Tensor y = widen(lower_as(c, "Conv", {whole, c[1], c.has(2) ? c[2] : Tensor()},
+  Tensor y = widen(lower_as(c, "Conv", {whole, c[1], c.optional(2)},
                             {{"group", c.symbols().fix(c[1]->dim(0))}}));
   if (activation != "none") y = lower_as(c, "Swish", {y});
   return {cast(y, x->type), slice(whole, 2, x->dim(2), kept)};
@@ -70,20 +68,24 @@ Outputs causal_convolution(Context& c) {
 
 }  // namespace
 
-Tensor convolve(const Context& c, Tensor input, Tensor weights) {
+Window convolution_window(const Context& c, Tensor input, Tensor weights) {
   Symbols& symbols = c.symbols();
   require_rank(input, 3);
   require_rank(weights, input->rank(), input->rank());
   const int64_t groups = c.integer("group", 1);
-  const Dim outputs = weights->dim(0);
   require(groups > 0 && symbols.equal(input->dim(1), weights->dim(1) * groups) &&
-              symbols.equal(outputs % groups, 0),
+              symbols.equal(weights->dim(0) % groups, 0),
           "the channels do not fit the weights in ", groups, " groups");
-  const Window window(c, part(input->shape, 2), part(weights->shape, 2));
+  Window window(c, part(input->shape, 2), part(weights->shape, 2));
   require(!c.has("kernel_shape") ||
               same_shape(symbols, window.kernel, shape_of(c.integers("kernel_shape"))),
           "kernel_shape does not fit the weights");
+  return window;
+}
 
+Tensor convolve(const Context& c, Tensor input, Tensor weights) {
+  const Window window = convolution_window(c, input, weights);
+  const int64_t groups = c.integer("group", 1);
   constexpr int64_t kMostUnrolledTaps = 81;
   const bool own_kernel = is_float(input->type) && groups > 1 && weights->dim(1) == 1 &&
                           product(window.kernel).is_constant() &&

@@ -5,8 +5,6 @@
 
 namespace reprise {
 
-using Attributes = decltype(OnnxNode::attributes);
-
 /// The first output of the standard operator `type`.
 Tensor lower_as(const Context& c, const std::string& type, std::vector<Tensor> inputs,
                 Attributes attributes = {}, int version = kNewestOpset);

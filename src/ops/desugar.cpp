@@ -9,9 +9,15 @@ ValueId Expansion::value(DType type, std::optional<std::vector<int64_t>> shape) 
   return static_cast<ValueId>(values_.size()) - 1;
 }
 
+ValueId Expansion::constant(DType type, int64_t integer) {
+  const ValueId id = scalar(type);
+  const Scalar element{.integer = integer};
+  values_[id].constant = weight_of(type, {}, {&element, 1});
+  return id;
+}
+
 void Expansion::add(const std::string& type, std::vector<ValueId> inputs,
-                    std::vector<ValueId> outputs,
-                    std::map<std::string, Attribute, std::less<>> attributes) {
+                    std::vector<ValueId> outputs, Attributes attributes) {
   const bool internal = type.starts_with('.');
   add({original_.name, internal ? kInternalDomain : "", type.substr(internal ? 1 : 0), kNewestOpset,
        std::move(inputs), std::move(outputs), std::move(attributes)});

@@ -16,9 +16,12 @@ class Expansion {
   DType type_of(ValueId id) const { return *values_[id].type; }
 
   ValueId value(DType type, std::optional<std::vector<int64_t>> shape = std::nullopt);
+  ValueId scalar(DType type) { return value(type, std::vector<int64_t>{}); }
+  /// A scalar of an integer type, or a bool.
+  ValueId constant(DType type, int64_t integer);
   /// Appends a node. A type that starts with a dot is one of the internal domain.
   void add(const std::string& type, std::vector<ValueId> inputs, std::vector<ValueId> outputs,
-           std::map<std::string, Attribute, std::less<>> attributes = {});
+           Attributes attributes = {});
   void add(OnnxNode node);
 
  private:

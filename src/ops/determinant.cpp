@@ -41,7 +41,6 @@ Tensor finish(Context& c) { return reshape(cast(c[0], c[1]->type), part(c[1]->sh
 
 void expand_determinant(Expansion& e) {
   const OnnxNode& node = e.original();
-  const auto scalar = [&](DType type) { return e.value(type, std::vector<int64_t>{}); };
   const auto state = [&](ValueId first, ValueId second) {
     return std::vector{first, second, e.value(DType::f32), e.value(DType::f32)};
   };
@@ -49,14 +48,14 @@ void expand_determinant(Expansion& e) {
                 "",
                 "Loop",
                 kNewestOpset,
-                state(scalar(DType::i64), scalar(DType::boolean)),
+                state(e.scalar(DType::i64), e.scalar(DType::boolean)),
                 {e.value(DType::f32), e.value(DType::f32)}};
   e.add(".DetStart", node.inputs, loop.inputs);
   loop.attributes = {{"keeps_condition", int64_t{1}}};
 
   Subgraph& body = loop.bodies["body"];
-  body.inputs = state(scalar(DType::i64), scalar(DType::boolean));
-  body.outputs = {scalar(DType::boolean), e.value(DType::f32), e.value(DType::f32)};
+  body.inputs = state(e.scalar(DType::i64), e.scalar(DType::boolean));
+  body.outputs = {e.scalar(DType::boolean), e.value(DType::f32), e.value(DType::f32)};
   Expansion(node, e.values(), body.nodes)
       .add(".DetStep", {body.inputs[2], body.inputs[3], body.inputs[0]}, body.outputs);
   const ValueId determinants = loop.outputs[1];

@@ -2,6 +2,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/contains.h"
+#include "base/parse.h"
 #include "ops/reduction.h"
 #include "ops/table.h"
 
@@ -10,10 +12,6 @@ namespace {
 
 /// A letter's code, or a negative number for an axis of the ellipsis, counted from its end.
 using Labels = std::vector<int>;
-
-bool holds(const Labels& labels, int label) {
-  return std::ranges::find(labels, label) != labels.end();
-}
 
 int axis_of(const Labels& labels, int label) {
   return static_cast<int>(std::ranges::find(labels, label) - labels.begin());
@@ -26,7 +24,7 @@ Labels operator+(Labels first, const Labels& second) {
 
 /// The labels that are in `others`, or with `wanted` false those that are not.
 Labels among(Labels labels, const Labels& others, bool wanted = true) {
-  std::erase_if(labels, [&](int label) { return holds(others, label) != wanted; });
+  std::erase_if(labels, [&](int label) { return contains(others, label) != wanted; });
   return labels;
 }
 
@@ -56,7 +54,7 @@ struct Factor {
   Shape sizes(const Labels& wanted) const {
     Shape shape;
     for (const int label : wanted)
-      shape.push_back(holds(labels, label) ? x->dim(axis_of(labels, label)) : 1);
+      shape.push_back(contains(labels, label) ? x->dim(axis_of(labels, label)) : 1);
     return shape;
   }
 
@@ -81,7 +79,7 @@ Factor factor_of(Tensor x, const Labels& labels) {
   Labels distinct;
   Shape shape;
   for (int axis = 0; axis < x->rank(); ++axis) {
-    if (!holds(distinct, labels[axis])) {
+    if (!contains(distinct, labels[axis])) {
       distinct.push_back(labels[axis]);
       shape.push_back(x->dim(axis));
     }
@@ -142,8 +140,7 @@ Tensor einsum(Context& c) {
   Labels all;
   int most_spare = 0;
   for (size_t i = 0; i < count; ++i) {
-    const std::string_view term = terms.substr(0, terms.find(','));
-    terms.remove_prefix(std::min(term.size() + 1, terms.size()));
+    const std::string_view term = take_until(terms, ',');
     const int spare = c[i]->rank() - static_cast<int>(parse(term, 0).size());
     const Labels labels = parse(term, spare);
     require(std::ssize(labels) == c[i]->rank(), "the term '", term, "' does not fit input ", i);
@@ -155,7 +152,7 @@ Tensor einsum(Context& c) {
   const Labels result = arrow == std::string::npos ? implicit_result(all, most_spare)
                                                    : parse(equation.substr(arrow + 2), most_spare);
   for (const int label : result) {
-    require(holds(all, label) && std::ranges::count(result, label) == 1, "the result of '",
+    require(contains(all, label) && std::ranges::count(result, label) == 1, "the result of '",
             equation, "' repeats a letter, or has one that no input has");
   }
   Factor total = factors[0];

@@ -89,9 +89,8 @@ Tensor is_infinite(Context& c) {
 }
 
 Tensor bit_shift(Context& c) {
-  const std::string direction = c.text("direction", "");
-  support_only(direction == "LEFT" || direction == "RIGHT", "unknown direction ", direction);
-  if (direction == "LEFT") return apply(ScalarOp::shift_left, c[0], c[1]);
+  if (c.choice("direction", "", {"LEFT", "RIGHT"}) == "LEFT")
+    return apply(ScalarOp::shift_left, c[0], c[1]);
   const auto shifted = [&](Tensor x) { return apply(ScalarOp::shift_right, x, c[1]); };
   if (!is_signed_integer(c[0]->type)) return shifted(c[0]);
   return where(less(c[0], 0), ~shifted(~c[0]), shifted(c[0]));

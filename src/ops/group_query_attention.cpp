@@ -37,8 +37,7 @@ void decline_variants(const Context& c) {
                "the cache is quantised");
   support_only(!c.flag("sliding_window_cache"), "the cache holds only a window");
   support_only(!c.wants(3), "GroupQueryAttention gives its scores");
-  support_only(c.inputs().size() <= kQueryLengths || !c.has(kQueryLengths),
-               "GroupQueryAttention has query_seqlens");
+  support_only(!c.has(kQueryLengths), "GroupQueryAttention has query_seqlens");
   for (size_t input = kQueryLengths + 1; input < c.inputs().size(); ++input)
     support_only(!c.has(input), "the device does not know input ", input);
 }
@@ -114,9 +113,9 @@ class GroupQueryAttention {
             "total_sequence_length is ", total_.hint(), ", and there are ", length_.hint(),
             " new tokens");
     keys_ = has_sink() ? total_ + 1 : total_;
-    c_.graph().source()->operators.back().advice =
+    c_.advise(
         "Each of seqlens_k must be less than total_sequence_length and count the new tokens, and "
-        "position_ids must be inside cos_cache";
+        "position_ids must be inside cos_cache");
     const Tensor given = reshape(c_[kLastKeys], {batch_});
     // In the first prompt a row may be shorter than the batch. Later every new token counts.
     later_ = min(total_ - length_, 1);
@@ -186,7 +185,7 @@ class GroupQueryAttention {
             capacity.hint(), " places, and total_sequence_length is ", total_.hint());
     shape[2] = max(capacity, total_);
     const Tensor grown = past->empty() ? fill(c_.graph(), past->type, shape, {})
-                                       : pad(past, Shape(4, 0), {0, 0, shape[2] - capacity, 0}, {});
+                                       : pad_axis(past, 2, 0, shape[2] - capacity);
     if (fresh->empty()) return grown;
     return workspace(where(less(count_up(shape[2], 2), start_), grown, 0), past);
   }
@@ -217,7 +216,7 @@ class GroupQueryAttention {
       require(bias->rank() == 4 && symbols_.at_most(total_, bias->dim(3)),
               "attention_bias does not cover total_sequence_length");
       const Tensor cut = slice(bias, 3, 0, total_);
-      scores = scores + like_scores(pad(cut, Shape(4, 0), {0, 0, 0, keys_ - total_}, {}), query);
+      scores = scores + like_scores(pad_axis(cut, 3, 0, keys_ - total_), query);
     }
     const Tensor place = count_up(keys_, 3);
     const Tensor last = decoding_ || !c_.flag("causal", true)
@@ -256,11 +255,15 @@ class GroupQueryAttention {
   Tensor last_key_;
 };
 
-}  // namespace
-
 Outputs group_query_attention(Context& c) {
   decline_variants(c);
   return GroupQueryAttention(c).lower();
+}
+
+}  // namespace
+
+void add_group_query_attention_operators(OperatorTable& table) {
+  table.add("GroupQueryAttention", 1, group_query_attention, kMicrosoftDomain);
 }
 
 }  // namespace reprise

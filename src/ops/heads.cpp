@@ -3,6 +3,20 @@
 #include <cmath>
 
 namespace reprise {
+namespace {
+
+/// Repeats each key or value head for the query heads that share it.
+Tensor share_heads(Tensor x, Dim heads) {
+  Symbols& symbols = x->graph->symbols();
+  require(symbols.at_most(1, x->dim(1)) && symbols.equal(heads % x->dim(1), 0),
+          "the query heads are not a multiple of the key and value heads");
+  const Shape shape{x->dim(0), heads, x->dim(2), x->dim(3)};
+  Index index = axis_variables(symbols, shape);
+  index[1] = index[1] / (heads / x->dim(1));
+  return view(x, shape, index);
+}
+
+}  // namespace
 
 Tensor split_heads(Tensor x, int64_t heads) {
   require_rank(x, 3, 3);
@@ -12,16 +26,6 @@ Tensor split_heads(Tensor x, int64_t heads) {
 
 Tensor join_heads(Tensor x) {
   return reshape(transpose(x, {0, 2, 1, 3}), {x->dim(0), x->dim(2), x->dim(1) * x->dim(3)});
-}
-
-Tensor share_heads(Tensor x, Dim heads) {
-  Symbols& symbols = x->graph->symbols();
-  require(symbols.at_most(1, x->dim(1)) && symbols.equal(heads % x->dim(1), 0),
-          "the query heads are not a multiple of the key and value heads");
-  const Shape shape{x->dim(0), heads, x->dim(2), x->dim(3)};
-  Index index = axis_variables(symbols, shape);
-  index[1] = index[1] / (heads / x->dim(1));
-  return view(x, shape, index);
 }
 
 Tensor scaled_scores(const Context& c, Tensor query, Tensor key) {

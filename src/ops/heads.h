@@ -12,16 +12,11 @@ constexpr double kMasked = -std::numeric_limits<double>::infinity();
 /// From [batch, length, heads * size], and back.
 Tensor split_heads(Tensor x, int64_t heads);
 Tensor join_heads(Tensor x);
-/// Repeats each key or value head for the query heads that share it.
-Tensor share_heads(Tensor x, Dim heads);
 
 /// With the node's `scale`, in f32.
 Tensor scaled_scores(const Context& c, Tensor query, Tensor key);
 /// With the node's `softcap`.
 Tensor capped_scores(const Context& c, Tensor scores);
 Tensor weighted_values(Tensor weights, Tensor value);
-
-/// GroupQueryAttention of com.microsoft.
-Outputs group_query_attention(Context& c);
 
 }  // namespace reprise

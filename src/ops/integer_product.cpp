@@ -53,8 +53,7 @@ Tensor flipped_words(Tensor bytes, uint8_t flip) {
   }
   Tensor unsigned_bytes = cast(bytes, DType::u8);
   if (flip != 0) unsigned_bytes = apply(ScalarOp::bit_xor, unsigned_bytes, flip);
-  const Shape none(bytes->rank(), 0);
-  const Tensor whole = pad(unsigned_bytes, none, joined(part(none, 1), {count * 4 - length}), {});
+  const Tensor whole = pad_axis(unsigned_bytes, bytes->rank() - 1, 0, count * 4 - length);
   const auto lane = [&](int n) {
     return cast(slice(whole, whole->rank() - 1, n, count, 4), DType::u32);
   };
@@ -72,29 +71,7 @@ Tensor signed_zero(Tensor x, Tensor zero) {
 }
 
 /// Words of [batch..., m, k] by words of [batch..., n, k].
-Tensor dot_rows(Tensor a, Tensor b) {
-  Graph& graph = *a->graph;
-  const Dim k = b->dim(-1).is_constant() ? b->dim(-1) : a->dim(-1);
-  const Dim m = a->dim(-2);
-  const Dim n = b->dim(-2);
-  const Shape batch =
-      broadcast_shapes(graph.symbols(), part(a->shape, 0, -2), part(b->shape, 0, -2));
-  const Shape shape = joined(batch, {m, n});
-  const Tensor columns = move_axis(b, -1, -2);
-  if (b->rank() > 2) {
-    return graph.add(
-        {Primitive::matmul,
-         DType::i32,
-         shape,
-         {broadcast_to(a, joined(batch, {m, k})), broadcast_to(columns, joined(batch, {k, n}))}});
-  }
-  const Dim rows = product(batch) * m;
-  return reshape(graph.add({Primitive::matmul,
-                            DType::i32,
-                            {rows, n},
-                            {reshape(a, {rows, k}), reshape(columns, {k, n})}}),
-                 shape);
-}
+Tensor dot_rows(Tensor a, Tensor b) { return contract(DType::i32, a, move_axis(b, -1, -2)); }
 
 /// The sum of the signed bytes along the last axis, which becomes 1.
 Tensor row_sums(Tensor words) {
@@ -153,11 +130,8 @@ Tensor integer_convolve(const Context& c, Tensor x, Tensor x_zero, Tensor w, Ten
     return cast(convolve(c, centred(x, x_zero), weights), DType::i32);
   }
 
+  const Window window = convolution_window(c, x, w);
   const int64_t groups = c.integer("group", 1);
-  require(groups > 0 && symbols.equal(x->dim(1), channels * groups) &&
-              symbols.equal(filters % groups, 0),
-          "the channels do not fit the weights in ", groups, " groups");
-  const Window window(c, part(x->shape, 2), part(w->shape, 2));
   // The padding stands for zero, so it holds the zero point, which may be known only on the device.
   const Tensor zero = x_zero ? x_zero : literal(x, 0);
   const Tensor padded = window.padded(channels_last(x) - zero, {}) + zero;

@@ -6,10 +6,7 @@ namespace reprise {
 namespace {
 
 std::string reduction_of(Context& c) {
-  std::string reduction = c.text("reduction", "mean");
-  support_only(reduction == "none" || reduction == "sum" || reduction == "mean",
-               "unknown reduction ", reduction);
-  return reduction;
+  return c.choice("reduction", "mean", {"none", "sum", "mean"});
 }
 
 /// The loss, in the type of the first input, for log-probabilities in f32.

@@ -30,8 +30,4 @@ Lowered lower(const Subgraph& subgraph, std::span<const Example> examples);
 
 bool is_loop(const OnnxNode& node);
 
-/// Why the device cannot run `node`, found by lowering it. Nothing if it can.
-std::optional<std::string> why_unsupported(const OnnxNode& node,
-                                           const std::shared_ptr<const ValueTable>& values);
-
 }  // namespace reprise

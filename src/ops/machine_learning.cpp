@@ -56,8 +56,7 @@ Tensor pool_counts(Context& c, Tensor rows) {
 }
 
 Tensor tf_idf(Context& c) {
-  const std::string mode = c.text("mode", "");
-  support_only(mode == "TF" || mode == "IDF" || mode == "TFIDF", "unknown mode ", mode);
+  const std::string mode = c.choice("mode", "", {"TF", "IDF", "TFIDF"});
   const Integers places = c.integers("ngram_indexes");
   constexpr int64_t kWidest = 1 << 24;
   support_only(

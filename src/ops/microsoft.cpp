@@ -1,7 +1,7 @@
 // The com.microsoft operators that ONNX Runtime's optimisers leave in files.
-#include <algorithm>
 #include <array>
 
+#include "base/contains.h"
 #include "ops/compose.h"
 #include "ops/convolution.h"
 #include "ops/delegate.h"
@@ -132,8 +132,7 @@ std::function<Tensor(Tensor)> activation_of(const Context& c) {
       "Elu",  "Selu",      "Softplus", "Softsign",    "ThresholdedRelu", "Softmax"};
   const std::string name = c.text("activation", "");
   if (name.empty()) return [](Tensor x) { return x; };
-  support_only(std::ranges::find(kKnown, name) != kKnown.end(), "the device has no activation ",
-               name);
+  support_only(contains(kKnown, name), "the device has no activation ", name);
   const std::vector<float> listed = c.reals("activation_params");
   if (name == "Clip") {
     support_only(listed.size() == 2, "Clip needs two activation_params");
@@ -151,8 +150,7 @@ std::function<Tensor(Tensor)> activation_of(const Context& c) {
 
 Tensor fused_conv(Context& c) {
   const auto activation = activation_of(c);
-  const Tensor y =
-      lower_as(c, "Conv", {c[0], c[1], c.has(2) ? c[2] : Tensor()}, c.node().attributes);
+  const Tensor y = lower_as(c, "Conv", {c[0], c[1], c.optional(2)}, c.node().attributes);
   return activation(c.has(3) ? y + broadcast_to(c[3], y->shape) : y);
 }
 

@@ -180,9 +180,7 @@ Tensor pad_from_input(Tensor x, const Shape& before, const Shape& after, const s
 }
 
 Tensor pad_operator(Context& c) {
-  const std::string mode = c.text("mode", "constant");
-  support_only(mode == "constant" || mode == "edge" || mode == "reflect" || mode == "wrap",
-               "unknown mode ", mode);
+  const std::string mode = c.choice("mode", "constant", {"constant", "edge", "reflect", "wrap"});
   const Tensor x = c[0];
   const Shape amounts = c.has(1) ? c.dims(1) : shape_of(c.integers("pads"));
   const std::vector<int> axes =

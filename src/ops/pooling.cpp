@@ -120,8 +120,7 @@ Tensor local_response_normalization(Context& c) {
   const int64_t size = c.integer("size");
   require(size > 0 && size < INT32_MAX, "size ", size, " must be positive");
   const Tensor x = channels_last(widen(c[0]));
-  const Shape none(x->rank() - 1, 0);
-  const Tensor squares = pad(x * x, joined(none, {(size - 1) / 2}), joined(none, {size / 2}), {});
+  const Tensor squares = pad_axis(x * x, x->rank() - 1, (size - 1) / 2, size / 2);
   const Shape shape = joined(x->shape, {size});
   const Index at = axis_variables(c.symbols(), shape);
   const Index index = joined(part(at, 0, -2), {at[at.size() - 2] + at.back()});

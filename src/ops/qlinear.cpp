@@ -9,13 +9,13 @@ namespace {
 
 /// Input `first`, which its scale and its zero point follow.
 Tensor real_input(const Context& c, size_t first) {
-  return dequantize(c[first], single(c, first + 1), single(c, first + 2));
+  return dequantize(c[first], c.single(first + 1), c.single(first + 2));
 }
 
 /// `y` in `type`, by the scale that is input `scale` and the zero point after it.
 Tensor quantized_output(const Context& c, Tensor y, size_t scale, DType type) {
   require(c.has(scale), "the output's scale is missing");
-  return quantize(y, single(c, scale), single(c, scale + 1), type);
+  return quantize(y, c.single(scale), c.single(scale + 1), type);
 }
 
 Lowering wrapping(const char* type, size_t operands) {
@@ -57,7 +57,7 @@ Tensor qlinear_softmax(Context& c) {
   const Tensor y = lower_as(c, "Softmax", {real_input(c, 0)}, c.node().attributes, version);
   // The CPU provider takes a whole number of steps to span the probabilities.
   const Tensor steps = apply(ScalarOp::floor, {1 / reshape(c[3], {})});
-  return saturate(y * steps, single(c, 4), c[0]->type);
+  return saturate(y * steps, c.single(4), c[0]->type);
 }
 
 }  // namespace

@@ -57,12 +57,6 @@ Outputs dynamic_quantize_linear(Context& c) {
 
 }  // namespace
 
-Tensor single(const Context& c, size_t input) {
-  if (!c.has(input)) return {};
-  require(c.symbols().equal(c[input]->count(), 1), "input ", input, " must hold one value");
-  return reshape(c[input], {});
-}
-
 Tensor centred(Tensor x, Tensor zero) {
   if (!zero) return cast(x, DType::f32);
   if (bits(x->type) >= 32) return cast(x - zero, DType::f32);

@@ -5,9 +5,6 @@
 
 namespace reprise {
 
-/// Input `input`, which must hold one value, as a scalar. Null if it is left out.
-Tensor single(const Context& c, size_t input);
-
 /// `x` less its zero point, in f32.
 Tensor centred(Tensor x, Tensor zero);
 Tensor dequantize(Tensor x, Tensor scale, Tensor zero);

@@ -1,37 +1,28 @@
 // Matrix products and convolutions of quantised tensors.
 #include "ops/convolution.h"
 #include "ops/integer_product.h"
+#include "ops/products.h"
 #include "ops/quantization.h"
 #include "ops/table.h"
 
 namespace reprise {
 namespace {
 
-Tensor optional(const Context& c, size_t input) { return c.has(input) ? c[input] : Tensor(); }
-
 /// A product with MatMul's rules for vectors. Its parameters are fitted to the matrices' product.
-class QuantizedProduct {
+class QuantizedProduct : public Matrices {
  public:
-  QuantizedProduct(Tensor a, Tensor a_zero, Tensor b, Tensor b_zero) {
-    require_rank(a, 1);
-    require_rank(b, 1);
-    a_ = a->rank() == 1 ? reshape(a, {1, a->dim(0)}) : a;
-    b_ = b->rank() == 1 ? reshape(b, {b->dim(0), 1}) : b;
-    sums_ = integer_matmul(a_, per_row(a_zero), b_, per_column(b_zero));
-    if (a->rank() == 1) added_.push_back(sums_->rank() - 2);
-    if (b->rank() == 1) added_.push_back(sums_->rank() - 1);
-  }
+  QuantizedProduct(Tensor left, Tensor left_zero, Tensor right, Tensor right_zero)
+      : Matrices(left, right),
+        sums_(integer_matmul(a, per_row(left_zero), b, per_column(right_zero))) {}
 
   Tensor sums() const { return sums_; }
   Tensor per_row(Tensor given) const {
     if (given && given->rank() == 1) given = along(given, 0, 2);
-    return fitted(given, joined(part(a_->shape, 0, -1), {1}));
+    return fitted(given, joined(part(a->shape, 0, -1), {1}));
   }
   Tensor per_column(Tensor given) const {
-    return fitted(given, joined(part(b_->shape, 0, -2), {1, b_->dim(-1)}));
+    return fitted(given, joined(part(b->shape, 0, -2), {1, b->dim(-1)}));
   }
-  /// Drops the axes that made vectors into matrices.
-  Tensor finish(Tensor result) const { return squeeze(result, added_); }
 
  private:
   /// One value stays a scalar, so that what is computed from it is computed once.
@@ -40,23 +31,20 @@ class QuantizedProduct {
     return given->count() == 1 ? reshape(given, {}) : broadcast_to(given, shape);
   }
 
-  Tensor a_;
-  Tensor b_;
   Tensor sums_;
-  std::vector<int> added_;
 };
 
 Tensor matmul_integer(Context& c) {
-  const QuantizedProduct product(c[0], optional(c, 2), c[1], optional(c, 3));
+  const QuantizedProduct product(c[0], c.optional(2), c[1], c.optional(3));
   return product.finish(product.sums());
 }
 
 Tensor qlinear_matmul(Context& c) {
   const QuantizedProduct product(c[0], c[2], c[3], c[5]);
   const Tensor scale =
-      product.per_row(widen(c[1])) * product.per_column(widen(c[4])) / widen(single(c, 6));
+      product.per_row(widen(c[1])) * product.per_column(widen(c[4])) / widen(c.single(6));
   return product.finish(
-      saturate(cast(product.sums(), DType::f32) * scale, single(c, 7), c[7]->type));
+      saturate(cast(product.sums(), DType::f32) * scale, c.single(7), c[7]->type));
 }
 
 Tensor product_in_floats(const Quantized& a, const Quantized& b, Tensor bias) {
@@ -68,39 +56,34 @@ Tensor product_in_floats(const Quantized& a, const Quantized& b, Tensor bias) {
 }
 
 Tensor matmul_integer_to_float(Context& c) {
-  return product_in_floats({c[0], c[2], optional(c, 4)}, {c[1], c[3], optional(c, 5)},
-                           optional(c, 6));
+  return product_in_floats({c[0], c[2], c.optional(4)}, {c[1], c[3], c.optional(5)}, c.optional(6));
 }
 
 Tensor dynamic_quantize_matmul(Context& c) {
-  return product_in_floats(quantize_dynamically(c[0]), {c[1], c[2], optional(c, 3)},
-                           optional(c, 4));
+  return product_in_floats(quantize_dynamically(c[0]), {c[1], c[2], c.optional(3)}, c.optional(4));
 }
 
 Tensor quantized_gemm(Context& c) {
   support_only(c.has(7) == c.has(8), "QGemm has only one of y_scale and y_zero_point");
-  const auto operand = [&](size_t input, const char* transposed) {
-    require_rank(c[input], 2, 2);
-    return c.flag(transposed) ? transpose(c[input], {1, 0}) : c[input];
-  };
-  const QuantizedProduct product(operand(0, "transA"), single(c, 2), operand(3, "transB"), c[5]);
+  const QuantizedProduct product(gemm_operand(c, 0, "transA"), c.single(2),
+                                 gemm_operand(c, 3, "transB"), c[5]);
   Tensor sums = product.sums();
   if (c.has(6)) sums = sums + broadcast_to(c[6], sums->shape);
-  const Tensor scale = c.real("alpha", 1) * single(c, 1) * product.per_column(c[4]);
+  const Tensor scale = c.real("alpha", 1) * c.single(1) * product.per_column(c[4]);
   if (!c.has(7)) return cast(sums, DType::f32) * scale;
-  return saturate(cast(sums, DType::f32) * (scale / single(c, 7)), single(c, 8), c[8]->type);
+  return saturate(cast(sums, DType::f32) * (scale / c.single(7)), c.single(8), c[8]->type);
 }
 
 Tensor conv_integer(Context& c) {
-  return channels_first(integer_convolve(c, c[0], single(c, 2), c[1], optional(c, 3)));
+  return channels_first(integer_convolve(c, c[0], c.single(2), c[1], c.optional(3)));
 }
 
 Tensor qlinear_conv(Context& c) {
-  Tensor sums = integer_convolve(c, c[0], single(c, 2), c[3], c[5]);
+  Tensor sums = integer_convolve(c, c[0], c.single(2), c[3], c[5]);
   const Shape filters{sums->dim(-1)};
   if (c.has(8)) sums = sums + reshape(c[8], filters);
-  const Tensor scale = broadcast_to(single(c, 1) * c[4] / single(c, 6), filters);
-  return channels_first(saturate(cast(sums, DType::f32) * scale, single(c, 7), c[7]->type));
+  const Tensor scale = broadcast_to(c.single(1) * c[4] / c.single(6), filters);
+  return channels_first(saturate(cast(sums, DType::f32) * scale, c.single(7), c[7]->type));
 }
 
 }  // namespace

@@ -6,11 +6,7 @@ namespace reprise {
 namespace {
 
 /// Whether, within the channels, the position in the block varies slowest.
-bool block_comes_first(Context& c) {
-  const std::string mode = c.text("mode", "DCR");
-  support_only(mode == "DCR" || mode == "CRD", "unknown mode ", mode);
-  return mode == "DCR";
-}
+bool block_comes_first(Context& c) { return c.choice("mode", "DCR", {"DCR", "CRD"}) == "DCR"; }
 
 int64_t block_size(Context& c) {
   const int64_t size = c.integer("blocksize");

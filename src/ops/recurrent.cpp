@@ -264,7 +264,7 @@ class Recurrence {
     shared_.assign(kOwn, kAbsent);
     for (const Input input : {kRecurrence, kBias, kPeepholes}) shared_[input] = inputs[input];
     if (inputs[kLengths] != kAbsent) shared_[kLengths] = e.value(DType::i32);
-    count_ = e.value(DType::i64, std::vector<int64_t>{});
+    count_ = e.scalar(DType::i64);
     for (int which = 0; which < (is("direction", std::string("bidirectional")) ? 2 : 1); ++which) {
       gates_.push_back(e.value(DType::f32));
       states_.push_back(new_state());
@@ -318,10 +318,8 @@ class Recurrence {
   void unroll(const Ids& histories) {
     for (size_t which = 0; which < states_.size(); ++which) {
       Ids history;
-      for (Scalar time; time.integer < unrolled_; ++time.integer) {
-        const ValueId number = e_.value(DType::i64, std::vector<int64_t>{});
-        e_.values()[number].constant = weight_of(DType::i64, {}, {&time, 1});
-        states_[which] = add_step(e_, which, number, states_[which]);
+      for (int64_t time = 0; time < unrolled_; ++time) {
+        states_[which] = add_step(e_, which, e_.constant(DType::i64, time), states_[which]);
         history.push_back(states_[which][0]);
       }
       if (histories[which] != kAbsent)
@@ -334,8 +332,7 @@ class Recurrence {
     node.captures = shared_ + gates_;
     std::erase(node.captures, kAbsent);
     Subgraph& body = node.bodies["body"];
-    body.inputs = {e_.value(DType::i64, std::vector<int64_t>{}),
-                   e_.value(DType::boolean, std::vector<int64_t>{})};
+    body.inputs = {e_.scalar(DType::i64), e_.scalar(DType::boolean)};
     body.outputs = {body.inputs[1]};
     Expansion inside(e_.original(), e_.values(), body.nodes);
     Ids stacked;

@@ -1,10 +1,10 @@
 // Reduce*, ArgMin and ArgMax.
 #include "ops/reduction.h"
 
-#include <algorithm>
 #include <limits>
 #include <utility>
 
+#include "base/contains.h"
 #include "ir/order.h"
 #include "ops/compose.h"
 #include "ops/table.h"
@@ -70,8 +70,8 @@ Tensor reduce_in_pieces(Reduction reduction, Tensor rows) {
   const Dim count = rows->dim(0);
   const Dim width = rows->dim(1);
   const Dim pieces = ceil_divide(width, kPieceLength);
-  const Tensor padded = pad(rows, {0, 0}, {0, pieces * kPieceLength - width},
-                            identity_of(operation_of(reduction), rows->type));
+  const Tensor padded = pad_axis(rows, 1, 0, pieces * kPieceLength - width,
+                                 identity_of(operation_of(reduction), rows->type));
   // The rows stay next to the reduced axis, for the kernel reads along the nearer of those two.
   const Tensor split = transpose(reshape(padded, {count, pieces, kPieceLength}), {1, 0, 2});
   const Tensor partial = reduce(reduction, split, {2});
@@ -91,7 +91,7 @@ Tensor reduce_in_stages(Reduction reduction, Tensor x, const Axes& axes) {
   Shape shape = x->shape;
   Dim width = 1;
   for (int axis = 0; axis < x->rank(); ++axis) {
-    const bool goes = std::ranges::find(axes, axis) != axes.end();
+    const bool goes = contains(axes, axis);
     (goes ? reduced : kept).push_back(axis);
     if (goes) width = width * std::exchange(shape[axis], 1);
   }

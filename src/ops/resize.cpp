@@ -39,20 +39,15 @@ struct Line {
 
 struct Settings {
   explicit Settings(const Context& c)
-      : mode(c.text("mode", "nearest")),
-        transform(c.text("coordinate_transformation_mode",
-                         c.version() < 11 ? "asymmetric" : "half_pixel")),
-        rounding(c.text("nearest_mode", c.version() < 11 ? "" : "round_prefer_floor")),
-        policy(c.text("keep_aspect_ratio_policy", "stretch")) {
-    const auto one_of = [](const std::string& value, std::initializer_list<const char*> known) {
-      support_only(std::ranges::find(known, value) != known.end(), "the unknown mode '", value,
-                   "'");
-    };
-    one_of(mode, {"nearest", "linear", "cubic"});
-    one_of(transform, {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
-                       "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"});
-    one_of(rounding, {"", "round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
-    one_of(policy, {"stretch", "not_larger", "not_smaller"});
+      : mode(c.choice("mode", "nearest", {"nearest", "linear", "cubic"})),
+        transform(c.choice(
+            "coordinate_transformation_mode", c.version() < 11 ? "asymmetric" : "half_pixel",
+            {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
+             "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"})),
+        rounding(c.choice("nearest_mode", c.version() < 11 ? "" : "round_prefer_floor",
+                          {"", "round_prefer_floor", "round_prefer_ceil", "floor", "ceil"})),
+        policy(c.choice("keep_aspect_ratio_policy", "stretch",
+                        {"stretch", "not_larger", "not_smaller"})) {
     // The result would depend on how the CPU provider rounds on the way, which varies by layout.
     support_only(mode == "nearest" || is_float(c[0]->type), "interpolation between integers");
   }

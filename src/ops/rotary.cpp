@@ -26,9 +26,7 @@ Tensor rotate_input(const Context& c, Tensor cosines, Tensor sines, Tensor posit
   return cast(reshape(y, c[0]->shape), c[0]->type);
 }
 
-Tensor rotary_embedding(Context& c) {
-  return rotate_input(c, c[1], c[2], c.has(3) ? c[3] : Tensor());
-}
+Tensor rotary_embedding(Context& c) { return rotate_input(c, c[1], c[2], c.optional(3)); }
 
 Tensor microsoft_rotary_embedding(Context& c) {
   support_only(!c.flag("is_packed_batching"), "the batch is packed");
@@ -74,8 +72,7 @@ Tensor rotate(Tensor x, int length_axis, const Rotation& rotation) {
     return widen(gather(cache, shape, {0, pair}, {0}, {rows}, rotation.bounds));
   };
   const Tensor partner = view(x, shape, joined(part(at, 0, 3), {other}));
-  const Tensor is_first =
-      less(x->graph->add({Primitive::index, DType::i32, shape, {}, {member}}), 1);
+  const Tensor is_first = less(tabulate(*x->graph, DType::i32, shape, member), 1);
   const Tensor turned = slice(x, 3, 0, width) * spread(rotation.cosines) +
                         where(is_first, -partner, partner) * spread(rotation.sines);
   return concat({turned, slice(x, 3, width, x->dim(3) - width)}, 3);

@@ -25,12 +25,10 @@ Tensor reflected(Tensor positions, Dim size, bool aligned) {
 }
 
 Tensor grid_sample(Context& c) {
-  std::string mode = c.text("mode", "linear");
+  std::string mode =
+      c.choice("mode", "linear", {"nearest", "linear", "cubic", "bilinear", "bicubic"});
   if (mode.starts_with("bi")) mode.erase(0, 2);
-  const std::string padding = c.text("padding_mode", "zeros");
-  support_only(mode == "nearest" || mode == "linear" || mode == "cubic", "the mode '", mode, "'");
-  support_only(padding == "zeros" || padding == "border" || padding == "reflection",
-               "the padding mode '", padding, "'");
+  const std::string padding = c.choice("padding_mode", "zeros", {"zeros", "border", "reflection"});
   support_only(is_float(c[0]->type), "sampling of ", c[0]->type);
   const Filter filter = mode == "nearest"  ? Filter::nearest
                         : mode == "linear" ? Filter::linear
@@ -84,17 +82,14 @@ Tensor deformable_convolution(Context& c) {
   Symbols& symbols = c.symbols();
   const Tensor x = c[0];
   const Tensor weights = c[1];
-  require_rank(x, 3);
-  require_rank(weights, x->rank(), x->rank());
+  const Window window = convolution_window(c, x, weights);
   const int rank = x->rank() - 2;
   const int64_t groups = c.integer("group", 1);
   const int64_t sets = c.integer("offset_group", 1);
   const Dim batch = x->dim(0);
   const Dim outputs = weights->dim(0);
-  require(groups > 0 && sets > 0 && symbols.equal(x->dim(1), weights->dim(1) * groups) &&
-              symbols.equal(outputs % groups, 0) && symbols.equal(x->dim(1) % sets, 0),
-          "the channels do not fit the weights and the groups");
-  const Window window(c, part(x->shape, 2), part(weights->shape, 2));
+  require(sets > 0 && symbols.equal(x->dim(1) % sets, 0), "the channels do not make ", sets,
+          " offset groups");
   const Dim taps = product(window.kernel);
   const Dim places = product(window.output);
   const auto fits = [&](size_t input, Dim channels) {

@@ -13,10 +13,7 @@ Lowering cumulative(ScalarOp op) {
     const int axis = resolve_axis(axes[0], c[0]->rank());
     Tensor x = move_axis(widen(c[0]), axis, -1);
     if (c.flag("reverse")) x = reversed(x, -1);
-    if (c.flag("exclusive")) {
-      const Shape others(x->rank() - 1, 0);
-      x = pad(x, joined(others, {1}), joined(others, {-1}), identity_of(op, x->type));
-    }
+    if (c.flag("exclusive")) x = pad_axis(x, x->rank() - 1, 1, -1, identity_of(op, x->type));
     x = cast(scan(op, x), c[0]->type);
     return move_axis(c.flag("reverse") ? reversed(x, -1) : x, -1, axis);
   };

@@ -12,12 +12,11 @@ namespace {
 using Combination = std::optional<ScalarOp>;
 
 Combination combination_of(Context& c) {
-  const std::string name = c.text("reduction", "none");
+  const std::string name = c.choice("reduction", "none", {"none", "add", "mul", "min", "max"});
   const bool logical = c[0]->type == DType::boolean;
   if (name == "none") return std::nullopt;
   if (name == "add") return logical ? ScalarOp::max : ScalarOp::add;
   if (name == "mul") return ScalarOp::multiply;
-  support_only(name == "min" || name == "max", "the reduction '", name, "' is unknown");
   return name == "min" ? ScalarOp::min : ScalarOp::max;
 }
 
@@ -27,7 +26,7 @@ Tensor checked_offsets(Graph& graph, const Shape& data, const std::vector<int>& 
   const Index at = axis_variables(graph.symbols(), data);
   Dim offset = 0;
   for (const int axis : axes) offset = offset * data[axis] + at[axis];
-  const Tensor offsets = graph.add({Primitive::index, DType::i32, data, {}, {offset}});
+  const Tensor offsets = tabulate(graph, DType::i32, data, offset);
   return gather(offsets, positions[0]->shape, Index(data.size(), 0), axes, positions, bounds);
 }
 
@@ -133,8 +132,7 @@ Tensor max_unpool(Context& c) {
 
 /// The updates of one batch entry lie side by side, so there is nothing to sort.
 Tensor tensor_scatter(Context& c) {
-  const std::string mode = c.text("mode", "linear");
-  support_only(mode == "linear" || mode == "circular", "the mode '", mode, "' is unknown");
+  const std::string mode = c.choice("mode", "linear", {"linear", "circular"});
   const Tensor cache = c[0];
   const Tensor fresh = c[1];
   const int rank = cache->rank();
@@ -159,8 +157,7 @@ Tensor tensor_scatter(Context& c) {
   } else {
     start = where(less(start, 0), start, apply(ScalarOp::remainder, start, size));
   }
-  c.graph().source()->operators.back().advice =
-      "The write indices cannot be negative, or run past the end of a linear cache";
+  c.advise("The write indices cannot be negative, or run past the end of a linear cache");
   start = along(checked_starts(start, starts[axis]), 0, rank);
   if (can_update(cache, axis)) {
     Tensor rows = start + along(positions_along(c.graph(), {length}, 0), axis, rank);

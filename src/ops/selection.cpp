@@ -33,8 +33,7 @@ std::function<void(Expansion&)> in_two_nodes(const std::string& first, const std
                                              const std::vector<DType>& passed, size_t reread) {
   return [=](Expansion& e) {
     const OnnxNode& node = e.original();
-    std::vector<ValueId> between{e.value(DType::i32, Integers{-1}),
-                                 e.value(DType::i64, Integers{})};
+    std::vector<ValueId> between{e.value(DType::i32, Integers{-1}), e.scalar(DType::i64)};
     for (const DType type : passed) between.push_back(e.value(type));
     e.add(first, node.inputs, between, node.attributes);
     for (size_t i = 0; i < reread; ++i) between.push_back(node.inputs.at(i));
@@ -90,8 +89,7 @@ Outputs mark_unique(Context& c) {
   const Tensor keys = reshape(moved, {length, product(part(moved->shape, 1))});
   const Tensor order = sorted_positions(keys, length, false);
   const Tensor sorted = slices_at(keys, 0, order);
-  const Tensor differs =
-      reduce(Reduction::max, ~equal(sorted, pad(sorted, {1, 0}, {-1, 0}, {})), {1});
+  const Tensor differs = reduce(Reduction::max, ~equal(sorted, pad_axis(sorted, 0, 1, -1)), {1});
   std::vector<Tensor> results =
       counted(flat(differs) | equal(positions_along(c.graph(), {length}, 0), 0));
   results.push_back(order);
@@ -140,11 +138,7 @@ Outputs mark_kept_boxes(Context& c) {
   const Dim count = scores->dim(2);
   require(same_shape(c.symbols(), c[0]->shape, {scores->dim(0), count, 4}),
           "the boxes do not fit the scores");
-  const auto threshold = [&](size_t input) {
-    require(c.symbols().equal(c[input]->count(), 1), "input ", input, " must hold one value");
-    return reshape(c[input], {});
-  };
-  const Tensor overlap = c.has(3) ? threshold(3) : literal(scores, 0);
+  const Tensor overlap = c.has(3) ? c.single(3) : literal(scores, 0);
   require(!overlap->is(Primitive::fill) || (overlap->scalar.real >= 0 && overlap->scalar.real <= 1),
           "iou_threshold must be from 0 to 1");
   const Dim limit = c.has(2) ? c.dim(2) : 0;
@@ -155,7 +149,7 @@ Outputs mark_kept_boxes(Context& c) {
   const Index at = axis_variables(c.symbols(), shape);
   const Tensor boxes = gather(corners(c[0], c.flag("center_point_box")), shape, {at[0], 0, at[3]},
                               {1}, {with_last_axis(order)}, Bounds::clamp);
-  const Tensor eligible = c.has(4) ? less(threshold(4), take(scores, order))
+  const Tensor eligible = c.has(4) ? less(c.single(4), take(scores, order))
                                    : fill(c.graph(), DType::boolean, {}, {.integer = 1});
   std::vector<Tensor> results = counted(suppress(boxes, eligible, overlap, most));
   results.push_back(order);

@@ -29,6 +29,7 @@ using ValueTable = std::vector<OnnxValue>;
 /// `std::monostate` is an attribute of a kind that the device has no use for.
 using Attribute = std::variant<std::monostate, int64_t, float, std::string, std::vector<int64_t>,
                                std::vector<float>, std::vector<std::string>, WeightPtr>;
+using Attributes = std::map<std::string, Attribute, std::less<>>;
 
 struct OnnxNode;
 using OnnxNodePtr = std::shared_ptr<const OnnxNode>;
@@ -47,7 +48,7 @@ struct OnnxNode {
   int version = 0;  ///< the opset that last changed this operator
   std::vector<ValueId> inputs;
   std::vector<ValueId> outputs;
-  std::map<std::string, Attribute, std::less<>> attributes;
+  Attributes attributes;
   /// These leave `values` empty: they use the table of the graph around them.
   std::map<std::string, Subgraph, std::less<>> bodies;
   std::vector<ValueId> captures;  ///< what the bodies read from outside

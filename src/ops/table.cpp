@@ -2,13 +2,18 @@
 
 namespace reprise {
 
+void OperatorTable::add(Key key, Row row) {
+  ensure(!rows_.contains(key), "the operator ", key.second, " has two rows");
+  rows_.emplace(std::move(key), std::move(row));
+}
+
 void OperatorTable::add(std::string name, int since, Lowering lower, std::string domain) {
-  rows_.emplace(Key{std::move(domain), std::move(name)}, Row{since, std::move(lower)});
+  add(Key{std::move(domain), std::move(name)}, Row{since, std::move(lower)});
 }
 
 void OperatorTable::add_expansion(std::string name, int since,
                                   std::function<void(Expansion&)> expand) {
-  rows_.emplace(Key{"", std::move(name)}, Row{since, nullptr, std::move(expand)});
+  add(Key{"", std::move(name)}, Row{since, nullptr, std::move(expand)});
 }
 
 const OperatorTable::Row& OperatorTable::find(const OnnxNode& node) const {
@@ -32,6 +37,7 @@ const OperatorTable& operators() {
     add_einsum_operators(*all);
     add_elementwise_operators(*all);
     add_gather_operators(*all);
+    add_group_query_attention_operators(*all);
     add_loss_operators(*all);
     add_machine_learning_operators(*all);
     add_microsoft_operators(*all);

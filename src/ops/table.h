@@ -50,6 +50,8 @@ class OperatorTable {
   const std::map<Key, Row>& rows() const { return rows_; }
 
  private:
+  void add(Key key, Row row);
+
   std::map<Key, Row> rows_;
 };
 
@@ -64,6 +66,7 @@ void add_determinant_operators(OperatorTable& table);
 void add_einsum_operators(OperatorTable& table);
 void add_elementwise_operators(OperatorTable& table);
 void add_gather_operators(OperatorTable& table);
+void add_group_query_attention_operators(OperatorTable& table);
 void add_loss_operators(OperatorTable& table);
 void add_machine_learning_operators(OperatorTable& table);
 void add_microsoft_operators(OperatorTable& table);

@@ -115,25 +115,22 @@ bool marks_blind_rows(Tensor rows, Tensor logits) {
 Tensor match_attention(Tensor root, int64_t widest_head) {
   const auto fits = [&](Dim size) { return size.is_constant() && size.hint() <= widest_head; };
   if (!root->is(Primitive::matmul) || !fits(root->dim(-1))) return {};
-  const auto uncast = [](Tensor x) {
-    while (x->is(ScalarOp::cast) && is_float(x->inputs[0]->type)) x = x->inputs[0];
-    return x;
-  };
   // Exporters zero the rows that see no key, either by their NaNs or by a mask of rows.
-  Tensor weights = uncast(root->inputs[0]);
+  Tensor weights = through_casts(root->inputs[0]);
   bool zero_nan_rows = false;
   Tensor zero_rows;
   if (weights->is(ScalarOp::select) && is_filled_with(weights->inputs[1], 0)) {
     const Tensor condition = weights->inputs[0];
-    weights = uncast(weights->inputs[2]);
-    zero_nan_rows = condition->is(ScalarOp::is_nan) && uncast(condition->inputs[0]) == weights;
+    weights = through_casts(weights->inputs[2]);
+    zero_nan_rows =
+        condition->is(ScalarOp::is_nan) && through_casts(condition->inputs[0]) == weights;
     if (condition->is(Primitive::broadcast) && condition->inputs[0]->dim(-1) == 1)
       zero_rows = condition->inputs[0];
     if (!zero_nan_rows && !zero_rows) return {};
   }
   if (!weights->is(Primitive::softmax) || weights->flag) return {};
   Tensor logits = weights->inputs[0];
-  // With `number` 1 the kernel zeroes those itself, and lets a NaN through.
+  // The kernel can zero those itself.
   const bool zero_blind_rows = zero_rows && marks_blind_rows(zero_rows, logits);
   if (zero_blind_rows) zero_rows = {};
   const auto [first, last] = strip_reach(logits);

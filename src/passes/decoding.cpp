@@ -2,14 +2,9 @@
 
 #include <algorithm>
 
+#include "base/contains.h"
+
 namespace reprise {
-namespace {
-
-bool contains(const std::vector<Tensor>& list, Tensor x) {
-  return std::ranges::find(list, x) != list.end();
-}
-
-}  // namespace
 
 int spare_bindings(Tensor anchor, const Limits& limits) {
   constexpr int kSpare = 8;

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/arithmetic.h"
+#include "base/contains.h"
 #include "base/error.h"
 #include "passes/decoding.h"
 
@@ -19,13 +20,7 @@ constexpr int kDearestDecoding = 16;
 constexpr int kMostInlined = 96;
 constexpr size_t kLongestEpilogue = 40;
 
-struct ById {
-  bool operator()(Tensor a, Tensor b) const { return a->id < b->id; }
-};
-
 bool in_memory(Tensor x) { return x->is(Primitive::input) || x->is(Primitive::constant); }
-
-bool is_checked_gather(Tensor x) { return x->is(Primitive::gather) && x->flag; }
 
 /// What `x` only rearranges, repeats or cuts.
 Tensor beneath_views(Tensor x) {
@@ -66,8 +61,9 @@ std::vector<Tensor> isolate_outputs(Graph& graph, const Limits& limits) {
 
 class Fuser {
  public:
-  Fuser(const Graph& graph, const std::vector<Tensor>& outputs, const Limits& limits)
+  Fuser(const Graph& graph, const std::vector<Tensor>& outputs, const Limits& limits, bool fuse)
       : limits_(limits),
+        fuses_(fuse),
         order_(graph.live_nodes()),
         consumers_(consumers_of(graph)),
         state_(graph.size()) {
@@ -87,20 +83,19 @@ class Fuser {
     }
   }
 
-  Fusion run(bool fuse) {
-    fuses_ = fuse;
+  Fusion run() {
     for (const Tensor node : order_) {
       const std::vector<Tensor> prologue = prologue_from(node, consumers_, limits_);
-      if (!fuse || std::ranges::any_of(prologue, [&](Tensor x) { return of(x).stored; })) continue;
+      if (!fuses_ || std::ranges::any_of(prologue, [&](Tensor x) { return of(x).stored; }))
+        continue;
       for (const Tensor member : prologue) of(member).internal = true;
       of(node).in_product = !prologue.empty();
     }
     // The later of two anchors takes the node where they meet: the other's result is ready by then.
     for (auto node = order_.rbegin(); node != order_.rend(); ++node) {
       const bool moves = (*node)->is(Primitive::copy) || (*node)->is(Primitive::update);
-      if (moves || (!fuse && (*node)->is(Primitive::elementwise))) of(*node).stored = true;
-      if (is_anchor((*node)->primitive) && !moves && !of(*node).internal)
-        grow_epilogue(*node, fuse);
+      if (moves || (!fuses_ && (*node)->is(Primitive::elementwise))) of(*node).stored = true;
+      if (is_anchor((*node)->primitive) && !moves && !of(*node).internal) grow_epilogue(*node);
     }
     for (const Tensor node : order_) {
       for (size_t i = 0; i < 3 && is_decoding(*node); ++i) mark_read_once(node->inputs[i]);
@@ -110,7 +105,7 @@ class Fuser {
     for (const Tensor node : order_) inline_or_store(node);
     std::vector<Group> groups;
     while (!collect_groups(groups)) groups.clear();
-    if (fuse) {
+    if (fuses_) {
       attach_updates(groups, consumers_, [&](const Group& group) {
         return bindings(group) < limits_.storage_bindings;
       });
@@ -152,7 +147,7 @@ class Fuser {
   }
 
   /// Extends the anchor to the furthest element-wise node that all its uses pass through.
-  void grow_epilogue(Tensor anchor, bool fuse) {
+  void grow_epilogue(Tensor anchor) {
     std::vector<Tensor> members{anchor};
     std::set<Tensor, ById> pending;
     std::set<Tensor, ById> sides;
@@ -161,7 +156,7 @@ class Fuser {
     int room = limits_.storage_bindings - 1 - bindings(anchor) - spare_bindings(anchor, limits_) -
                (anchor->is(Primitive::attention) ? 6 : 2) - (dequantizes(anchor) ? 2 : 0);
     std::string obstacle = "a value on the way has to be stored";
-    while (fuse && !of(members.back()).stored) {
+    while (fuses_ && !of(members.back()).stored) {
       pending.insert(consumers_[members.back()->id].begin(), consumers_[members.back()->id].end());
       if (pending.empty()) break;
       const Tensor next = pending.extract(pending.begin()).value();
@@ -172,8 +167,8 @@ class Fuser {
         break;
       }
       for (const Tensor input : next->inputs) {
-        const bool inside = std::ranges::find(members, input) != members.end();
-        if (!inside && !input->is(Primitive::fill) && sides.insert(input).second) {
+        if (!contains(members, input) && !input->is(Primitive::fill) &&
+            sides.insert(input).second) {
           room -= bindings(input->is(Primitive::broadcast) ? input->inputs[0] : input);
         }
       }
@@ -189,7 +184,7 @@ class Fuser {
     const auto left_out = std::ranges::find_if(readers, [&](Tensor reader) {
       return reader->is(Primitive::elementwise) && !of(reader).internal && !of(reader).anchor;
     });
-    if (fuse && left_out != readers.end()) {
+    if (fuses_ && left_out != readers.end()) {
       notes_.push_back(cat("The kernel of ", label(anchor), " ends before ", label(*left_out),
                            ", because ", obstacle, '.'));
     }
@@ -248,7 +243,7 @@ class Fuser {
     std::vector<bool> whole(state_.size());
     for (auto at = order_.rbegin(); at != order_.rend(); ++at) {
       const Tensor node = *at;
-      if (is_checked_gather(node) && !whole[node->id] && !of(node).stored &&
+      if (node->is_checked_gather() && !whole[node->id] && !of(node).stored &&
           std::any_of(node->inputs.begin() + 1, node->inputs.end(),
                       [](Tensor positions) { return beneath_views(positions)->count() != 1; })) {
         store(node, "only a part of it is read and every index has to be checked");
@@ -353,8 +348,8 @@ class Fuser {
   }
 
   int bindings(const Group& group) const {
-    int total =
-        bindings(group.root) + (std::ranges::any_of(group.nodes, is_checked_gather) ? 1 : 0);
+    const bool checks = std::ranges::any_of(group.nodes, &Node::is_checked_gather);
+    int total = bindings(group.root) + (checks ? 1 : 0);
     for (const Tensor read : group.reads) total += bindings(read);
     return total;
   }
@@ -393,7 +388,7 @@ class Fuser {
   }
 
   const Limits& limits_;
-  bool fuses_ = true;
+  bool fuses_;
   std::vector<Tensor> order_;
   std::vector<std::vector<Tensor>> consumers_;
   std::vector<State> state_;
@@ -408,7 +403,7 @@ bool is_packed(DType type, const Limits& limits) {
 
 Fusion fuse_kernels(Graph& graph, const Limits& limits, bool fuse) {
   std::vector<Tensor> outputs = isolate_outputs(graph, limits);
-  Fusion fusion = Fuser(graph, outputs, limits).run(fuse);
+  Fusion fusion = Fuser(graph, outputs, limits, fuse).run();
   fusion.outputs = std::move(outputs);
   return fusion;
 }

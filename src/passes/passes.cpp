@@ -1,6 +1,6 @@
 #include "passes/passes.h"
 
-#include <algorithm>
+#include "base/contains.h"
 
 namespace reprise {
 
@@ -12,10 +12,10 @@ GraphPtr optimize(const Graph& graph, const Limits& limits) {
   return pack_weights(*result);
 }
 
-Tensor with_input(Tensor x, Tensor input) {
-  Node node = *x;
-  node.inputs[0] = input;
-  return x->graph->add(std::move(node));
+Tensor through_casts(Tensor x) {
+  while (x->is(ScalarOp::cast) && is_float(x->type) && is_float(x->inputs[0]->type))
+    x = x->inputs[0];
+  return x;
 }
 
 void absorb(Tensor result, Tensor root, const std::vector<Tensor>& kept) {
@@ -24,10 +24,7 @@ void absorb(Tensor result, Tensor root, const std::vector<Tensor>& kept) {
   for (size_t i = 0; i < seen.size() && i < kLargestPattern; ++i) {
     result->graph->add_origins(result, std::vector(seen[i]->origins));
     for (const Tensor input : seen[i]->inputs) {
-      if (std::ranges::find(kept, input) == kept.end() &&
-          std::ranges::find(seen, input) == seen.end()) {
-        seen.push_back(input);
-      }
+      if (!contains(kept, input) && !contains(seen, input)) seen.push_back(input);
     }
   }
 }

@@ -2,17 +2,12 @@
 #include <cmath>
 #include <numbers>
 
+#include "base/contains.h"
 #include "ir/build.h"
 #include "passes/passes.h"
 
 namespace reprise {
 namespace {
-
-Tensor through_casts(Tensor x) {
-  while (x->is(ScalarOp::cast) && is_float(x->type) && is_float(x->inputs[0]->type))
-    x = x->inputs[0];
-  return x;
-}
 
 /// Whether `x` is `value`, as closely as its type can say it.
 bool is_near(Tensor x, double value) {
@@ -45,7 +40,7 @@ Tensor match_gelu(Tensor root) {
     if (std::ranges::none_of(factors, [](Tensor factor) { return is_near(factor, 0.5); })) continue;
     for (const Tensor gate : factors) {
       const Tensor x = gelu_gate_argument(gate);
-      if (!x || std::ranges::find(factors, x) == factors.end()) continue;
+      if (!x || !contains(factors, x)) continue;
       const Tensor result = apply(ScalarOp::gelu, {x});
       absorb(result, root, {x});
       return result;
@@ -104,11 +99,9 @@ Tensor match_norm(Tensor root) {
 /// `x` without a constant factor behind its views, which is multiplied into `scale`.
 Tensor unscaled(Tensor x, double& scale, int depth = 0) {
   constexpr int kDeepest = 8;
-  const bool moves =
-      x->is(Primitive::reshape) || x->is(Primitive::transpose) || x->is(Primitive::broadcast);
-  if (moves && depth < kDeepest) {
+  if (rearranges(x->primitive) && depth < kDeepest) {
     const Tensor inner = unscaled(x->inputs[0], scale, depth + 1);
-    return inner == x->inputs[0] ? x : with_input(x, inner);
+    return inner == x->inputs[0] ? x : with_input(*x, inner);
   }
   const bool divides = x->is(ScalarOp::divide);
   if (!divides && !x->is(ScalarOp::multiply)) return x;

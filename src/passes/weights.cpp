@@ -33,7 +33,7 @@ Tensor fold_constants(Tensor node) {
 Tensor packed(Tensor x, bool last_axis_first) {
   if (x->is(Primitive::broadcast) || x->is(ScalarOp::cast)) {
     const Tensor inner = x->inputs[0];
-    return inner->is(ScalarOp::cast) ? x : with_input(x, packed(inner, last_axis_first));
+    return inner->is(ScalarOp::cast) ? x : with_input(*x, packed(inner, last_axis_first));
   }
   const WeightPtr weight = as_weight(last_axis_first ? move_axis(x, -1, 0) : x);
   if (!weight) return x;
@@ -55,7 +55,7 @@ WeightPtr repeated_row(Tensor x) {
   Index index = axis_variables(x->graph->symbols(), x->shape);
   const Dim column = index[1];
   const Dim width = x->dim(1);
-  while (x->is(Primitive::reshape) || x->is(Primitive::transpose) || x->is(Primitive::broadcast)) {
+  while (rearranges(x->primitive)) {
     index = source_index(*x, index);
     x = x->inputs[0];
   }

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "base/arithmetic.h"
+#include "base/contains.h"
 #include "base/error.h"
 #include "passes/fusion.h"
 #include "passes/passes.h"
@@ -15,10 +16,6 @@ namespace reprise {
 namespace {
 
 using Place = Program::Tensor::Place;
-
-bool computes(Primitive primitive) {
-  return primitive == Primitive::elementwise || is_anchor(primitive);
-}
 
 struct BlockHash {
   size_t operator()(const std::vector<Dim>& block) const {
@@ -40,6 +37,8 @@ class Planner {
     program_.symbols = graph_.source()->symbols;
     program_.symbol_sources = graph_.source()->symbol_sources;
     program_.limits = target_.limits;
+    for (const auto& [type, shape] : graph_.source()->inputs)
+      program_.inputs.push_back({type, shape});
     for (size_t i = 0; i < graph_.outputs.size(); ++i) {
       program_.outputs.push_back({graph_.outputs[i]->type, graph_.outputs[i]->shape});
       output_of_[fusion_.outputs[i]->id] = static_cast<int>(i);
@@ -145,8 +144,7 @@ class Planner {
     for (const int origin : origins) {
       const Source::Operator& source = graph_.source()->operators[origin];
       if (step.nodes.empty()) step.op = source.type;
-      if (std::ranges::find(step.nodes, source.name) == step.nodes.end())
-        step.nodes.push_back(source.name);
+      if (!contains(step.nodes, source.name)) step.nodes.push_back(source.name);
     }
     const std::vector<Tensor>& operands = group.anchor ? core->inputs : group.reads;
     const size_t shown = core->is(Primitive::attention) ? 3 : operands.size();
@@ -158,10 +156,7 @@ class Planner {
 
   void note_check(Tensor gather) {
     Tensor positions = gather->inputs[1];
-    while (positions->is(Primitive::reshape) || positions->is(Primitive::broadcast) ||
-           positions->is(Primitive::transpose)) {
-      positions = positions->inputs[0];
-    }
+    while (rearranges(positions->primitive)) positions = positions->inputs[0];
     const Source::Operator& source = graph_.source()->operators[gather->origins.at(0)];
     const bool direct = positions->is(Primitive::input) && gather->axes.size() == 1;
     program_.checks[gather->id + 1] = {cat("node '", source.name, "' (", source.type, ')'),
@@ -187,7 +182,7 @@ class Planner {
             name);
     for (const Tensor update : group.updates) declare(update, false, name);
     for (const Tensor node : group.nodes) {
-      if (node->is(Primitive::gather) && node->flag) note_check(node);
+      if (node->is_checked_gather()) note_check(node);
       note_flattened(node);
     }
     Kernel kernel = make_kernel({target_, group.root, group.anchor,
@@ -272,7 +267,6 @@ Program compile(const Graph& graph, const CompileOptions& options) {
                                  : rewrite(graph, [](Tensor, Tensor copy) { return copy; });
   verify(*optimized);
   Program program = Planner(*optimized, options).plan();
-  for (const auto& [type, shape] : graph.source()->inputs) program.inputs.push_back({type, shape});
   if (options.keep_ir) program.ir = to_string(*optimized);
   return program;
 }

@@ -1,9 +1,9 @@
-// A Program as text, for people.
+#include "plan/explain.h"
+
 #include <algorithm>
 #include <numeric>
 
 #include "base/text.h"
-#include "plan/layout.h"
 
 namespace reprise {
 namespace {

@@ -24,6 +24,18 @@ int64_t checked_bytes(const Program::Tensor& tensor, const std::vector<int64_t>&
   return bytes;
 }
 
+std::vector<std::vector<int64_t>> output_shapes(const Program& program, const Sizes& sizes) {
+  for (const Program::Tensor& tensor : program.tensors) {
+    if (tensor.place == Program::Tensor::Place::output)
+      checked_bytes(tensor, evaluate(tensor.shape, sizes), program.limits);
+  }
+  std::vector<std::vector<int64_t>> shapes;
+  shapes.reserve(program.outputs.size());
+  for (const Program::Value& output : program.outputs)
+    shapes.push_back(evaluate(output.shape, sizes));
+  return shapes;
+}
+
 Layout bind(const Program& program, const Sizes& sizes, const std::vector<bool>& shared) {
   Layout layout;
   std::vector<bool> unused(program.tensors.size());
@@ -56,8 +68,6 @@ Layout bind(const Program& program, const Sizes& sizes, const std::vector<bool>&
     support_only(element_count(shape) <= kMaxElements, "the shape ", shape, " has more than ",
                  kMaxElements, " elements");
   }
-  for (const Program::Value& output : program.outputs)
-    layout.output_shapes.push_back(evaluate(output.shape, sizes));
 
   layout.parameter_offsets.push_back(0);
   for (const std::vector<Dim>& block : program.parameter_blocks) {

@@ -1,7 +1,6 @@
 // A Program at the sizes of one run.
 #pragma once
 
-#include <string>
 #include <vector>
 
 #include "plan/program.h"
@@ -19,7 +18,6 @@ struct Layout {
   std::vector<Dispatch> dispatches;
   std::vector<int64_t> tensor_bytes;  ///< zero for the scratch of a variant that was not chosen
   std::vector<int64_t> slot_bytes;
-  std::vector<std::vector<int64_t>> output_shapes;
   /// All the parameter blocks, each at a multiple of the device's alignment.
   std::vector<uint32_t> parameters;
   std::vector<int64_t> parameter_offsets;  ///< in bytes; one more than there are blocks
@@ -29,15 +27,11 @@ struct Layout {
 /// `shared` says which of the Program's caches the caller shares; empty for none.
 Layout bind(const Program& program, const Sizes& sizes, const std::vector<bool>& shared = {});
 
+/// Fails, as `bind` would, if one is too large for the device.
+std::vector<std::vector<int64_t>> output_shapes(const Program& program, const Sizes& sizes);
+
 std::vector<int64_t> evaluate(const Shape& shape, const Sizes& sizes);
 int64_t checked_bytes(const Program::Tensor& tensor, const std::vector<int64_t>& shape,
                       const Limits& limits);
-
-/// The types and shapes of a step, as "f32[2,3] f32[3,4] -> f32[2,4]".
-std::string shapes_text(const Program::Step& step, const Sizes& sizes);
-/// The bytes of all that a dispatch binds.
-int64_t bytes_moved(const Layout& layout, const Program::Dispatch& dispatch);
-/// The Program's record for `explainFile`: one line of JSON.
-std::string explain(const Program& program, const Sizes& sizes);
 
 }  // namespace reprise

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ops/lower.h"
+#include "ops/support.h"
 #include "provider/import.h"
 
 namespace reprise {

@@ -1,7 +1,8 @@
 #include "provider/provider.h"
 
-#include <charconv>
+#include <climits>
 
+#include "base/parse.h"
 #include "base/platform.h"
 #include "provider/coexistence.h"
 #include "provider/current_run.h"
@@ -37,10 +38,9 @@ RuntimeOptions runtime_options(const Options& options, const OrtLogger* logger) 
 int graph_id_of(const OrtRunOptions* options) {
   const char* given = run_option(options, "gpu_graph_id");
   const std::string_view text = given == nullptr || *given == '\0' ? "0" : given;
-  int id = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), id);
-  require(error == std::errc() && end == text.data() + text.size() && id >= Run::kNoGraph,
-          "gpu_graph_id cannot be '", text, "': the allowed values are whole numbers from -1");
+  const int id = parse_integer<int>(text).value_or(INT_MIN);
+  require(id >= Run::kNoGraph, "gpu_graph_id cannot be '", text,
+          "': the allowed values are whole numbers from -1");
   return id;
 }
 
@@ -97,7 +97,11 @@ void Provider::install_graph_callbacks() {
   };
   CreateAllocator = [](OrtEp* ep, const OrtMemoryInfo* info, OrtAllocator** allocator) noexcept {
     return guarded([&] {
-      *allocator = make_allocator(info, [memory = self(ep).session_.memory] { return memory; });
+      // No `info` asks for host memory, and no allocator leaves that to ONNX Runtime.
+      *allocator =
+          info == nullptr
+              ? nullptr
+              : make_allocator(info, [memory = self(ep).session_.memory] { return memory; });
     });
   };
 }
@@ -177,8 +181,7 @@ void Provider::warn_if_capture_is_limited() const {
   std::call_once(capture_warning_, [&] {
     log(logger_, ORT_LOGGING_LEVEL_WARNING,
         cat("Graphs replay from a bounded cache, and gpu_graph_id and release have no effect, "
-            "because these nodes "
-            "run on the CPU: ",
+            "because these nodes run on the CPU: ",
             join(cpu_nodes_, ", ")));
   });
 }

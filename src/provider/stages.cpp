@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "base/contains.h"
 #include "base/error.h"
 #include "ops/lower.h"
+#include "plan/explain.h"
 #include "runtime/loop.h"
 
 namespace reprise {
@@ -24,8 +26,8 @@ class Sequence final : public Stage {
   explicit Sequence(std::vector<StagePtr> chains) : chains_(std::move(chains)) {}
 
   StagePtr run(Frame& frame) override {
-    for (const StagePtr& chain : chains_) run_stages(chain, frame);
-    return nullptr;
+    for (size_t i = 0; i + 1 < chains_.size(); ++i) run_stages(chains_[i], frame);
+    return chains_.back();
   }
 
  private:
@@ -113,15 +115,16 @@ StagePtr make_stage(const Subgraph& subgraph, const std::shared_ptr<const Compil
 
 void compile_if_static(const Subgraph& subgraph, Stage& first, Session& session) {
   auto* stage = dynamic_cast<ProgramStage*>(&first);
+  if (stage == nullptr) return;
   std::vector<DeviceTensor> declared;
   for (const ValueId input : subgraph.inputs) {
     const OnnxValue& value = (*subgraph.values)[input];
-    if (stage == nullptr || !value.shape || std::ranges::count(*value.shape, -1) > 0) return;
+    if (!value.shape || contains(*value.shape, -1)) return;
     declared.push_back({*value.type, *value.shape});
   }
   StageInputs inputs(std::move(declared));
   try {
-    if (stage != nullptr) stage->prepare(session, inputs);
+    stage->prepare(session, inputs);
   } catch (const AwaitsRun&) {  // NOLINT(bugprone-empty-catch): the first run compiles it
   } catch (const Error& error) {
     // Declared shapes can be wrong. If the real ones do not fit either, the run says so.

@@ -4,11 +4,11 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <filesystem>
 #include <fstream>
 #include <set>
 
+#include "base/parse.h"
 #include "base/paths.h"
 #include "base/platform.h"
 
@@ -36,34 +36,25 @@ fs::path file_of(const Adapter& adapter) {
   return path_of(folder) / cat("tuning-", hash, ".txt");
 }
 
-/// Takes the text up to `separator`, and that too, off the front of `rest`.
-std::string_view take(std::string_view& rest, char separator) {
-  const std::string_view taken = rest.substr(0, rest.find(separator));
-  rest.remove_prefix(std::min(taken.size() + 1, rest.size()));
-  return taken;
-}
-
 std::string_view take_line(std::string_view& rest) {
-  const std::string_view line = take(rest, '\n');
+  const std::string_view line = take_until(rest, '\n');
   return line.substr(0, line.find_last_not_of(" \t\r") + 1);
 }
 
 /// Zero unless `text` is a whole number that a kernel can count to.
 int64_t count_of(std::string_view text) {
-  int32_t value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  return error == std::errc() && end == text.data() + text.size() ? std::max(value, 0) : 0;
+  return std::max(parse_integer<int32_t>(text).value_or(0), 0);
 }
 
 std::optional<Winner> take_winner(std::string_view& rest) {
   constexpr std::array kTypes{DType::f32, DType::f16, DType::bf16, DType::u32, DType::i32};
-  const std::string_view name = take(rest, ' ');
+  const std::string_view name = take_until(rest, ' ');
   const auto type =
       std::ranges::find(kTypes, name, [](DType t) { return std::string(to_string(t)); });
-  std::string_view sizes = take(rest, ' ');
-  const ProductSize size{count_of(take(sizes, 'x')), count_of(take(sizes, 'x')),
-                         count_of(take(sizes, 'x')), count_of(sizes)};
-  const std::optional<Tile> tile = parse_tile(take(rest, ' '));
+  std::string_view sizes = take_until(rest, ' ');
+  const ProductSize size{count_of(take_until(sizes, 'x')), count_of(take_until(sizes, 'x')),
+                         count_of(take_until(sizes, 'x')), count_of(sizes)};
+  const std::optional<Tile> tile = parse_tile(take_until(rest, ' '));
   const bool fits = std::min({size.batch, size.rows, size.columns, size.depth}) > 0 &&
                     size.batch * size.rows <= kMaxElements / size.columns;
   if (type == kTypes.end() || !fits || !tile) return std::nullopt;
@@ -75,7 +66,7 @@ const char* read_line(std::string_view line, const std::string& adapter,
                       std::vector<Winner>& winners) {
   if (!line.starts_with(kMagic)) return "are damaged";
   line.remove_prefix(kMagic.size());
-  const int64_t version = count_of(take(line, ' '));
+  const int64_t version = count_of(take_until(line, ' '));
   if (version > kVersion) return "come from a newer version of Reprise";
   const std::optional<Winner> winner = take_winner(line);
   if (version != kVersion || !winner || line.size() < 2 || !line.ends_with('"'))

@@ -254,31 +254,72 @@ const Instance::Recorded& Instance::recording_for(const Key& key) {
   return recordings_.front();
 }
 
-void Instance::run(const std::vector<int64_t>& symbols, const Sizes& sizes,
-                   std::span<const DeviceTensor> inputs, const OutputProvider& provide,
-                   const RunTrace* trace) {
-  Key key{.reads_errors = !check_indices_on_host(program_, sizes, inputs) && error_record_};
-  if (symbols_ != symbols) {
-    // The tensors of the last sizes would count against the budget.
-    if (memory_->has_budget()) unbind();
-    symbols_.reset();
-    bind_sizes(sizes);
-    symbols_ = symbols;
-  }
+std::vector<DeviceTensor> Instance::provided_outputs(std::span<const DeviceTensor> inputs,
+                                                     const OutputProvider& provide) const {
   std::vector<DeviceTensor> outputs(program_.outputs.size());
   for (size_t i = 0; i < outputs.size(); ++i) {
     try {
-      outputs[i] = provide(i, program_.outputs[i].type, layout_.output_shapes[i]);
+      outputs[i] = provide(i, program_.outputs[i].type, output_shapes_[i]);
     } catch (const Error& error) {
       const auto cache =
           std::ranges::find(program_.caches, static_cast<int>(i), &Program::Cache::output);
-      if (cache == program_.caches.end() || inputs[cache->input].shape == layout_.output_shapes[i])
-        throw;
+      if (cache == program_.caches.end() || inputs[cache->input].shape == output_shapes_[i]) throw;
       fail(Fault::invalid, "the cache is too short: its shape is ", inputs[cache->input].shape,
-           ", and this run needs ", layout_.output_shapes[i], ". ", error.what());
+           ", and this run needs ", output_shapes_[i], ". ", error.what());
     }
   }
-  if (std::vector<bool> shared = shared_caches(inputs, outputs); shared != shared_) {
+  return outputs;
+}
+
+/// For `Key::tensors`. Those that no kernel binds have no buffer.
+std::vector<BufferRange> Instance::ranges_of(std::span<const DeviceTensor> inputs,
+                                             std::span<const DeviceTensor> outputs) const {
+  std::vector<BufferRange> ranges(used_.size());
+  for (size_t i = 0; i < ranges.size(); ++i) {
+    if (!used_[i]) continue;
+    const bool is_input = i < inputs.size();
+    const DeviceTensor& tensor = is_input ? inputs[i] : outputs[i - inputs.size()];
+    const BufferPtr buffer = tensor.allocation->buffer_on(memory_->device());
+    // An input that grows within its buffer, as a decoder's mask does, keeps its recording.
+    ranges[i] = is_input && tensor.offset == 0 ? whole(buffer)
+                                               : BufferRange{buffer, tensor.offset, tensor.bytes()};
+  }
+  for (size_t i = 0; i < shared_.size(); ++i) {
+    if (shared_[i]) ranges[program_.caches[i].input] = {};
+  }
+  return ranges;
+}
+
+void Instance::poison_slots() {
+  for (const BufferPtr& slot : slots_) {
+    if (slot) memory_->device()->write(*slot, 0, std::vector(slot->size(), std::byte{0xFF}));
+  }
+}
+
+void Instance::submit(const Recorded& recorded, const Sizes& sizes, const RunTrace* trace) {
+  if (trace == nullptr) {
+    recorded.recording->submit();
+  } else {
+    if (!kernels_) kernels_ = describe_kernels(layout_, sizes);
+    trace->tracer.submit(*recorded.recording, recorded.commands, *trace, kernels_,
+                         recorded.replayed);
+  }
+  counters().dispatches += layout_.dispatches.size();
+}
+
+void Instance::run(const std::vector<int64_t>& symbols, const Sizes& sizes,
+                   std::span<const DeviceTensor> inputs, const OutputProvider& provide,
+                   const RunTrace* trace) {
+  const bool reads_errors = !check_indices_on_host(program_, sizes, inputs) && error_record_;
+  if (symbols_ != symbols) {
+    symbols_.reset();
+    // The tensors of the last sizes would count against the budget.
+    if (memory_->has_budget()) unbind();
+    output_shapes_ = output_shapes(program_, sizes);
+  }
+  // Only the outputs show which caches the caller shares, and the layout depends on that.
+  const std::vector<DeviceTensor> outputs = provided_outputs(inputs, provide);
+  if (std::vector<bool> shared = shared_caches(inputs, outputs); !symbols_ || shared != shared_) {
     symbols_.reset();
     shared_ = std::move(shared);
     bind_sizes(sizes);
@@ -286,40 +327,18 @@ void Instance::run(const std::vector<int64_t>& symbols, const Sizes& sizes,
   }
   if (layout_.dispatches.empty()) return;
 
-  for (size_t i = 0; i < used_.size(); ++i) {
-    const DeviceTensor& tensor = i < inputs.size() ? inputs[i] : outputs[i - inputs.size()];
-    key.tensors.push_back(used_[i] ? BufferRange{tensor.allocation->buffer_on(memory_->device()),
-                                                 tensor.offset, tensor.bytes()}
-                                   : BufferRange{});
-    // An input that grows within its buffer, as a decoder's mask does, keeps its recording.
-    if (used_[i] && i < inputs.size() && tensor.offset == 0)
-      key.tensors.back() = whole(key.tensors.back().buffer);
-  }
-  for (size_t i = 0; i < shared_.size(); ++i) {
-    if (shared_[i]) key.tensors[program_.caches[i].input] = {};
-  }
-  for (const BufferPtr& slot : slots_) {
-    if (poison_ && slot)
-      memory_->device()->write(*slot, 0, std::vector(slot->size(), std::byte{0xFF}));
-  }
-
+  Key key{.tensors = ranges_of(inputs, outputs), .reads_errors = reads_errors};
+  if (poison_) poison_slots();
   const auto lock = stage_outputs(key, inputs.size());
   const Recorded& recorded = recording_for(key);
-  Recording& recording = *recorded.recording;
-  if (trace == nullptr) {
-    recording.submit();
-  } else {
-    if (!kernels_) kernels_ = describe_kernels(layout_, sizes);
-    trace->tracer.submit(recording, recorded.commands, *trace, kernels_, recorded.replayed);
-  }
-  counters().dispatches += layout_.dispatches.size();
+  submit(recorded, sizes, trace);
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (outputs[i].bytes() == 0) continue;
     outputs[i].allocation->written(outputs[i].offset, outputs[i].bytes(),
                                    {readback_, readback_->run, i, key.staged[i]});
   }
-  recording.prepare();
-  if (key.reads_errors) check_error_record(program_, sizes, staging_->map());
+  recorded.recording->prepare();
+  if (reads_errors) check_error_record(program_, sizes, staging_->map());
 }
 
 }  // namespace reprise

@@ -59,9 +59,15 @@ class Instance {
 
   bool has_labels() const { return memory_->device()->debugging() != Debugging::none; }
   std::string label(Program::Tensor::Place place, size_t number) const;
+  std::vector<DeviceTensor> provided_outputs(std::span<const DeviceTensor> inputs,
+                                             const OutputProvider& provide) const;
   std::vector<bool> shared_caches(std::span<const DeviceTensor> inputs,
                                   std::span<const DeviceTensor> outputs) const;
   void bind_sizes(const Sizes& sizes);
+  std::vector<BufferRange> ranges_of(std::span<const DeviceTensor> inputs,
+                                     std::span<const DeviceTensor> outputs) const;
+  void poison_slots();
+  void submit(const Recorded& recorded, const Sizes& sizes, const RunTrace* trace);
   void reserve(BufferPtr& buffer, int64_t bytes, Buffer::Usage usage, const std::string& label);
   std::unique_lock<std::mutex> stage_outputs(Key& key, size_t first_output);
   const Recorded& recording_for(const Key& key);
@@ -76,7 +82,8 @@ class Instance {
   bool poison_;
   bool names_tensors_;
 
-  std::optional<std::vector<int64_t>> symbols_;
+  std::optional<std::vector<int64_t>> symbols_;  ///< nothing unless the layout is theirs
+  std::vector<std::vector<int64_t>> output_shapes_;
   std::vector<bool> shared_;  ///< for each of the Program's caches, as the layout has it
   Layout layout_;
   KernelList kernels_;      ///< describes the layout, once a run has been timed

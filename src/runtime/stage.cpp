@@ -14,7 +14,9 @@ const DeviceTensor& Frame::define(int value, DType type, const std::vector<int64
 }
 
 void run_stages(StagePtr first, Frame& frame) {
+  ++frame.open_chains;
   while (first) first = first->run(frame);
+  --frame.open_chains;
 }
 
 std::span<const std::byte> StageInputs::data(size_t input) {
@@ -155,7 +157,7 @@ StagePtr ProgramStage::run(Frame& frame) {
   StageInputs inputs(std::move(tensors), frame.run.session().draw());
   const RunTrace& trace = frame.run.trace();
   const Match found = find_or_compile(frame.run.session(), trace.run, inputs);
-  frame.in_last_stage = !found.entry->next;
+  frame.in_last_stage = !found.entry->next && frame.open_chains == 1;
   frame.run.with_instance(found.entry->executable, [&](Instance& instance) {
     instance.run(
         found.symbols, found.sizes, inputs.tensors(),

@@ -13,7 +13,8 @@ struct Frame {
   std::function<std::optional<DeviceTensor>(int value, DType type,
                                             const std::vector<int64_t>& shape)>
       destination;
-  bool in_last_stage = false;
+  bool in_last_stage = false;  ///< of the whole run, so that nothing will read an input again
+  int open_chains = 0;         ///< the calls of `run_stages` under way
 
   /// A tensor to write `value` to.
   const DeviceTensor& define(int value, DType type, const std::vector<int64_t>& shape);

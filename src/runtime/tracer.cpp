@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "plan/explain.h"
 #include "trace/delivery.h"
 
 namespace reprise {

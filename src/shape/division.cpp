@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "base/arithmetic.h"
+#include "base/contains.h"
 #include "shape/dim.h"
 #include "shape/symbols.h"
 
@@ -106,9 +107,7 @@ std::optional<Dim> recombine_once(Dim dim) {
       others.factors.erase(others.factors.begin() + static_cast<ptrdiff_t>(i));
       const Dim scale = sum_of({others});
       const Dim partner = scale * atom.b * (atom.a / atom.b);
-      const auto present = [&](const Term& t) {
-        return std::ranges::find(terms, t) != terms.end();
-      };
+      const auto present = [&](const Term& t) { return contains(terms, t); };
       if (std::ranges::all_of(partner.terms(), present)) {
         return dim - partner - sum_of({term}) + scale * atom.a;
       }

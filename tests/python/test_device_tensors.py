@@ -147,3 +147,15 @@ def test_an_output_bound_to_an_input_that_a_later_stage_reads():
     x = to_device(np.float32([1, -2, 3, 4]))
     y, z = run_bound(session, bind(session, {"x": x}, {"y": x, "z": "webgpu"}))
     assert (y.tolist(), z.tolist()) == ([-1, 2, -3, -4], [1, 3, 4])
+
+
+def test_an_output_bound_to_an_input_survives_a_chain_of_stages_that_is_cut_into_pieces():
+    # After 32 stages, the rest runs in pieces of 256 nodes. The first makes y; the last reads x.
+    stages = [f"k{i} = Greater(v{i}, zero) v{i + 1} = Compress(v{i}, k{i})" for i in range(34)]
+    tail = [f"w{i + 1} = Add(w{i}, y)" for i in range(300)]
+    text = " ".join(["v0 = Abs(x)", *stages, "y = Neg(v34) w0 = Abs(y)", *tail, "z = Add(w300, x)"])
+    session = Session(Graph(text, outputs="y z", x=normal(4), zero=F32(0)))
+    values = np.float32([1, -2, 3, 4])
+    x = to_device(values)
+    outputs = run_bound(session, bind(session, {"x": x}, {"y": x, "z": "webgpu"}))
+    assert_close(outputs, session.reference.run({"x": values}))
