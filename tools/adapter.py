@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 
-from . import venv
+from . import drivers, venv
 from .build import Build
 from .process import ROOT, Environment, Failure, prepend, run
 
@@ -30,6 +30,8 @@ def environment(build: Build) -> dict[str, str]:
     if kinds - {"software"} or (kinds and chosen_by_user) or sys.platform != "linux":
         return env
 
+    if not kinds and env.get("REPRISE_BACKEND") == "opencl":
+        env |= drivers.pocl_variables(env)
     # The system may have a software driver too, but only this version is known to pass the tests.
     run(venv.PYTHON, "-m", "tools.packages", "install", SOFTWARE_DRIVER, *PACKAGES)
     # It needs a newer C++ library than the system's, which ORT would otherwise load first.

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import adapter, lint, venv
+from . import adapter, drivers, lint, venv
 from .build import ASAN, DEV, TSAN, Build
 from .process import ROOT, Environment, Failure, cores, prepend, run
 
@@ -27,6 +27,13 @@ _SANITIZER_SETTINGS = {
 _KERNEL_TESTS = """attention block_quantized conv group_query_attention index_errors
 integer_products large_tensors layers long_reductions matmul microsoft numeric_edges operators order
 random recurrent reported_faults resize sampling signal windows"""
+
+# What the `backends` stage runs again on Vulkan and on OpenCL.
+_BACKEND_TESTS = """capture test_conformance.py test_device_tensors.py test_profile_events.py
+test_real_models.py::test_minilm test_reported_faults.py test_verbose_log.py"""
+_BACKEND_SUITES = """Budget CInterface Capture DeviceLoss DeviceTensors Neighbours ParallelExecution
+Profile ReleaseRace Threads UnnamedGraphs"""
+_CONFORMANCE_SAMPLE = 100
 
 # Each worker may hold several large models.
 _MOST_WORKERS = 4
@@ -87,6 +94,25 @@ def _baseline(settings: Settings) -> None:
     _pytest(_prepare(DEV), "not full", [*files, "--limits=baseline", *settings.runner_arguments])
 
 
+def _on_backend(env: Environment, more_tests: str, settings: Settings) -> None:
+    print(f"-- {env['REPRISE_BACKEND']}")
+    suites = ":".join(f"*{name}.*" for name in _BACKEND_SUITES.split())
+    _google_test(DEV, env, [f"--gtest_filter={suites}"])
+    tests = [f"tests/python/{name}" for name in f"{_BACKEND_TESTS} {more_tests}".split()]
+    sample = f"--conformance={_CONFORMANCE_SAMPLE}"
+    _pytest(env, "not full", [*tests, sample, *settings.runner_arguments])
+
+
+def _backends(settings: Settings) -> None:
+    """Both of the other backends, or the one that REPRISE_BACKEND names."""
+    if sys.platform != "linux":
+        print("Not run: this stage needs Debian's PoCL and conda-forge's validation layer")
+        return
+    env = _prepare(DEV)
+    if env.get("REPRISE_BACKEND") != "vulkan":
+        _on_backend(env | drivers.pocl_variables(env) | {"REPRISE_BACKEND": "opencl"}, "", settings)
+
+
 def _oldest_ort(settings: Settings) -> None:
     env = _prepare(DEV)
     side = venv.install_aside(f"onnxruntime=={OLDEST_ORT}")
@@ -112,6 +138,7 @@ QUICK_STAGES: dict[str, Callable[[Settings], None]] = {
     "lint": lambda _: lint.check(),
     "cpp": _cpp(DEV),
     "python": _python,
+    "backends": _backends,
 }
 STAGES = QUICK_STAGES | {
     "baseline": _baseline,

@@ -1,5 +1,6 @@
 // The functions of reprise.h.
 #include <array>
+#include <cstdlib>
 
 #include "ort_client.h"
 
@@ -23,8 +24,10 @@ std::string text_from(size_t (*describe)(char*, size_t)) {
 }
 
 TEST(CInterface, DescribesDevices) {
+  const char* chosen = std::getenv("REPRISE_BACKEND");
+  const std::string backend = chosen == nullptr || *chosen == '\0' ? "webgpu" : chosen;
   const std::string text = text_from(REPRISE_EXPORTED(RepriseDescribeDevices));
-  EXPECT_TRUE(text.starts_with(R"({"devices":[{"id":0,"backend":"webgpu",)")) << text;
+  EXPECT_TRUE(text.starts_with(R"({"devices":[{"id":0,"backend":")" + backend + '"')) << text;
   EXPECT_TRUE(text.ends_with(R"("problem":null})")) << text;
 }
 

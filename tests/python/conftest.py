@@ -1,6 +1,7 @@
 """Settings that every test module shares."""
 
 import os
+import random
 import tempfile
 
 import pytest
@@ -17,6 +18,12 @@ collect_ignore = ["install"]
 
 def pytest_addoption(parser):
     parser.addoption("--limits", choices=["baseline"], help="open every session with these limits")
+    parser.addoption(
+        "--conformance",
+        default="all",
+        metavar="COUNT",
+        help="run a seeded sample of ONNX's node tests, of this size; or all",
+    )
 
 
 def pytest_configure(config):
@@ -24,6 +31,15 @@ def pytest_configure(config):
         import harness
 
         harness.DEFAULT_OPTIONS["limits"] = config.getoption("limits")
+
+
+def pytest_collection_modifyitems(config, items):
+    if (count := config.getoption("conformance")) == "all":
+        return
+    cases = [item for item in items if "test_conformance.py::test_node[" in item.nodeid]
+    left_out = set(random.Random(0).sample(cases, max(len(cases) - int(count), 0)))
+    items[:] = [item for item in items if item not in left_out]
+    config.hook.pytest_deselected(items=list(left_out))
 
 
 @pytest.fixture(autouse=True)

@@ -22,6 +22,9 @@ import onnxruntime_ep_reprise as reprise
 from graphs import F16, Graph, widen
 
 PROVIDER = "RepriseExecutionProvider"
+BACKEND = os.environ.get("REPRISE_BACKEND") or "webgpu"
+# What the backend's shader language says to declare workgroup memory.
+WORKGROUP_MEMORY = {"webgpu": "var<workgroup>", "vulkan": "shared ", "opencl": "  local "}[BACKEND]
 
 # ORT's Python errors share no base class, and IOBinding raises RuntimeError.
 ORT_ERRORS = (

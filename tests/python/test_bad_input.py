@@ -203,10 +203,11 @@ def open_without_an_adapter():
         open_session(mlp())
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Vulkan's drivers can be hidden")
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux's loaders can hide drivers")
 def test_no_adapter(tmp_path):
     missing = str(tmp_path / "no_driver.json")
-    in_subprocess(open_without_an_adapter, VK_DRIVER_FILES=missing, VK_ICD_FILENAMES=missing)
+    variables = ("VK_DRIVER_FILES", "VK_ICD_FILENAMES", "OCL_ICD_VENDORS")
+    in_subprocess(open_without_an_adapter, **dict.fromkeys(variables, missing))
 
 
 AWKWARD_NAMES = [

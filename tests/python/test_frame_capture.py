@@ -25,6 +25,7 @@ from debuggers import (
 )
 from graphs import Graph, mlp, normal
 from harness import (
+    BACKEND,
     ORT_ERRORS,
     PROVIDER,
     Reference,
@@ -37,7 +38,10 @@ from harness import (
 )
 from traces import AWKWARD_NAMES, awkward_mlp, chain
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Debian's programs")
+pytestmark = [
+    pytest.mark.skipif(sys.platform != "linux", reason="needs Debian's programs"),
+    pytest.mark.skipif(BACKEND == "opencl", reason="OpenCL refuses frame capture"),
+]
 
 
 def nodes_of(capture):

@@ -4,7 +4,16 @@ import numpy as np
 import pytest
 
 from graphs import I8, I32, U8, Graph, anything, constant, exactly, normal, uniform
-from harness import ORT_ERRORS, Session, along, assert_close, check_dynamic, check_static
+from harness import (
+    BACKEND,
+    ORT_ERRORS,
+    WORKGROUP_MEMORY,
+    Session,
+    along,
+    assert_close,
+    check_dynamic,
+    check_static,
+)
 
 
 class WideProduct:
@@ -75,9 +84,14 @@ def test_a_product_is_tiled_and_takes_its_epilogue():
         ys=np.float32(0.77),
     )
     (product,) = (each for each in check_static(graph).dispatches if each["kernel"] == "matmul")
-    assert "dot4I8Packed" in product["shader"]
-    assert "var<workgroup>" in product["shader"]
-    assert "round(" in product["shader"]
+    dot, rounding = {
+        "webgpu": ("dot4I8Packed", "round("),
+        "vulkan": ("dotPacked4x8EXT", "roundEven("),
+        "opencl": ("dot_bytes", "rint("),
+    }[BACKEND]
+    assert dot in product["shader"]
+    assert WORKGROUP_MEMORY in product["shader"]
+    assert rounding in product["shader"]
 
 
 PACKED = {

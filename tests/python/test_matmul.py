@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from graphs import F16, F32, I32, I64, U32, Graph, constant, integers, normal, type_name, uniform
-from harness import (
+from harness import WORKGROUP_MEMORY, (
     DEFAULT_OPTIONS,
     Reference,
     Session,
@@ -205,7 +205,7 @@ def test_one_row_takes_the_matrix_vector_kernel(dtype, b_is_constant, trans_b):
 def test_tiled_kernel_uses_workgroup_memory(tuning):
     dispatch = check_static(gemm(128, 256, 64, c=(256,)), tuning=tuning).dispatches[0]
     assert dispatch["kernel"] == "matmul"
-    assert "var<workgroup>" in dispatch["shader"]
+    assert WORKGROUP_MEMORY in dispatch["shader"]
     assert dispatch["flops"] >= 2 * 128 * 256 * 64
 
 

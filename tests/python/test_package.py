@@ -153,7 +153,9 @@ def test_the_library_links_neither_ort_nor_wgpu_and_is_never_unloaded():
 
 def test_a_library_parted_from_wgpu_native_says_so(tmp_path):
     alone = shutil.copy(reprise.get_library_path(), tmp_path)
-    done = python("-m", "onnxruntime_ep_reprise", "devices", REPRISE_LIBRARY=alone)
+    done = python(
+        "-m", "onnxruntime_ep_reprise", "devices", REPRISE_LIBRARY=alone, REPRISE_BACKEND="webgpu"
+    )
     assert done.returncode == 1
     assert "wgpu_native" in done.stdout
 
