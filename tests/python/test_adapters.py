@@ -14,6 +14,7 @@ import pytest
 import onnxruntime_ep_reprise as reprise
 from graphs import Graph, normal, weights
 from harness import (
+    BACKEND,
     ORT_ERRORS,
     Reference,
     Session,
@@ -30,6 +31,8 @@ from harness import (
 
 def two_adapters(folder):
     """Return the variables under which the software driver is there twice."""
+    if BACKEND == "opencl" and "pocl" in os.environ.get("OCL_ICD_VENDORS", ""):
+        return {"POCL_DEVICES": "pthread pthread"}
     manifest = Path(os.environ.get("VK_DRIVER_FILES", ""))
     if not manifest.name.startswith("lvp_icd"):
         if len(reprise.devices()) < 2:

@@ -95,7 +95,8 @@ def test_devices(command):
 @pytest.mark.skipif(sys.platform != "linux", reason="hides the adapters through Vulkan's loader")
 def test_without_an_adapter_nothing_runs_on_the_cpu_instead():
     def start(*words):
-        env = os.environ | {"VK_DRIVER_FILES": str(Path("none.json").absolute())}
+        missing = str(Path("none.json").absolute())
+        env = os.environ | {"VK_DRIVER_FILES": missing, "OCL_ICD_VENDORS": missing}
         line = [sys.executable, "-m", "onnxruntime_ep_reprise", *words]
         return subprocess.run(line, env=env, capture_output=True, text=True)
 

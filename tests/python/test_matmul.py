@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from graphs import F16, F32, I32, I64, U32, Graph, constant, integers, normal, type_name, uniform
-from harness import WORKGROUP_MEMORY, (
+from harness import (
     DEFAULT_OPTIONS,
+    WORKGROUP_MEMORY,
     Reference,
     Session,
     along,
