@@ -37,5 +37,7 @@ endfunction()
 
 # Installs a licence as licenses/`name`. cmake/NOTICE.txt says what it covers.
 function(reprise_bundle_licence file name)
-  install(FILES "${file}" DESTINATION licenses RENAME "${name}")
+  # A copy, because the package that holds the file may be gone when `cmake --install` runs.
+  configure_file("${file}" "${PROJECT_BINARY_DIR}/licenses/${name}" COPYONLY)
+  install(FILES "${PROJECT_BINARY_DIR}/licenses/${name}" DESTINATION licenses)
 endfunction()
