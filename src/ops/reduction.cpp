@@ -19,7 +19,11 @@ Lowering reducing(Tensor (*body)(Tensor, const Axes&)) {
   return [body](Context& c) {
     const Tensor x = c[0];
     Axes axes;
-    for (const int64_t axis : c.list("axes", 1)) axes.push_back(resolve_axis(axis, x->rank()));
+    // As on the CPU, an axis may be named twice.
+    for (const int64_t given : c.list("axes", 1)) {
+      const int axis = resolve_axis(given, x->rank());
+      if (!contains(axes, axis)) axes.push_back(axis);
+    }
     if (axes.empty() && !c.flag("noop_with_empty_axes")) axes = axes_between(0, x->rank());
     const Tensor result = cast(body(widen(x), axes), x->type);
     return c.flag("keepdims", true) ? result : squeeze(result, axes);

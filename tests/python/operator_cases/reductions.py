@@ -28,7 +28,7 @@ def reductions():
         x = uniform(0.5, 1.5, "n", "k", 5) if op in ("Prod", "LogSum") else normal("n", "k", 5)
         yield case(f"y = Reduce{op}(x, axes)", x=x, axes=ints(1))
     x = normal("n", 3, "k", 4)
-    for axes in ((-1,), (0,), (1, 2), (0, 2), (3, 1)):
+    for axes in ((-1,), (0,), (1, 2), (0, 2), (3, 1), (1, -3)):
         label = "axes" + "_".join(map(str, axes))
         yield case("y = ReduceSum<keepdims = 0>(x, axes)", label, x=x, axes=ints(*axes))
     yield case("y = ReduceSum<keepdims = 0>(x)", "all", x=x)
