@@ -26,7 +26,10 @@ class ClDevice final : public Device {
     BufferPtr buffer = std::make_shared<DeviceBuffer>(std::move(handle), size);
     // It starts as zeros, as on WebGPU. Drivers allocate on first use, so a lack of memory also
     // shows here, and not halfway through a submit.
-    clear(*context_, context_->take_turn().queue, {buffer, 0, size});
+    const Context::Turn turn = context_->take_turn();
+    clear(*context_, turn.queue, {buffer, 0, size});
+    // Until the fill has run, dropping the buffer would not free it.
+    context_->check(api().Flush(turn.queue), "start its work");
     return buffer;
   }
 
