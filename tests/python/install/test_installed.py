@@ -12,6 +12,7 @@ from email.parser import Parser
 import onnx
 import pytest
 
+import onnxruntime_ep_reprise as reprise
 import ort_release
 from graphs import Graph, normal, weights
 from tools import packages
@@ -21,14 +22,23 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads ELF files
 
 NEWEST_PYTHON = "3.14"
 PACKAGE = "onnxruntime_ep_reprise"
+# Those that need no other driver than Vulkan's.
+BACKENDS = {each["name"] for each in reprise.backends()} - {"opencl"}
 
 
-def run(*command, cwd=None):
+def run(*command, cwd=None, **variables):
     """With nothing of the checkout in reach."""
     env = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "REPRISE_LIBRARY")}
-    done = subprocess.run(list(map(str, command)), cwd=cwd, env=env, capture_output=True, text=True)
+    done = subprocess.run(
+        list(map(str, command)), cwd=cwd, env=env | variables, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def auditwheel(*arguments):
+    """Without the software driver's folder, which has other copies of some libraries."""
+    return run(sys.executable, "-m", "auditwheel", *arguments, LD_LIBRARY_PATH="")
 
 
 @pytest.fixture(scope="module")
@@ -42,9 +52,12 @@ def source():
 
 @pytest.fixture(scope="module")
 def wheel(source):
+    """Made as .github/workflows/wheels.yml makes it."""
     flags = ("--no-deps", "--wheel-dir=dist", "--config-settings=build-dir=build")
     run(sys.executable, "-m", "pip", "wheel", *flags, ".", cwd=source)
-    (path,) = (source / "dist").iterdir()
+    (plain,) = (source / "dist").iterdir()
+    auditwheel("repair", "--wheel-dir", source / "dist", plain)
+    (path,) = set((source / "dist").iterdir()) - {plain}
     return path
 
 
@@ -88,10 +101,11 @@ def test_only_the_entry_points_are_exported(unpacked):
     assert exported == {"CreateEpFactories", "ReleaseEpFactory", *declared}
 
 
-def test_auditwheel_finds_it_fit_for_manylinux(wheel):
-    report = json.loads(run(sys.executable, "-m", "auditwheel", "show", "--json", wheel))
+def test_auditwheel_finds_it_fit_for_manylinux(wheel, unpacked):
+    report = json.loads(auditwheel("show", "--json", wheel))
     assert report["overall_tag"].startswith("manylinux_")
     assert not report["external_libs"]
+    assert not list(unpacked.parent.glob("*.libs/*")), "it took libraries from this machine"
 
 
 def test_what_it_bundles_has_its_licence(unpacked):
@@ -99,8 +113,7 @@ def test_what_it_bundles_has_its_licence(unpacked):
     notice = texts.pop("NOTICE.txt")
     assert set(re.findall(r"[\w.-]+\.(?:txt|yml)", notice)) == texts.keys()
     for library in unpacked.glob("lib/*.so*"):
-        name = library.name.removeprefix("lib").partition(".")[0]
-        assert name == PACKAGE or name in notice
+        assert any(map(library.match, [f"lib{PACKAGE}.so", *re.findall(r"\(lib/(.+?)\)", notice)]))
     # Rust keeps the paths of its sources, for the messages of panics.
     binary = (unpacked / "lib/libwgpu_native.so").read_bytes().decode("latin-1")
     crates = set(re.findall(r"(?:crates\.io-\w+|/rust/deps)/([\w-]+?)-\d+\.", binary))
@@ -119,8 +132,9 @@ def test_a_clean_environment_runs_a_model(wheel, model, tmp_path, newest):
     run(python, "-m", "venv", tmp_path / "venv")
     programs = tmp_path / "venv" / "bin"
     run(programs / "pip", "install", "--no-compile", wheel)
-    line = ("run", model.name, "--device-only", "--compare", "--json")
-    assert json.loads(run(programs / "reprise", *line, cwd=tmp_path))["matches"]
+    line = ("bench", model.name, "--device-only", "--backends", "all", "--runs", "2", "--json")
+    rows = json.loads(run(programs / "reprise", *line, cwd=tmp_path))["backends"]
+    assert {row["device"]["backend"] for row in rows if row["matches"]} >= BACKENDS
     run(programs / "reprise", "profile", model.name, "--html", "page.html", cwd=tmp_path)
     assert "<script" in (tmp_path / "page.html").read_text("utf-8")
 
