@@ -147,6 +147,12 @@ class GroupQueryAttention {
     return given->count() == 1 ? given : where(equal(size_of(later_), 0), first, given);
   }
 
+  /// With multiRotaryCacheConcatOffset, a sequence too long for the first table uses a second.
+  Dim skipped_rotary_rows() const {
+    const int64_t first = std::min<int64_t>(c_.integer("second_rotary_table", 0), INT32_MAX);
+    return first == 0 ? Dim(0) : min(max(total_ - first, 0), 1) * first;
+  }
+
   void prepare(Tensor& x, Input norm, const char* epsilon) const {
     if (x->empty()) return;
     if (c_.has(norm)) {
@@ -166,9 +172,11 @@ class GroupQueryAttention {
       rotation.positions = given_positions();
       rotation.bounds = Bounds::natural;
     } else {
-      require(symbols_.at_most(total_, min(c_[kCosines]->dim(0), c_[kSines]->dim(0))),
-              "total_sequence_length is ", total_.hint(), ", and cos_cache has only ",
-              c_[kCosines]->dim(0).hint(), " positions");
+      const Dim skipped = skipped_rotary_rows();
+      const Dim rows = min(c_[kCosines]->dim(0), c_[kSines]->dim(0)) - skipped;
+      require(symbols_.at_most(total_, rows), "total_sequence_length is ", total_.hint(),
+              ", and cos_cache has only ", rows.hint(), " positions");
+      if (skipped != 0) rotation.positions = rotation.positions + size_of(skipped);
     }
     x = rotate(x, 2, rotation);
   }

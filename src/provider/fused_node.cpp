@@ -53,7 +53,7 @@ FusedNode::FusedNode(const OrtGraph* graph, const OrtNode* fused, Session& sessi
   };
   ReleaseState = [](OrtNodeComputeInfo*, void*) {};
 
-  Importer importer(Importer::Weights::copy);
+  Importer importer(Importer::Weights::copy, compilation->second_rotary_table);
   Subgraph whole{importer.table()};
   for (const OrtNode* node : nodes_of(graph)) whole.nodes.push_back(importer.node(node));
   sort_nodes(whole.nodes);

@@ -172,6 +172,8 @@ OnnxNodePtr Importer::node(const OrtNode* node) {
     result->attributes.emplace(get<const char*>(ort().OpAttr_GetName, attribute),
                                attribute_from(attribute));
   }
+  if (result->type == "GroupQueryAttention" && second_rotary_table_ > 0)
+    result->attributes.emplace("second_rotary_table", second_rotary_table_);
   std::vector<const OrtGraph*> graphs(get<size_t>(ort().Node_GetNumSubgraphs, node));
   if (graphs.empty()) return result;
   result->captures = values(

@@ -12,7 +12,9 @@ class Importer {
  public:
   enum class Weights : uint8_t { borrow, copy };
 
-  explicit Importer(Weights weights) : weights_(weights), scopes_(1) {}
+  /// `second_rotary_table` becomes an attribute of each GroupQueryAttention.
+  explicit Importer(Weights weights, int64_t second_rotary_table = 0)
+      : weights_(weights), second_rotary_table_(second_rotary_table), scopes_(1) {}
 
   OnnxNodePtr node(const OrtNode* node);
   std::vector<ValueId> values(const std::vector<const OrtValueInfo*>& infos);
@@ -24,6 +26,7 @@ class Importer {
   Subgraph body(const OrtGraph* graph);
 
   Weights weights_;
+  int64_t second_rotary_table_;
   std::shared_ptr<ValueTable> table_ = std::make_shared<ValueTable>();
   std::vector<std::unordered_map<std::string, ValueId>> scopes_;  ///< the innermost last
 };

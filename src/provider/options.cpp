@@ -105,6 +105,8 @@ const std::map<std::string, Parser>& parsers() {
        }},
       {"maxStorageBufferBindingSize", parse_binding_size},
       {"memoryBudget", [](const Given& g, Options& o) { o.runtime.memory_budget = g.number(1); }},
+      {"multiRotaryCacheConcatOffset",
+       [](const Given& g, Options& o) { o.second_rotary_table = g.number(0); }},
       {"poisonScratch", [](const Given& g, Options& o) { o.runtime.poison_scratch = g.flag(); }},
       {"powerPreference",
        [](const Given& g, Options& o) {
@@ -127,7 +129,6 @@ const std::map<std::string, Parser>& parsers() {
       {"enableRobustness", ignore_flag},
       {"kvCacheQuantizationBits", ignore_number},
       {"maxNumPendingDispatches", ignore_number},
-      {"multiRotaryCacheConcatOffset", ignore_number},
       {"preferredLayout",
        [](const Given& g, Options& o) { g.one_of({"NCHW", "NHWC"}), ignore(g, o); }},
       {"preserveDevice", ignore_flag},

@@ -20,6 +20,7 @@ struct Options {
   bool graph_capture = false;
   std::set<std::string> cpu_nodes;
   int64_t binding_bytes = INT64_MAX;
+  int64_t second_rotary_table = 0;  ///< the row at which it starts, if there is one
   bool baseline_limits = false;
   bool rounds_operands = false;  ///< see `Target`
   bool fuse = true;

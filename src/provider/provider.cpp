@@ -57,6 +57,7 @@ Provider::Provider(Options options, const std::shared_ptr<Device>& device,
       logger_(logger) {
   compilation_->options = {target_for(options_, *device), options_.fuse,
                            !options_.explain_file.empty()};
+  compilation_->second_rotary_table = options_.second_rotary_table;
   if (!options_.explain_file.empty()) {
     compilation_->explain = [path = options_.explain_file](const std::string& record) {
       static std::mutex mutex;

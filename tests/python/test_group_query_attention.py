@@ -1,5 +1,7 @@
 """GroupQueryAttention against the CPU provider, and its cache on the device."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -198,6 +200,27 @@ def test_a_position_outside_the_tables_leaves_the_cache_as_it_was(new):
         shared_run(case.session(), feed, caches)
     np.testing.assert_array_equal(caches[0].numpy(), feed["old_key"])
     np.testing.assert_array_equal(caches[1].numpy(), feed["old_v"])
+
+
+def check_joined_tables(run):
+    """`run` gets a graph and a feed. Each table alone, on the CPU, gives what to expect."""
+    short = {name: table[:16] for name, table in tables(8).items()}
+    long = {name: table[100:140] for name, table in tables(8).items()}
+    joined = {name: np.concatenate([short[name], long[name]]) for name in short}
+    case = Case(ROTARY, packed=True, **joined)
+    for new, total in (5, 5), (1, 16), (1, 17), (20, 20), (1, 40):
+        feed = case.feed(new, [total], total - new)
+        alone = Case(ROTARY, packed=True, **(short if total <= 16 else long))
+        assert_close(run(case.graph, feed), Reference(alone.graph).run(feed))
+    return case
+
+
+def test_a_long_sequence_uses_the_second_rotary_table():
+    session = functools.cache(lambda graph: Session(graph, multiRotaryCacheConcatOffset=16))
+    case = check_joined_tables(lambda graph, feed: session(graph).run(feed))
+    assert len(session(case.graph).programs) == 2
+    with pytest.raises(ORT_ERRORS, match="cos_cache has only 40 positions"):
+        session(case.graph).run(case.feed(1, [41], 40))
 
 
 def test_an_empty_window_is_left_to_the_cpu():

@@ -14,6 +14,7 @@ MICROSOFT_OPTIONS = {
     "enablePIXCapture": "0",
     "forceCpuNodeNames": "no_such_node",
     "maxStorageBufferBindingSize": "134217728",
+    "multiRotaryCacheConcatOffset": "0",
     "validationMode": "disabled",
 }
 WITHOUT_EFFECT = {
@@ -24,7 +25,6 @@ WITHOUT_EFFECT = {
     "dawnBackendType": "Vulkan",
     "maxNumPendingDispatches": "16",
     "sessionBufferPoolGenerations": "1",
-    "multiRotaryCacheConcatOffset": "0",
     "kvCacheQuantizationBits": "0",
     "storageBufferCacheMode": "bucket",
     "uniformBufferCacheMode": "simple",
