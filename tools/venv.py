@@ -52,6 +52,19 @@ def install_aside(requirement: str) -> Path:
     return make_once(ROOT / ".cache" / requirement.replace("==", "-"), make)
 
 
+def require_aside(*groups: str) -> Path:
+    """Returns a folder that holds exactly requirements/GROUP.txt, to go before the environment."""
+    files = [REQUIREMENTS / f"{group}.txt" for group in groups]
+    digest = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+    def make(scratch: Path) -> Path:
+        listed = [f"--requirement={file}" for file in files]
+        pip_install("--no-deps", "--target", scratch / "packages", *listed)
+        return scratch / "packages"
+
+    return make_once(ROOT / ".cache" / "-".join([*groups, digest[:8]]), make)
+
+
 def build_requirements() -> list[str]:
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
     return list(project["build-system"]["requires"])
