@@ -18,7 +18,9 @@ file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
 file(GLOB_RECURSE provider_sources CONFIGURE_DEPENDS src/provider/*.cpp)
 file(GLOB_RECURSE webgpu_sources CONFIGURE_DEPENDS src/device/webgpu/*.cpp)
 file(GLOB_RECURSE opencl_sources CONFIGURE_DEPENDS src/device/opencl/*.cpp)
-list(REMOVE_ITEM core_sources ${provider_sources} ${webgpu_sources} ${opencl_sources})
+file(GLOB_RECURSE vulkan_sources CONFIGURE_DEPENDS src/device/vulkan/*.cpp)
+list(REMOVE_ITEM core_sources ${provider_sources} ${webgpu_sources} ${opencl_sources}
+  ${vulkan_sources})
 
 # An API's headers are given only to the folder that may use them, hence a target for each.
 reprise_target(reprise_webgpu OBJECT ${webgpu_sources})
@@ -31,6 +33,8 @@ reprise_target(reprise_core STATIC ${core_sources} $<TARGET_OBJECTS:reprise_webg
 target_link_libraries(reprise_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 set_source_files_properties(src/trace/verbose.cpp PROPERTIES
   COMPILE_DEFINITIONS REPRISE_VERSION="${PROJECT_VERSION}")
+
+include(cmake/Vulkan.cmake)
 
 reprise_target(onnxruntime_ep_reprise SHARED ${provider_sources})
 target_link_libraries(onnxruntime_ep_reprise PRIVATE reprise_core reprise_ort_headers)

@@ -26,7 +26,7 @@ LAYERS: dict[str, tuple[str, ...]] = {
 API_OWNERS = {
     r"(.*/)?onnxruntime.*": "provider",
     r"(.*/)?(webgpu|wgpu)\.h": "device/webgpu",
-    r"vulkan/.*|volk\.h|vk_mem_alloc\.h": "device/vulkan",
+    r"vulkan/.*|volk\.h|(vma/)?vk_mem_alloc\.h|glslang/.*": "device/vulkan",
     r"(CL|OpenCL)/.*": "device/opencl",
 }
 

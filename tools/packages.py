@@ -10,12 +10,14 @@ import importlib.metadata
 import shutil
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import platformdirs
 import rattler
 from rattler.package_streaming import download_and_extract
 
+from . import debian
 from .folders import make_once
 from .venv import build_requirements
 
@@ -31,6 +33,26 @@ WGPU_SHA256 = "a4fe4bc45c9942b6d40cfa7cdf26b2383d0baca7ff7e4452b7940ce6ae0f8168"
 
 OPENCL_PACKAGE = "opencl-headers-2025.06.13-h5888daf_0"
 OPENCL_SHA256 = "2b6ce54174ec19110e1b3c37455f7cd138d0e228a75727a9bba443427da30a36"
+
+# For the Vulkan backend. These builds of the two libraries run on GCC 12's C++ library.
+VULKAN_PACKAGES = {
+    "vulkan-headers": (
+        "libvulkan-headers-1.4.341.0-h171cf75_0",
+        "6b97dff7e4593b415de82a858058e459a019dd8f8f985e2f0cc4fbc942d7140a",
+    ),
+    "vulkan-memory-allocator": (
+        "vulkan-memory-allocator-3.3.0-ha770c72_0",
+        "ffaea618f51608178678a97be76dd36dce0d5429f10cbfd7ef1588cc9f78a9f1",
+    ),
+    "glslang": (
+        "glslang-16.3.0-h96af755_0",
+        "3c9b6a90937a96ad27d160304cdbe5e9961db613aba2b84ff673429f0c61d48e",
+    ),
+    "spirv-tools": (
+        "spirv-tools-2026.2-hb700be7_3",
+        "94e64d435ca9649b74188c0072033193fda5a2b1f7603ee9d136130e5cd15e9c",
+    ),
+}
 
 # The last version built with GCC 12, the oldest compiler that has to link against it.
 GTEST_VERSION = "1.15.2"
@@ -106,6 +128,16 @@ def opencl_headers() -> Path:
     return _fetch(OPENCL_PACKAGE, OPENCL_SHA256, keep)
 
 
+def vulkan_package(name: str) -> Path:
+    """The whole package, with its include, lib and info/licenses."""
+    return _fetch(*VULKAN_PACKAGES[name], lambda package: package)
+
+
+def volk() -> Path:
+    """The folder that holds volk.h and volk.c. conda-forge's volk is another project."""
+    return debian.unpack("libvulkan-volk-dev").path("usr/include/volk.c").parent
+
+
 def gtest() -> Path:
     """A prefix in which CMake finds GoogleTest."""
     prefix = user_cache() / f"gtest-{GTEST_VERSION}"
@@ -129,6 +161,8 @@ def main() -> None:
         "opencl": opencl_headers,
         "wgpu": wgpu,
         "wgpu-licences": wgpu_licences,
+        "volk": volk,
+        **{name: partial(vulkan_package, name) for name in VULKAN_PACKAGES},
     }
     parser = argparse.ArgumentParser(description=__doc__)
     names = parser.add_subparsers(dest="name", required=True)

@@ -66,4 +66,10 @@ std::string json_string(std::string_view text) {
   return out + '"';
 }
 
+uint64_t stable_hash(std::string_view text) {
+  uint64_t hash = 0xcbf29ce484222325;
+  for (const char c : text) hash = (hash ^ static_cast<uint8_t>(c)) * 0x100000001b3;
+  return hash;
+}
+
 }  // namespace reprise

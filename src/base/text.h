@@ -1,6 +1,7 @@
 // Building messages and JSON without the weight of <sstream>.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -16,6 +17,9 @@ std::string json_string(std::string_view text);
 
 /// `text` with U+FFFD for each zero byte, and for each that is not UTF-8.
 std::string valid_utf8(std::string_view text);
+
+/// FNV-1a, for what must stay the same in every build, such as the name of a file.
+uint64_t stable_hash(std::string_view text);
 
 /// Appends text, a number, a list (as "[a,b]") or anything with a `to_string`.
 template <class T>

@@ -12,6 +12,7 @@
 #include "base/error.h"
 #include "base/platform.h"
 #include "device/opencl/backend.h"
+#include "device/vulkan/backend.h"
 #include "device/webgpu/backend.h"
 
 namespace reprise {
@@ -25,6 +26,15 @@ struct Backend {
 
 constexpr std::array kBackends{
     Backend{"webgpu", webgpu::list_adapters},
+#ifdef REPRISE_VULKAN
+    Backend{"vulkan", vulkan::list_adapters},
+#else
+    Backend{"vulkan",
+            []() -> std::vector<Adapter> {
+              fail(Fault::device,
+                   "this build of Reprise has no Vulkan backend: install one for Linux on x86-64");
+            }},
+#endif
     Backend{"opencl", opencl::list_adapters},
 };
 
@@ -140,7 +150,9 @@ void finish_all_devices() noexcept {
       for (const auto& [adapter, opened] : registry().opened) devices.push_back(opened.device);
     }
     for (const auto& device : devices) {
-      if (device && !device->is_lost()) device->finish();
+      if (!device || device->is_lost()) continue;
+      device->finish();
+      device->save_pipelines(true);
     }
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): nobody is left to tell
   }

@@ -36,8 +36,8 @@ const Adapter& find_adapter(const std::string& backend, size_t id);
 /// what REPRISE_DEBUGGER asks for.
 std::shared_ptr<Device> open_device(const Adapter& adapter, Debugging wanted = Debugging::none);
 
-/// Waits for the work of every device. A driver's threads must be idle when its library is torn
-/// down.
+/// Waits for the work of every device, and saves its pipelines. A driver's threads must be idle
+/// when its library is torn down.
 void finish_all_devices() noexcept;
 
 /// Shares pipelines with equal source, and keeps recent ones for the next session. `compiled`, if

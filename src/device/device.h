@@ -115,6 +115,8 @@ class Device : public Resource {
   virtual BufferPtr create_buffer(int64_t size, Buffer::Usage usage, const std::string& label) = 0;
   /// Kernels keep their own indices in range. With `checked`, the driver checks them as well.
   virtual PipelinePtr create_pipeline(const shader::Source& source, bool checked) = 0;
+  /// Keeps new pipelines for later processes, where the API can. Only the `last` call has to.
+  virtual void save_pipelines(bool /*last*/) {}
   /// `ranges` are the parameters, if the source has any, then its bindings.
   virtual std::shared_ptr<Bindings> bind(const PipelinePtr& pipeline,
                                          std::vector<BufferRange> ranges) = 0;
@@ -127,6 +129,8 @@ class Device : public Resource {
   virtual void finish() = 0;
 
   virtual Debugging debugging() const { return Debugging::none; }
+  /// What RenderDoc knows the device by, or null if the API does not tell.
+  virtual void* debugger_key() const { return nullptr; }
   virtual std::unique_ptr<Presenter> make_presenter() {
     fail(Fault::unsupported, "this backend cannot present");
   }

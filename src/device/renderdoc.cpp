@@ -38,6 +38,8 @@ std::atomic<int> loads;
 
 bool is_found() { return found != nullptr; }
 
+bool started_the_program() { return find() && loads == 0; }
+
 bool find() {
   if (const std::optional<SharedLibrary> library = SharedLibrary::if_loaded(kLibrary)) {
     const auto get = reinterpret_cast<int (*)(int, void**)>(library->symbol("RENDERDOC_GetAPI"));
@@ -60,25 +62,25 @@ void load_with(const std::function<void()>& make_instances) {
   ++loads;
 }
 
-void begin_capture() {
+void begin_capture(void* device) {
   // wgpu-native does not give out the handle by which RenderDoc tells instances apart.
-  support_only(loads <= 1,
+  support_only(device != nullptr || loads <= 1,
                "captureFrames needs a process that has opened only one device under RenderDoc");
   const Api& api = *found;
   if (api.is_capturing() != 0) fail(Fault::device, "RenderDoc is busy with another capture");
-  api.start(nullptr, nullptr);
+  api.start(device, nullptr);
   if (api.is_capturing() == 0)
     fail(Fault::device, "RenderDoc could not start a capture: its Vulkan layer is not active");
 }
 
-void end_capture(const std::filesystem::path& file) {
+void end_capture(void* device, const std::filesystem::path& file) {
   const Api& api = *found;
   const std::string earlier = api.path_template();
   const uint32_t index = api.capture_count();
   // RenderDoc adds an ending of its own.
   const std::string start = cat(text_of(file), '.', process_id());
   api.set_path_template(start.c_str());
-  api.end(nullptr, nullptr);
+  api.end(device, nullptr);
   api.set_path_template(earlier.c_str());
 
   uint32_t length = 0;

@@ -15,9 +15,11 @@ void load_with(const std::function<void()>& make_instances);
 bool find();
 /// Whether `find` or `load_with` has succeeded.
 bool is_found();
+/// Then every instance has its layer.
+bool started_the_program();
 
-/// The work between these two calls is one capture.
-void begin_capture();
-void end_capture(const std::filesystem::path& file);
+/// The work between these two calls is one capture. `device` is a `Device::debugger_key`.
+void begin_capture(void* device);
+void end_capture(void* device, const std::filesystem::path& file);
 
 }  // namespace reprise::renderdoc

@@ -1,8 +1,23 @@
 #include "device/timeline.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace reprise {
+
+std::vector<Interval> intervals_between(std::span<const uint64_t> ticks,
+                                        std::span<const size_t> ends, double period) {
+  // Only the distance from the first goes through a double, which could not hold a whole count.
+  const auto origin = static_cast<int64_t>(static_cast<long double>(ticks[0]) * period);
+  const auto time = [&](size_t stamp) -> int64_t {
+    const auto distance = static_cast<int64_t>(ticks[stamp] - ticks[0]);
+    return origin + std::llround(static_cast<double>(distance) * period);
+  };
+  std::vector<Interval> times;
+  times.reserve(ends.size());
+  for (const size_t end : ends) times.push_back({time(end - 1), time(end)});
+  return times;
+}
 
 void Timeline::place(std::span<Interval> times, Interval seen) {
   // Clocks drift apart, so a bound loosens by one part in this many of its age.

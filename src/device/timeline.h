@@ -4,10 +4,15 @@
 #include <mutex>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "base/clock.h"
 
 namespace reprise {
+
+/// From the stamp before each of `ends` to that one. A tick lasts `period` nanoseconds.
+std::vector<Interval> intervals_between(std::span<const uint64_t> ticks,
+                                        std::span<const size_t> ends, double period);
 
 /// Work starts after it was submitted, so each submit bounds the distance between the clocks. The
 /// tightest bound so far is used: work appears no later than it really ran.

@@ -28,12 +28,9 @@ std::string identity(const Adapter& adapter) {
 
 /// Empty if there is no folder for it.
 fs::path file_of(const Adapter& adapter) {
-  // FNV-1a, since the name must stay the same in every build.
-  uint64_t hash = 0xcbf29ce484222325;
-  for (const char c : identity(adapter)) hash = (hash ^ static_cast<uint8_t>(c)) * 0x100000001b3;
   const std::string folder = cache_folder();
   if (folder.empty()) return {};
-  return path_of(folder) / cat("tuning-", hash, ".txt");
+  return path_of(folder) / cat("tuning-", stable_hash(identity(adapter)), ".txt");
 }
 
 std::string_view take_line(std::string_view& rest) {

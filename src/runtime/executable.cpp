@@ -67,6 +67,7 @@ Executable::Executable(Program compiled, const std::shared_ptr<Device>& device, 
     pipelines[i] = cached_pipeline(device, program.shaders[i], checked, &is_new);
     creations[i] = {!is_new, {start, host_time()}};
   });
+  device->save_pipelines(false);
 }
 
 }  // namespace reprise

@@ -121,7 +121,7 @@ void Frames::begin_run() {
   try {
     // Other sessions' pending writes would go with this run's first submit.
     device_->finish();
-    renderdoc::begin_capture();
+    renderdoc::begin_capture(device_->debugger_key());
   } catch (...) {
     gate().open_if_closed_by(session_);
     throw;
@@ -131,7 +131,7 @@ void Frames::begin_run() {
 void Frames::save_capture() {
   try {
     const std::string stem = cat("session", session_, "-run", captured_);
-    renderdoc::end_capture(unused_file(path_of(options_.folder), stem));
+    renderdoc::end_capture(device_->debugger_key(), unused_file(path_of(options_.folder), stem));
   } catch (...) {
     gate().open_if_closed_by(session_);
     throw;

@@ -124,9 +124,8 @@ const Api& api() {
 }
 
 std::vector<Adapter> list_adapters() {
-  // RenderDoc is there already if it started the program.
-  static const auto& origins =
-      *new std::vector(enumerate(renderdoc::find() ? Debugging::renderdoc : Debugging::none));
+  static const auto& origins = *new std::vector(
+      enumerate(renderdoc::started_the_program() ? Debugging::renderdoc : Debugging::none));
   if (origins.empty()) {
     fail(Fault::device,
          "no GPU adapter was found: no Vulkan, Metal or D3D12 driver answered. Install the GPU's "

@@ -58,7 +58,7 @@ std::shared_ptr<Signal> start_mapping(WGPUBuffer buffer, size_t bytes) {
 }
 
 Context::Context(Origin origin, Capabilities capabilities)
-    : origin_(origin), capabilities_(std::move(capabilities)), process_(process_id()) {
+    : origin_(origin), capabilities_(std::move(capabilities)) {
   WGPUAdapter adapter = origin.adapter;
   WGPULimits limits{};
   api().AdapterGetLimits(adapter, &limits);
@@ -96,27 +96,9 @@ Context::Context(Origin origin, Capabilities capabilities)
 
 Context::~Context() {
   // Releasing a device waits for it, and that aborts if the driver has lost it.
-  if (!lost_ && process_ == process_id()) return;
+  if (!is_lost() && !is_forked()) return;
   std::ignore = queue_.release();
   std::ignore = device_.release();
-}
-
-void Context::lose(const std::string& reason) {
-  const std::lock_guard lock(reason_mutex_);
-  if (!lost_) reason_ = reason;
-  lost_ = true;
-}
-
-void Context::check() const {
-  if (process_ != process_id()) {
-    fail(
-        Fault::device,
-        "this process was forked after the GPU was opened, and cannot use it. Start it with spawn");
-  }
-  if (!lost_) return;
-  const std::lock_guard lock(reason_mutex_);
-  fail(Fault::device, "the device was lost (", reason_,
-       "). Its sessions and tensors are gone; a new session opens it again");
 }
 
 void Context::check(std::string_view action) const {
@@ -140,7 +122,7 @@ void Context::wait(const Signal& signal) const {
   const auto start = std::chrono::steady_clock::now();
   for (api().DevicePoll(device(), 0, nullptr); !signal.done;
        api().DevicePoll(device(), 0, nullptr)) {
-    if (lost_) check();
+    if (is_lost()) check();
     const auto waited = std::chrono::steady_clock::now() - start;
     if (waited < spin) {
       std::this_thread::yield();

@@ -4,7 +4,7 @@
 #include <atomic>
 #include <mutex>
 
-#include "device/device.h"
+#include "device/health.h"
 #include "device/webgpu/api.h"
 
 namespace reprise::webgpu {
@@ -30,12 +30,10 @@ struct Origin {
   Debugging debugging = Debugging::none;
 };
 
-class Context {
+class Context : public Health {
  public:
   Context(Origin origin, Capabilities capabilities);
-  Context(const Context&) = delete;
-  Context& operator=(const Context&) = delete;
-  ~Context();
+  ~Context() override;
 
   const Origin& origin() const { return origin_; }
   WGPUDevice device() const { return device_.get(); }
@@ -44,13 +42,10 @@ class Context {
   /// Without this, each timed dispatch needs a pass of its own.
   bool stamps_inside_passes() const { return stamps_inside_passes_; }
 
-  /// Fails if the device is lost, or belongs to the process that this one was forked from.
-  void check() const;
+  using Health::check;
   /// Also fails if a call that this thread made since the last check did. An invalid object must
   /// not reach a submit, where any error ends the process.
   void check(std::string_view action) const;
-  bool is_lost() const { return lost_; }
-  void lose(const std::string& reason);
 
   /// A null buffer submits only the pending writes.
   void submit(WGPUCommandBuffer commands);
@@ -62,11 +57,7 @@ class Context {
  private:
   Origin origin_;
   Capabilities capabilities_;
-  int64_t process_;
   bool stamps_inside_passes_ = false;
-  std::atomic<bool> lost_ = false;
-  mutable std::mutex reason_mutex_;
-  std::string reason_;
   std::mutex queue_mutex_;
   DeviceHandle device_;
   QueueHandle queue_;

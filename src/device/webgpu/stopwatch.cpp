@@ -1,6 +1,5 @@
 #include "device/webgpu/stopwatch.h"
 
-#include <cmath>
 #include <thread>
 
 #include "base/error.h"
@@ -100,16 +99,8 @@ std::vector<Interval> Stamps::read() {
   }
   if (ticks.empty()) return {};
 
-  // Only the distance from the first goes through a double, which could not hold a whole count.
-  const double period = api().QueueGetTimestampPeriod(context.queue());
-  const auto origin = static_cast<int64_t>(static_cast<long double>(ticks[0]) * period);
-  const auto time = [&](size_t stamp) -> int64_t {
-    const auto distance = static_cast<int64_t>(ticks[stamp] - ticks[0]);
-    return origin + std::llround(static_cast<double>(distance) * period);
-  };
-  std::vector<Interval> times;
-  times.reserve(ends_.size());
-  for (const size_t end : ends_) times.push_back({time(end - 1), time(end)});
+  std::vector<Interval> times =
+      intervals_between(ticks, ends_, api().QueueGetTimestampPeriod(context.queue()));
   stopwatch_->timeline().place(times, {submitted_, mapped_.back()->time});
   return times;
 }

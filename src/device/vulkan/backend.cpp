@@ -1,0 +1,210 @@
+// Loading Vulkan, and listing its adapters.
+#include "device/vulkan/backend.h"
+
+#include <array>
+#include <bit>
+#include <cstring>
+
+#include "device/renderdoc.h"
+#include "device/vulkan/context.h"
+
+namespace reprise::vulkan {
+namespace {
+
+constexpr const char* kAdvice =
+    "Install the GPU's driver and, on Linux, the Vulkan loader (libvulkan1). Without a GPU, Mesa's "
+    "lavapipe (mesa-vulkan-drivers) runs on the CPU";
+
+VkInstance make_instance() {
+  const auto offered =
+      list_of(VkExtensionProperties{}, vkEnumerateInstanceExtensionProperties, nullptr);
+  std::vector<const char*> extensions{VK_EXT_DEBUG_UTILS_EXTENSION_NAME,
+                                      VK_KHR_SURFACE_EXTENSION_NAME, "VK_KHR_xcb_surface"};
+  std::erase_if(extensions, [&](const char* name) { return !has_extension(offered, name); });
+  const VkApplicationInfo application{.sType = VK_STRUCTURE_TYPE_APPLICATION_INFO,
+                                      .pEngineName = "Reprise",
+                                      .apiVersion = VK_API_VERSION_1_3};
+  const VkInstanceCreateInfo info{.sType = VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO,
+                                  .pApplicationInfo = &application,
+                                  .enabledExtensionCount = static_cast<uint32_t>(extensions.size()),
+                                  .ppEnabledExtensionNames = extensions.data()};
+  VkInstance instance{};
+  if (const VkResult result = vkCreateInstance(&info, nullptr, &instance); result != VK_SUCCESS)
+    fail(Fault::device, "no Vulkan driver answered (error ", static_cast<int>(result), "). ",
+         kAdvice);
+  return instance;
+}
+
+AdapterKind kind_of(VkPhysicalDeviceType type) {
+  switch (type) {
+    case VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU:
+      return AdapterKind::discrete;
+    case VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU:
+      return AdapterKind::integrated;
+    case VK_PHYSICAL_DEVICE_TYPE_CPU:
+      return AdapterKind::software;
+    default:
+      return AdapterKind::other;
+  }
+}
+
+/// What an adapter says of itself. It is not copied, since its parts point at each other.
+struct Report : Resource {
+  explicit Report(VkPhysicalDevice adapter)
+      : extensions(list_of(VkExtensionProperties{}, vkEnumerateDeviceExtensionProperties, adapter,
+                           nullptr)) {
+    if (has_extension(extensions, VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME))
+      can11.pNext = &matrices;
+    vkGetPhysicalDeviceProperties2(adapter, &is);
+    vkGetPhysicalDeviceFeatures2(adapter, &can);
+  }
+
+  std::vector<VkExtensionProperties> extensions;
+  VkPhysicalDeviceVulkan11Properties is11{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES};
+  VkPhysicalDeviceVulkan12Properties is12{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES,
+                                          &is11};
+  VkPhysicalDeviceVulkan13Properties is13{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_PROPERTIES,
+                                          &is12};
+  VkPhysicalDeviceProperties2 is{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &is13};
+  VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrices{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR};
+  VkPhysicalDeviceVulkan11Features can11{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES};
+  VkPhysicalDeviceVulkan12Features can12{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES,
+                                         &can11};
+  VkPhysicalDeviceFeatures2 can{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2, &can12};
+};
+
+/// The largest shape that the kernels can use, if there is one.
+MatrixUnit matrix_unit(const Origin& origin, const Report& report) {
+  // It is newer than volk.
+  const auto query = reinterpret_cast<PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR>(
+      vkGetInstanceProcAddr(origin.instance, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"));
+  if (report.matrices.cooperativeMatrix == VK_FALSE || query == nullptr ||
+      (report.is13.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) == 0)
+    return {};
+  const uint32_t subgroup = report.is11.subgroupSize;
+  const auto fits = [](uint32_t side) { return side == 8 || side == 16; };
+  MatrixUnit best;
+  const VkCooperativeMatrixPropertiesKHR blank{VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR};
+  for (const auto& shape : list_of(blank, query, origin.adapter)) {
+    const MatrixUnit unit{static_cast<int>(shape.MSize), static_cast<int>(shape.NSize),
+                          static_cast<int>(shape.KSize), static_cast<int>(subgroup)};
+    if (shape.scope == VK_SCOPE_SUBGROUP_KHR && shape.AType == VK_COMPONENT_TYPE_FLOAT16_KHR &&
+        shape.BType == shape.AType && shape.CType == VK_COMPONENT_TYPE_FLOAT32_KHR &&
+        shape.ResultType == shape.CType && shape.saturatingAccumulation == VK_FALSE &&
+        fits(shape.MSize) && fits(shape.NSize) && fits(shape.KSize) && shape.MSize <= subgroup &&
+        subgroup <= 64 &&
+        unit.rows * unit.columns * unit.depth > best.rows * best.columns * best.depth)
+      best = unit;
+  }
+  return best;
+}
+
+Limits limits_of(const Origin& origin, const Report& report) {
+  const VkPhysicalDeviceLimits& given = origin.properties.limits;
+  const auto at_most = [](uint64_t value, uint64_t most) {
+    return static_cast<int64_t>(std::min(value, most));
+  };
+  Limits limits;
+  limits.buffer_bytes = at_most(
+      std::min(report.is11.maxMemoryAllocationSize, report.is13.maxBufferSize), uint64_t{1} << 40U);
+  // Segments start at multiples of this, and drivers compute byte offsets in 32 signed bits.
+  limits.binding_bytes = at_most(given.maxStorageBufferRange, INT32_MAX) / 256 * 256;
+  limits.offset_alignment = std::max(at_most(std::max(given.minStorageBufferOffsetAlignment,
+                                                      given.minUniformBufferOffsetAlignment),
+                                             256),
+                                     kBufferGranule);
+  limits.storage_bindings =
+      static_cast<int>(at_most(given.maxPerStageDescriptorStorageBuffers, 24));
+  limits.workgroup_bytes = static_cast<int>(given.maxComputeSharedMemorySize);
+  limits.workgroup_threads = static_cast<int>(
+      std::min(given.maxComputeWorkGroupInvocations, given.maxComputeWorkGroupSize[0]));
+  limits.f16 =
+      report.can12.shaderFloat16 == VK_TRUE && report.can11.storageBuffer16BitAccess == VK_TRUE;
+  const auto is_apart = [](VkShaderFloatControlsIndependence controls) {
+    return controls != VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE;
+  };
+  limits.rounds_halves = limits.f16 && report.is12.shaderRoundingModeRTEFloat16 == VK_TRUE &&
+                         report.is12.shaderDenormPreserveFloat16 == VK_TRUE &&
+                         is_apart(report.is12.roundingModeIndependence) &&
+                         is_apart(report.is12.denormBehaviorIndependence);
+  limits.timestamps = origin.timestamp_bits > 0;
+  if (limits.f16) limits.matrix = matrix_unit(origin, report);
+  return limits;
+}
+
+struct Found {
+  Origin origin;
+  Adapter adapter;
+  std::array<uint8_t, VK_UUID_SIZE> uuid;
+};
+
+std::vector<Found> enumerate(VkInstance instance, Debugging debugging) {
+  std::vector<Found> found;
+  for (VkPhysicalDevice handle :
+       list_of(VkPhysicalDevice{}, vkEnumeratePhysicalDevices, instance)) {
+    Origin origin{instance, handle, debugging};
+    vkGetPhysicalDeviceProperties(handle, &origin.properties);
+    const auto families =
+        list_of(VkQueueFamilyProperties{}, vkGetPhysicalDeviceQueueFamilyProperties, handle);
+    const auto family = std::ranges::find_if(
+        families, [](const auto& f) { return (f.queueFlags & VK_QUEUE_COMPUTE_BIT) != 0; });
+    if (origin.properties.apiVersion < VK_API_VERSION_1_3 || family == families.end()) continue;
+    const Report report(handle);
+    origin.family = static_cast<uint32_t>(family - families.begin());
+    origin.timestamp_bits = family->timestampValidBits;
+    origin.presents = vkDestroySurfaceKHR != nullptr &&
+                      has_extension(report.extensions, VK_KHR_SWAPCHAIN_EXTENSION_NAME);
+    origin.checks_bounds =
+        has_extension(report.extensions, VK_EXT_PIPELINE_ROBUSTNESS_EXTENSION_NAME);
+    const VkPhysicalDeviceProperties& is = origin.properties;
+    found.push_back(
+        {origin,
+         {.backend = "vulkan",
+          .api = "Vulkan",
+          .driver = cat(report.is12.driverName, ' ', report.is12.driverInfo),
+          .vendor_id = is.vendorID,
+          .device_id = is.deviceID,
+          .capabilities = {is.deviceName, kind_of(is.deviceType), limits_of(origin, report)}},
+         std::to_array(report.is11.deviceUUID)});
+  }
+  return found;
+}
+
+/// Layers belong to an instance, and the first was made before any session could ask for one.
+std::shared_ptr<Device> open_under_renderdoc(const Found& wanted) {
+  VkInstance instance{};
+  renderdoc::load_with([&] { instance = make_instance(); });
+  // A debugger may hide features.
+  for (const Found& seen : enumerate(instance, Debugging::renderdoc)) {
+    if (seen.uuid == wanted.uuid) return open(seen.origin, seen.adapter.capabilities);
+  }
+  fail(Fault::device, "the debugger does not offer the adapter ", wanted.adapter.capabilities.name);
+}
+
+}  // namespace
+
+std::vector<Adapter> list_adapters() {
+  if (volkInitialize() != VK_SUCCESS) fail(Fault::device, "cannot load Vulkan. ", kAdvice);
+  if (volkGetInstanceVersion() < VK_API_VERSION_1_1)
+    fail(Fault::device, "the Vulkan loader is too old. ", kAdvice);
+  VkInstance instance = make_instance();
+  // These are the loader's own entries, which serve later instances too.
+  volkLoadInstanceOnly(instance);
+  std::vector<Adapter> list;
+  for (const Found& found : enumerate(
+           instance, renderdoc::started_the_program() ? Debugging::renderdoc : Debugging::none)) {
+    list.push_back(found.adapter);
+    list.back().open = [found](Debugging debugging) {
+      Origin origin = found.origin;
+      if (debugging == Debugging::renderdoc && origin.debugging != debugging)
+        return open_under_renderdoc(found);
+      origin.debugging = std::max(origin.debugging, debugging);
+      return open(origin, found.adapter.capabilities);
+    };
+  }
+  if (list.empty()) fail(Fault::device, "no adapter offers Vulkan 1.3. ", kAdvice);
+  return list;
+}
+
+}  // namespace reprise::vulkan

@@ -1,0 +1,64 @@
+// The device's one queue. It keeps submitted work alive until that is done, and holds writes back
+// for the next submit.
+#pragma once
+
+#include <deque>
+#include <map>
+
+#include "device/timeline.h"
+#include "device/vulkan/command_buffer.h"
+
+namespace reprise::vulkan {
+
+class Queue : public Resource {
+ public:
+  explicit Queue(const ContextPtr& context);
+  ~Queue() override;
+
+  const ContextPtr context;
+  const std::shared_ptr<Allocator> allocator;
+  const std::shared_ptr<CommandPools> command_pools;
+  Timeline timeline;
+
+  /// See `Device::write`.
+  void write(const BlockPtr& target, int64_t offset, std::span<const std::byte> data);
+  void clear(const BlockPtr& target);
+  /// Submits the writes, and then `commands` unless they are null. Returns the submit's number.
+  uint64_t submit(const CommandBufferPtr& commands);
+  VkResult present(const VkPresentInfoKHR& info);
+
+  /// Neither holds a lock. The first answers sooner, and the second leaves the core to others.
+  void wait(uint64_t submit);
+  void sleep_until(uint64_t submit);
+
+ private:
+  struct Write {
+    BlockPtr staging;  ///< null to write zeros
+    BlockRange target;
+  };
+  struct Submit {
+    uint64_t number;
+    std::vector<CommandBufferPtr> commands;
+    std::vector<BlockPtr> staging;
+  };
+
+  void write_piece(const BlockPtr& target, int64_t offset, std::span<const std::byte> data);
+  BlockPtr take_staging(int64_t bytes);
+  void hold(Write write);
+  uint64_t completed() const;
+  /// With the lock held.
+  void release_completed();
+
+  VkQueue handle_{};
+  Owned<VkSemaphore> progress_;  ///< counts completed submits
+  std::mutex mutex_;
+  uint64_t submitted_ = 0;
+  std::vector<Write> held_;
+  int64_t held_bytes_ = 0;
+  std::deque<Submit> running_;
+  int64_t running_bytes_ = 0;  ///< of staging
+  std::multimap<int64_t, BlockPtr> spare_;
+  int64_t spare_bytes_ = 0;
+};
+
+}  // namespace reprise::vulkan
