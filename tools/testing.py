@@ -109,6 +109,9 @@ def _backends(settings: Settings) -> None:
         print("Not run: this stage needs Debian's PoCL and conda-forge's validation layer")
         return
     env = _prepare(DEV)
+    if env.get("REPRISE_BACKEND") != "opencl":
+        with drivers.validated(env | {"REPRISE_BACKEND": "vulkan"}) as validated:
+            _on_backend(validated, "test_frame_capture.py", settings)
     if env.get("REPRISE_BACKEND") != "vulkan":
         _on_backend(env | drivers.pocl_variables(env) | {"REPRISE_BACKEND": "opencl"}, "", settings)
 

@@ -21,7 +21,8 @@ from tools import drivers
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Debian's PoCL")
 
-BACKENDS = ("webgpu", "opencl")
+LIBRARIES = {"webgpu": "libwgpu_native", "vulkan": "glslang", "opencl": "libOpenCL"}
+BACKENDS = tuple(LIBRARIES)
 
 
 def hands_tensors_around():
@@ -46,23 +47,20 @@ def test_a_device_tensor_goes_from_any_backend_to_any_other():
     in_subprocess(hands_tensors_around, **drivers.pocl_variables())
 
 
-def loads_only_what_is_chosen():
-    def is_loaded(name):
-        return name in Path("/proc/self/maps").read_text()
+def loads_only_what_is_chosen(order):
+    def loaded():
+        maps = Path("/proc/self/maps").read_text()
+        return {backend for backend, library in LIBRARIES.items() if library in maps}
 
-    libraries = {"webgpu": "libwgpu_native", "opencl": "libOpenCL"}
-    sessions = [Session(mlp())]
-    sessions[0].check(rows=2)
-    (other,) = (backend for backend, name in libraries.items() if not is_loaded(name))
-    Session(mlp(), backend=other).check(rows=2)
-    assert is_loaded(libraries[other])
+    for count, backend in enumerate(order, 1):
+        Session(mlp(), backend=backend).check(rows=2)
+        assert loaded() == set(order[:count])
 
 
-@pytest.mark.parametrize("backend", ["webgpu", "opencl"])
-def test_a_library_is_loaded_only_when_its_backend_is_chosen(backend):
-    in_subprocess(
-        loads_only_what_is_chosen, **drivers.pocl_variables() | {"REPRISE_BACKEND": backend}
-    )
+@pytest.mark.parametrize("order", [BACKENDS, BACKENDS[::-1]], ids="-".join)
+def test_a_library_is_loaded_only_when_its_backend_is_chosen(order):
+    environment = drivers.pocl_variables() | {"REPRISE_BACKEND": order[0]}
+    in_subprocess(loads_only_what_is_chosen, order, **environment)
 
 
 def lacks(backend, advice, other):
@@ -75,6 +73,7 @@ def lacks(backend, advice, other):
     ("backend", "files", "advice", "other"),
     [
         ("opencl", ["libOpenCL.so.1", "libOpenCL.so"], "Install.*ocl-icd-libopencl1", "webgpu"),
+        ("vulkan", ["libvulkan.so.1", "libvulkan.so"], "Install.*libvulkan1", "opencl"),
     ],
 )
 def test_a_missing_library_says_what_to_install(tmp_path, backend, files, advice, other):
@@ -90,6 +89,7 @@ def test_a_missing_library_says_what_to_install(tmp_path, backend, files, advice
     ("backend", "variable", "advice", "other"),
     [
         ("opencl", "OCL_ICD_VENDORS", "Install.*pocl-opencl-icd", "webgpu"),
+        ("vulkan", "VK_DRIVER_FILES", "Install.*mesa-vulkan-drivers", "opencl"),
     ],
 )
 def test_a_missing_driver_says_what_to_install(tmp_path, backend, variable, advice, other):

@@ -35,12 +35,6 @@ const Api& api() {
 
 bool is_forked() { return api().process != process_id(); }
 
-void check_process() {
-  if (!is_forked()) return;
-  fail(Fault::device,
-       "this process was forked after the GPU was opened, and cannot use it. Start it with spawn");
-}
-
 std::string error_text(cl_int code) {
   switch (code) {
     case CL_MEM_OBJECT_ALLOCATION_FAILURE:

@@ -57,8 +57,6 @@ const Api& api();
 
 /// A forked process has none of the driver's threads, so any call might wait for ever.
 bool is_forked();
-/// Fails in a forked process.
-void check_process();
 
 /// The name of an error code.
 std::string error_text(cl_int code);

@@ -8,7 +8,11 @@ namespace reprise::opencl {
 
 Context::Context(cl_platform_id platform, cl_device_id device, Capabilities capabilities)
     : device_(device), capabilities_(std::move(capabilities)) {
-  check_process();
+  if (opencl::is_forked()) {
+    fail(Fault::device,
+         "this process was forked after OpenCL's adapters were listed, which starts their drivers, "
+         "and cannot use them. Start it with spawn");
+  }
   const std::array<cl_context_properties, 3> properties{
       CL_CONTEXT_PLATFORM, reinterpret_cast<cl_context_properties>(platform), 0};
   cl_int code = CL_SUCCESS;
@@ -58,14 +62,6 @@ void Context::wait(cl_event event) {
   check();
 }
 
-void Context::check() const {
-  check_process();
-  if (!lost_) return;
-  const std::lock_guard lock(reason_mutex_);
-  fail(Fault::device, "the device was lost (", reason_,
-       "). Its sessions and tensors are gone; a new session opens it again");
-}
-
 void Context::check(cl_int code, std::string_view action) {
   if (code == CL_SUCCESS) return;
   // OpenCL has no code for a lost device. Drivers answer that the queue or the context is invalid.
@@ -73,12 +69,6 @@ void Context::check(cl_int code, std::string_view action) {
     lose(cat("it failed to ", action, ": ", error_text(code)));
   check();
   fail(Fault::device, "the device failed to ", action, ": ", error_text(code));
-}
-
-void Context::lose(const std::string& reason) {
-  const std::lock_guard lock(reason_mutex_);
-  if (!lost_) reason_ = reason;
-  lost_ = true;
 }
 
 }  // namespace reprise::opencl

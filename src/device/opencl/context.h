@@ -1,15 +1,14 @@
 // One OpenCL context and its queues, and what an error means for them.
 #pragma once
 
-#include <atomic>
 #include <mutex>
 
-#include "base/capabilities.h"
+#include "device/health.h"
 #include "device/opencl/api.h"
 
 namespace reprise::opencl {
 
-class Context {
+class Context : public Health {
  public:
   /// A queue, on which no other thread puts work for as long as this lives.
   struct Turn {
@@ -36,19 +35,13 @@ class Context {
   /// Work that failed leaves its queue in no defined state, so the device is then lost.
   void wait(cl_event event);
 
-  /// Fails if the device is lost, or belongs to the process that this one was forked from.
-  void check() const;
+  using Health::check;
   /// Fails if `code`, which a call returned, is an error.
   void check(cl_int code, std::string_view action);
-  bool is_lost() const { return lost_; }
-  void lose(const std::string& reason);
 
  private:
   cl_device_id device_;
   Capabilities capabilities_;
-  std::atomic<bool> lost_ = false;
-  mutable std::mutex reason_mutex_;
-  std::string reason_;
   ContextHandle context_;
   std::mutex queue_mutex_;
   QueueHandle plain_;
