@@ -138,6 +138,14 @@ int64_t process_id() { return getpid(); }
 
 #endif
 
+bool is_main_thread() {
+#ifdef __linux__
+  return gettid() == getpid();
+#else
+  return false;
+#endif
+}
+
 TemporaryVariable::TemporaryVariable(const char* name, const char* value)
     : name_(name), earlier_(environment_variable(name)) {
   set_variable(name, value);

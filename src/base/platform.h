@@ -43,6 +43,8 @@ class TemporaryVariable {
 };
 
 int64_t process_id();
+/// Whether this thread ends only with the process. False where that is not known.
+bool is_main_thread();
 
 /// Hands freed memory back to the system, where the allocator would otherwise keep it.
 void return_free_memory();

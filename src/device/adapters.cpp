@@ -73,6 +73,18 @@ Debugging debugging_of_process() {
   return value == "labels" ? Debugging::labels : Debugging::none;
 }
 
+/// Software drivers compile a kernel on their own threads when it first runs. Their compiler's
+/// static objects are made then, and so are destroyed before an exit handler of ours could wait for
+/// that work. But the objects of the thread that exits are destroyed before them all.
+void finish_before_exit_handlers() {
+  struct Finisher {
+    ~Finisher() { finish_all_devices(); }
+  };
+  if (is_main_thread()) {
+    thread_local const Finisher finisher;
+  }
+}
+
 }  // namespace
 
 Buffer::Buffer(int64_t size) : size_(size) {
@@ -100,6 +112,7 @@ const Adapters& adapters(const std::string& backend) {
   const size_t row = std::ranges::find(kBackends, backend, &Backend::name) - kBackends.begin();
   require(row < kBackends.size(), "there is no backend '", backend, "': the allowed values are ",
           join(backends(), ", "));
+  finish_before_exit_handlers();
   Adapters& all = found[row].second;
   std::call_once(found[row].first, [&] {
     try {

@@ -141,7 +141,8 @@ def test_the_header_comes_first_and_the_end_of_the_process_prints_the_rest():
     output = in_subprocess(
         leave_a_session_alive, REPRISE_VERBOSE="1", REPRISE_VERBOSE_TIMESTAMP="1"
     ).stdout
-    version, template, device = output.splitlines()[:3]
+    # Vulkan's validation layer may have greeted before them.
+    version, template, device = output[output.index(PREFIX) :].splitlines()[:3]
     assert version.startswith(PREFIX + "info,Reprise 0.")
     assert template == (
         PREFIX + "info,template:timestamp,operation,session,graph_id,operator,kernel,variant,"

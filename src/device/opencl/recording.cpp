@@ -1,25 +1,9 @@
 // OpenCL 1.2 has no command buffers, so a recording queues its commands again for each submit.
 #include "base/counters.h"
-#include "base/platform.h"
 #include "device/opencl/resources.h"
 
 namespace reprise::opencl {
 namespace {
-
-/// PoCL compiles a kernel on its own threads when it is first launched. Its compiler's static
-/// objects are made then, so they are destroyed before any exit handler of ours could wait for that
-/// work. But a thread's objects are destroyed before them all.
-void await_at_thread_exit(EventHandle event) {
-  struct Awaited {
-    EventHandle event;
-    ~Awaited() {
-      cl_event last = event.get();
-      if (!is_forked()) api().WaitForEvents(1, &last);
-    }
-  };
-  thread_local Awaited awaited;
-  awaited.event = std::move(event);
-}
 
 struct Enqueuer {
   Context& context;
@@ -80,8 +64,6 @@ class ClRecording final : public Recording {
     for (const Command& command : commands_)
       std::visit(Enqueuer{context, turn.queue, events}, command);
     context.check(api().Flush(turn.queue), "start its work");
-    if (kThreadsRunAtExit && context.capabilities().kind == AdapterKind::software)
-      await_at_thread_exit(context.mark(turn));
     ++counters().submits;
   }
 

@@ -149,8 +149,14 @@ std::vector<Found> enumerate(VkInstance instance, Debugging debugging) {
         list_of(VkQueueFamilyProperties{}, vkGetPhysicalDeviceQueueFamilyProperties, handle);
     const auto family = std::ranges::find_if(
         families, [](const auto& f) { return (f.queueFlags & VK_QUEUE_COMPUTE_BIT) != 0; });
-    if (origin.properties.apiVersion < VK_API_VERSION_1_3 || family == families.end()) continue;
+    // RenderDoc says 1.2 of a newer adapter whose buffer addresses it could not replay, but passes
+    // the rest on. No address is used here, and only an adapter of 1.3 fills in that version's
+    // limits.
+    const uint32_t least =
+        debugging == Debugging::renderdoc ? VK_API_VERSION_1_2 : VK_API_VERSION_1_3;
+    if (origin.properties.apiVersion < least || family == families.end()) continue;
     const Report report(handle);
+    if (report.is13.maxBufferSize == 0) continue;
     origin.family = static_cast<uint32_t>(family - families.begin());
     origin.timestamp_bits = family->timestampValidBits;
     origin.presents = vkDestroySurfaceKHR != nullptr &&
