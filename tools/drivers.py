@@ -66,7 +66,7 @@ def validated(env: Environment) -> Iterator[dict[str, str]]:
         with _layer_messages(env, messages) as checked:
             yield checked
     finally:
-        print(*messages[:100], sep="", end="", file=sys.stderr)
+        print(*list(dict.fromkeys(messages))[:60], sep="", end="", file=sys.stderr)
     if messages:
         raise Failure(f"the validation layer wrote {len(messages)} lines")
 

@@ -20,7 +20,9 @@ def renderdoc_environment(folder):
     (folder / name).parent.mkdir(parents=True)
     (folder / name).write_text(json.dumps(manifest))
     libraries = tree.environment()["LD_LIBRARY_PATH"]
-    return {"LD_LIBRARY_PATH": libraries, "XDG_DATA_HOME": str(folder), "DISPLAY": ""}
+    variables = {"LD_LIBRARY_PATH": libraries, "XDG_DATA_HOME": str(folder), "DISPLAY": ""}
+    # The validation layer would sit beneath RenderDoc, and report RenderDoc's own calls.
+    return variables | {"VK_INSTANCE_LAYERS": ""}
 
 
 def renderdoc_is_loaded():
