@@ -16,6 +16,7 @@ import onnx.parser
 import pytest
 
 import onnxruntime_ep_reprise as reprise
+from harness import BACKEND
 from onnxruntime_ep_reprise import cli
 from onnxruntime_ep_reprise.cli import comparison, inputs, model, tensor_files
 from onnxruntime_ep_reprise.cli.commands import explain
@@ -170,9 +171,10 @@ def test_explain_shows_what_was_fused(command):
     (dispatch,) = program["dispatches"]
     assert sorted(dispatch["nodes"]) == ["product", "rectify"]
     assert "shader" not in dispatch
-    assert "@compute" not in command.text("explain dense.onnx")
+    entry = {"webgpu": "@compute", "vulkan": "void main(", "opencl": "void run("}[BACKEND]
+    assert entry not in command.text("explain dense.onnx")
     text = command.text("explain dense.onnx --shader 0 --nodes --ir")
-    assert "@compute" in text
+    assert entry in text
     assert "rectify" in text
     assert "Graph of program 1" in text
 

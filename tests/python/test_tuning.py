@@ -10,7 +10,7 @@ import onnx
 import pytest
 
 from graphs import Graph, normal, weights
-from harness import Session
+from harness import BACKEND, Session
 from onnxruntime_ep_reprise import _library, cli
 from onnxruntime_ep_reprise.cli import model
 from onnxruntime_ep_reprise.cli.commands import tune
@@ -139,7 +139,10 @@ def test_version_1_is_read(capfd):
         (lambda text: text.replace(b"1x48x40", b"99999999x99999999x99999999"), "damaged"),
         (lambda text: text.replace(b"16x16x8", b"16x16x0"), "damaged"),
         (lambda text: text.replace(b"tuning 1", b"tuning 2"), "newer version"),
-        (lambda text: text.replace(b'"webgpu;', b'"other;'), "another adapter or driver"),
+        (
+            lambda text: text.replace(f'"{BACKEND};'.encode(), b'"other;'),
+            "another adapter or driver",
+        ),
     ],
 )
 def test_a_bad_file_is_ignored_with_a_warning_and_kept(spoil, reason, capfd):
