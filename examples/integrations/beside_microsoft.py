@@ -1,6 +1,6 @@
 """Runs one model on Microsoft's WebGPU provider and on Reprise, in one process.
 
-pip install onnxruntime-ep-webgpu huggingface-hub tokenizers
+pip install onnxruntime-ep-webgpu huggingface-hub "tokenizers<1"
 python beside_microsoft.py "Bread rises." "Dough swells."
 """
 

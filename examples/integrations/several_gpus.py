@@ -1,6 +1,6 @@
 """Shares sentences among all the GPUs of one process, with a session and a thread for each.
 
-pip install huggingface-hub tokenizers
+pip install huggingface-hub "tokenizers<1"
 python several_gpus.py "Bread rises." "Dough swells." "The ferry is late."
 """
 

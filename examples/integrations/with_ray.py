@@ -1,6 +1,6 @@
 """Embeds each line of a corpus with Ray Data, on one actor for each GPU, into Parquet files.
 
-pip install "ray[data]" huggingface-hub tokenizers
+pip install "ray[data]" huggingface-hub "tokenizers<1"
 python with_ray.py corpus.txt embeddings
 """
 
@@ -69,12 +69,16 @@ def embed(corpus: Path, output: Path, gpus: int, batch_size: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("corpus", type=Path, help="a UTF-8 file, or a folder of them")
-    parser.add_argument("output", type=Path, help="a new folder")
+    parser.add_argument("output", type=Path, help="a new or empty folder")
     parser.add_argument("--address", help="of a cluster whose machines all see both paths")
     parser.add_argument("--batch-size", type=int, default=256)
     given = parser.parse_args()
-    if not given.corpus.exists() or given.output.exists() or given.batch_size < 1:
-        parser.error("the corpus must exist, the output must not, and a batch has a line or more")
+    if not given.corpus.exists():
+        parser.error(f"{given.corpus} does not exist")
+    if given.output.is_file() or any(given.output.glob("*")):
+        parser.error(f"{given.output} is not an empty folder")
+    if given.batch_size < 1:
+        parser.error("--batch-size is at least 1")
     with cluster(given.address) as gpus:
         if gpus == 0:
             parser.error("Ray has no GPU; `reprise devices` lists this machine's")

@@ -107,7 +107,8 @@ void write_all_caches_or_none(Graph& graph) {
       Tensor& steering = copy.inputs[steering_input(old)];
       steering = old->is(Primitive::update) ? where(passed, steering, kNowhere) : steering & passed;
     }
-    replacement[old->id] = copy.inputs == old->inputs ? old : graph.add(std::move(copy));
+    replacement[old->id] = old;
+    if (copy.inputs != old->inputs) replacement[old->id] = graph.add(std::move(copy));
   }
   for (Tensor& output : graph.outputs) output = replacement[output->id];
 }
