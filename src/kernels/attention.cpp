@@ -89,20 +89,9 @@ class Attention {
     }
   }
 
-  bool is_bounded() const { return node_.inputs.size() > 5; }
-
   void find_reach() {
-    all_ = {0, e_.at.value(key_count())};
-    if (!is_bounded()) return;
-    const Variable begin = e_.k.variable("begin", all_.end);
-    const Variable end = e_.k.variable("end", 0);
-    e_.k.loop("query", 0, b_.queries(), 1, [&](Value i) {
-      const Lane lane = e_.at.lane(first_query_ + i, node_.dim(-2), b_.queries());
-      const Reach reach = reach_of(e_, node_, joined(batch_, {lane.index}));
-      begin.set(min(begin.get(), reach.begin));
-      end.set(max(end.get(), reach.end));
-    });
-    all_ = {named("first", begin.get()), named("last", end.get())};
+    all_ = reach_of_block(e_, node_, batch_, first_query_, b_.queries());
+    if (!is_bounded(node_)) return;
     for (int i = 0; i < b_.rows; ++i)
       reaches_.push_back(reach_of(e_, node_, joined(batch_, {query(i).index})));
   }
@@ -124,7 +113,7 @@ class Attention {
       const Dim line = e_.at.index(min(position, last), extent);
       const Lanes features = e_.at.lanes(item % width(operand), x->dim(transposed ? -2 : -1), 4);
       const Value counts =
-          operand == kValue && (is_bounded() || !provably_multiple(extent, b_.keys()))
+          operand == kValue && (is_bounded(node_) || !provably_multiple(extent, b_.keys()))
               ? position < all_.end
               : Value(true);
       for (size_t lane = 0; lane < 4; ++lane) {
@@ -175,15 +164,16 @@ class Attention {
       const Value position = first_key + column_ + j * b_.key_threads;
       // Blocks that start where the queries' reach does can pass the end of any number of keys.
       const Lane key =
-          is_bounded() ? Lane{e_.at.index(min(position, e_.at.value(key_count() - 1)), key_count())}
-                       : e_.at.lane(position, key_count(), b_.keys());
+          is_bounded(node_)
+              ? Lane{e_.at.index(min(position, e_.at.value(key_count() - 1)), key_count())}
+              : e_.at.lane(position, key_count(), b_.keys());
       for (int i = 0; i < b_.rows; ++i) {
         const Index index = joined(batch_, {query(i).index, key.index});
         result[i][j] =
             e_.read(node_.inputs[3], index, node_.inputs[4], {DType::f32, dots[i * 4 + j].get()})
                 .low;
-        seen[i][j] = is_bounded() ? reaches_[i].has(position) : key.inside;
-        if (is_bounded()) result[i][j] = select(seen[i][j], result[i][j], -FLT_MAX);
+        seen[i][j] = is_bounded(node_) ? reaches_[i].has(position) : key.inside;
+        if (is_bounded(node_)) result[i][j] = select(seen[i][j], result[i][j], -FLT_MAX);
       }
     }
     return result;
@@ -305,6 +295,12 @@ Blocking fit_blocking(const Job& job, int rows) {
   return b;
 }
 
+/// A workgroup's queries grow with `size`.
+Schedule blockwise(const Job& job, int size) {
+  std::optional<Launch> launch = matrix_attention(job, size);
+  return {{launch ? std::move(*launch) : Attention(job, fit_blocking(job, size)).build()}};
+}
+
 /// For an update that counted on the second launch of a split.
 Launch update_launch(const Job& job, Tensor update) {
   Emitter e(job, 64);
@@ -316,7 +312,7 @@ Launch update_launch(const Job& job, Tensor update) {
 
 Reach reach_of(Emitter& e, const Node& attention, const Index& query) {
   const Value keys = e.at.value(attention.inputs[1]->dim(-1));
-  if (attention.inputs.size() <= 5) return {0, keys};
+  if (!is_bounded(attention)) return {0, keys};
   const auto clamped = [&](size_t input, int more) {
     const Number given = e.read(attention.inputs[input], joined(query, {0}));
     const Number wide = shader::apply(e.k, ScalarOp::cast, DType::i64, {&given, 1});
@@ -324,6 +320,21 @@ Reach reach_of(Emitter& e, const Node& attention, const Index& query) {
     return select(wide.high > INT32_MAX, 0, inside);
   };
   return {named("begin", clamped(5, 0)), named("end", clamped(6, 1))};
+}
+
+Reach reach_of_block(Emitter& e, const Node& attention, const Index& batch, Value first_query,
+                     int count) {
+  const Value keys = e.at.value(attention.inputs[1]->dim(-1));
+  if (!is_bounded(attention)) return {0, keys};
+  const Variable begin = e.k.variable("begin", keys);
+  const Variable end = e.k.variable("end", 0);
+  e.k.loop("query", 0, count, 1, [&](Value i) {
+    const Lane lane = e.at.lane(first_query + i, attention.dim(-2), count);
+    const Reach reach = reach_of(e, attention, joined(batch, {lane.index}));
+    begin.set(min(begin.get(), reach.begin));
+    end.set(max(end.get(), reach.end));
+  });
+  return {named("first", begin.get()), named("last", end.get())};
 }
 
 Value is_zeroed(const Node& attention, Value total) {
@@ -345,9 +356,8 @@ Kernel attention_kernel(const Job& job) {
   // Small blocks of queries while they are needed to give every core something to do.
   const int64_t few = int64_t{48} * job.target.tuning.cores;
   const bool may_be_few = !provably_at_most(few + 1, queries);
-  if (may_be_few) kernel.schedules.push_back({{Attention(job, fit_blocking(job, 2)).build()}});
-  if (!provably_at_most(queries, few))
-    kernel.schedules.push_back({{Attention(job, fit_blocking(job, 4)).build()}});
+  if (may_be_few) kernel.schedules.push_back(blockwise(job, 2));
+  if (!provably_at_most(queries, few)) kernel.schedules.push_back(blockwise(job, 4));
   kernel.choices = {{few, 0}, {INT64_MAX, kernel.schedules.size() - 1}};
   for (const Tensor update : job.updates) {
     for (Schedule& schedule : kernel.schedules)

@@ -13,12 +13,20 @@ struct Reach {
   Value has(Value key) const { return (begin <= key) & (key < end); }
 };
 
+inline bool is_bounded(const Node& attention) { return attention.inputs.size() > 5; }
+
 /// `query` is a position in all axes of the attention but the last.
 Reach reach_of(Emitter& e, const Node& attention, const Index& query);
+/// From the first to the last key that any of `count` queries sees.
+Reach reach_of_block(Emitter& e, const Node& attention, const Index& batch, Value first_query,
+                     int count);
 
 /// Whether a row with this sum of weights gives zero: under `flag` if its softmax is NaN, and under
 /// `number` 1 only if it sees no key.
 Value is_zeroed(const Node& attention, Value total);
+
+/// Nothing if the matrix unit cannot be used.
+std::optional<Launch> matrix_attention(const Job& job, int subgroups);
 
 /// For few queries: workgroups share out the keys, and a second launch joins their results.
 /// Nothing if those results would not fit one binding with `length` queries in each head.

@@ -6,6 +6,7 @@
 
 #include "base/arithmetic.h"
 #include "base/error.h"
+#include "kernels/half_panel.h"
 
 namespace reprise {
 namespace {
@@ -48,6 +49,25 @@ std::vector<ProductSize> samples_of(const Node& product) {
   return samples;
 }
 
+Schedule schedule_for(const Job& job, const Tile& tile) {
+  Launch products = tile.matrix ? matrix_product(job, tile) : tiled_product(job, tile);
+  if (tile.splits == 1) return {{std::move(products)}};
+  return {{std::move(products), sum_splits(job, tile.splits)}, job.root->count() * tile.splits};
+}
+
+bool may_use_matrices(const Job& job) {
+  const Tensor left = job.anchor->inputs[0];
+  const Tensor right = job.anchor->inputs[1];
+  // The left operand of quantised weights has their scales' type in the model.
+  const bool quantized =
+      right->is(Primitive::transpose) && right->inputs[0]->is(Primitive::dequantize);
+  return may_be_halves(job, right) && (quantized || may_be_halves(job, left));
+}
+
+bool suits(const Job& job, const Tile& tile) {
+  return tile.fits(job.target.limits) && (!tile.matrix || may_use_matrices(job));
+}
+
 /// Each split needs a step of K to itself.
 int64_t most_splits(const Job& job, const Tile& tile) {
   const Dim depth = job.anchor->inputs[0]->dim(-1);
@@ -59,7 +79,8 @@ bool applies(const Winner& winner, const Job& job) {
   const Node& node = *job.anchor;
   const auto may_be = [](Dim size, int64_t value) { return !size.is_constant() || size == value; };
   const Dim depth = node.inputs[0]->dim(-1);
-  return winner.type == node.inputs[0]->type && winner.tile.fits(job.target.limits) &&
+  return winner.type == node.inputs[0]->type && suits(job, winner.tile) &&
+         winner.tile.matrix == may_use_matrices(job) &&
          may_be(product(part(node.shape, 0, -2)), winner.size.batch) &&
          may_be(node.dim(-2), winner.size.rows) && may_be(node.dim(-1), winner.size.columns) &&
          may_be(depth, winner.size.depth) && winner.tile.splits <= most_splits(job, winner.tile);
@@ -81,8 +102,10 @@ std::vector<std::optional<Tile>> measured_tiles(const Job& job,
 
 std::vector<Tile> candidates(const Job& job) {
   std::vector<Tile> tiles;
+  const auto is_usable = [&](const Tile& tile) { return tile.matrix && suits(job, tile); };
+  const bool matrices = std::ranges::any_of(job.target.tuning.tiles, is_usable);
   for (Tile tile : job.target.tuning.tiles) {
-    if (!tile.fits(job.target.limits)) continue;
+    if (tile.matrix != matrices || !suits(job, tile)) continue;
     tiles.push_back(tile);
 
     for (const int splits : {2, 3, 4, 6, 8, 12, 16, 24, 32}) {
@@ -103,9 +126,9 @@ int64_t most_outputs(const Job& job, const Tile& tile) {
 void add_forced_schedules(const Job& job, Tile tile, Kernel& kernel) {
   tile.splits = static_cast<int>(std::min<int64_t>(tile.splits, most_splits(job, tile)));
   const int64_t most = most_outputs(job, tile);
-  if (kernel.measure.range().low <= most) kernel.schedules = {tiled_product(job, tile)};
+  if (kernel.measure.range().low <= most) kernel.schedules = {schedule_for(job, tile)};
   tile.splits = 1;
-  if (kernel.measure.range().high > most) kernel.schedules.push_back(tiled_product(job, tile));
+  if (kernel.measure.range().high > most) kernel.schedules.push_back(schedule_for(job, tile));
   kernel.choices = {{most, 0}, {INT64_MAX, kernel.schedules.size() - 1}};
 }
 
@@ -148,7 +171,7 @@ void add_tiled_schedules(const Job& job, const std::vector<ProductSize>& samples
   std::map<size_t, size_t> schedule_of;
   for (size_t sample = 0; sample < samples.size(); ++sample) {
     const auto [known, is_new] = schedule_of.emplace(best_for(sample), kernel.schedules.size());
-    if (is_new) kernel.schedules.push_back(tiled_product(job, tiles[known->first]));
+    if (is_new) kernel.schedules.push_back(schedule_for(job, tiles[known->first]));
     kernel.choices.push_back(
         {sample + 1 == samples.size() ? INT64_MAX : outputs_of(samples[sample]), known->second});
   }
@@ -169,6 +192,16 @@ Value Factor::read(Emitter& e, const Index& batch, const Lane& outer, const Lane
   return select(k.inside, e.read(tensor, index).low, zero());
 }
 
+// Where steps divide K they stay apart in the index, and a convolution finds its tap once a step.
+std::vector<Lane> Factor::k_run(Emitter& e, Dim step, int step_depth, Value first,
+                                int count) const {
+  if (!provably_multiple(depth, step_depth))
+    return e.at.run(e.at.value(step) * (step_depth / count) + first, count, depth, step_depth);
+  std::vector<Lane> lanes = e.at.run(first, count, step_depth, step_depth);
+  for (Lane& lane : lanes) lane.index = step * step_depth + lane.index;
+  return lanes;
+}
+
 shader::Type Factor::type() const {
   return is_float(tensor->type) ? shader::Type::f32 : shader::Type::u32;
 }
@@ -178,11 +211,27 @@ Value multiply_add(Value a, Value b, Value sum) {
   return sum + compute(shader::Op::dot_bytes, a, b);
 }
 
+TilePlace place_tile(Emitter& e, const Job& job, const Tile& tile) {
+  const Node& node = *job.anchor;
+  const Shape grid =
+      joined(joined({tile.splits}, part(job.root->shape, 0, -2)),
+             {ceil_divide(node.dim(-2), tile.rows), ceil_divide(node.dim(-1), tile.columns)});
+  const Index cell = unflatten(e.group(product(grid)), grid);
+  const Dim steps = ceil_divide(node.inputs[0]->dim(-1), tile.depth);
+  return {part(cell, 1, -2),
+          named("first_row", e.at.value(cell[cell.size() - 2]) * tile.rows),
+          named("first_column", e.at.value(cell.back()) * tile.columns),
+          cell[0],
+          steps,
+          e.at.value(cell[0] * steps / tile.splits),
+          e.at.value((cell[0] + 1) * steps / tile.splits)};
+}
+
 Kernel contract_kernel(const Job& job) {
   const Node& product = *job.anchor;
   const Dim depth = product.inputs[0]->dim(-1);
   Kernel kernel{.measure = product.count(), .flops = product.count() * depth * 2};
-  if (const std::optional<Tile>& tile = job.target.tuning.forced) {
+  if (const std::optional<Tile>& tile = job.target.tuning.forced; tile && suits(job, *tile)) {
     add_forced_schedules(job, *tile, kernel);
     return kernel;
   }

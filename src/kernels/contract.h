@@ -12,6 +12,9 @@ struct Factor {
   /// The element, or zero past the end of K. A product with zero would let a NaN through.
   Value read(Emitter& e, const Index& batch, const Lane& outer, const Lane& k) const;
 
+  /// `count` positions along K, from `count * first` in a `step` of `step_depth`.
+  std::vector<Lane> k_run(Emitter& e, Dim step, int step_depth, Value first, int count) const;
+
   /// Of the elements and of the sums: f32, or u32 for words of four bytes.
   shader::Type type() const;
   Value zero() const { return Value::literal(type(), 0); }
@@ -26,7 +29,20 @@ struct Factor {
 /// `sum` plus the product of two elements. That of two words is the dot product of their bytes.
 Value multiply_add(Value a, Value b, Value sum);
 
-Schedule tiled_product(const Job& job, const Tile& tile);
+/// The part of a product that one workgroup computes.
+struct TilePlace {
+  Index batch;
+  Value first_row;
+  Value first_column;
+  Dim split;
+  Dim steps;  ///< of all K
+  Value begin;
+  Value end;
+};
+TilePlace place_tile(Emitter& e, const Job& job, const Tile& tile);
+
+Launch tiled_product(const Job& job, const Tile& tile);
+Launch matrix_product(const Job& job, const Tile& tile);
 /// For few rows, or few columns: the other operand is streamed once, through registers alone.
 Schedule matrix_vector_product(const Job& job, bool few_rows);
 

@@ -49,6 +49,7 @@ const shader::Storage& Emitter::storage(KernelBinding binding, Access access) {
   std::string name = binding.kind == Kind::scratch ? "partial_sums" : "error_record";
   if (binding.tensor) {
     format = *job_.format_of(binding.tensor);
+    if (in_words_[binding.tensor->id]) format.type = DType::u32;
     name = access == Access::write
                ? (binding.tensor == job_.root ? "result" : cat("cache", storages_.size()))
                : cat(binding.tensor->weight ? "weight" : "tensor", storages_.size());
@@ -79,12 +80,18 @@ Number Emitter::element(Tensor x, const Index& index) {
   for (auto [it, end] = known_.equal_range(x->id); it != end; ++it) {
     if (it->second.first == index) return it->second.second;
   }
-  const Number value =
-      x != job_.root && job_.format_of(x)
-          ? storage({Kind::tensor, x}, Access::read).load(address(flatten(index, x->shape)))
-          : compute(*x, index);
+  const Number value = x != job_.root && job_.format_of(x) ? loaded(x, flatten(index, x->shape))
+                                                           : compute(*x, index);
   known_.emplace(x->id, std::pair(index, value));
   return value;
+}
+
+Number Emitter::loaded(Tensor x, Dim offset) {
+  const bool wanted = binds_words_ && x->type == DType::f16 && !job_.format_of(x)->widened;
+  const bool in_words = in_words_.try_emplace(x->id, wanted).first->second;
+  const Number cell =
+      storage({Kind::tensor, x}, Access::read).load(address(in_words ? offset / 2 : offset));
+  return in_words ? shader::decode(x->type, cell.low >> at.value(offset % 2 * 16)) : cell;
 }
 
 Number Emitter::compute(const Node& node, const Index& index) {
@@ -169,12 +176,18 @@ Number Emitter::joined_element(const Node& node, const Index& index) {
 Number Emitter::dequantized(const Node& node, const Index& index) {
   const int per_word = 32 / node.number;
   const Value word = element(node.inputs[0], {index[0], index[1] / per_word}).low;
-  const Value level =
-      (word >> at.value(index[1] % per_word * node.number)) & ((1 << node.number) - 1);
+  const Value shift = at.value(index[1] % per_word * node.number);
+  const uint32_t mask = (1U << node.number) - 1;
   const Index block{index[0], index[1] / node.dims[0]};
   const Value zero = convert(element(node.inputs[2], block).low, shader::Type::f32);
-  return {node.type,
-          (convert(level, shader::Type::f32) - zero) * element(node.inputs[1], block).low};
+  const Value scale = element(node.inputs[1], block).low;
+  if (!shift.is_literal() || is_float(node.inputs[2]->type))
+    return {node.type, (convert((word >> shift) & mask, shader::Type::f32) - zero) * scale};
+  // The field is made the units of a float where it lies, which is faster than a conversion.
+  const uint32_t place = shift.bits() % 16;
+  const Value bias = Value::literal(shader::Type::f32, (150 - place) << 23U);
+  const Value field = (word >> (shift.bits() - place)) & (mask << place);
+  return {node.type, (bitcast(field | bias.bits(), shader::Type::f32) - (zero + bias)) * scale};
 }
 
 Number Emitter::gathered(const Node& node, const Index& index) {

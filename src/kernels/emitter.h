@@ -34,6 +34,9 @@ class Emitter {
   /// The root's element, from the anchor's.
   Number finish(const Index& index, const Number& anchor);
 
+  /// While on, f16 tensors that are first met are bound as words, so that one load brings eight.
+  void read_halves_as_words(bool on) { binds_words_ = on; }
+
   /// The element of the job's twin that goes with the next ones of the anchor.
   void set_twin(Value value) { twin_ = value; }
   /// Of the one row of the job's norm, which can be read from now on.
@@ -65,6 +68,7 @@ class Emitter {
   };
 
   Number element(Tensor x, const Index& index);
+  Number loaded(Tensor x, Dim offset);
   Number compute(const Node& node, const Index& index);
   Number padded(const Node& node, const Index& index);
   Number joined_element(const Node& node, const Index& index);
@@ -83,6 +87,8 @@ class Emitter {
   std::map<std::pair<KernelBinding::Kind, int>, shader::Storage> storages_;
   std::unordered_multimap<int, std::pair<Index, Number>> known_;  ///< during one `read`
   std::set<int> checked_;
+  bool binds_words_ = false;
+  std::map<int, bool> in_words_;
   std::vector<PendingStore> pending_;
 };
 

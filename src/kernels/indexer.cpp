@@ -47,12 +47,21 @@ Lane Indexer::lane(Value position, Dim extent, int64_t tile) {
 }
 
 Lanes Indexer::lanes(Value quad, Dim extent, int64_t tile) {
-  Lanes result;
-  const bool aligned = provably_multiple(extent, 4);
-  const Lane first = aligned ? lane(quad, extent / 4, tile / 4) : Lane{};
-  for (int i = 0; i < 4; ++i) {
-    result[i] =
-        aligned ? Lane{first.index * 4 + i, first.inside} : lane(quad * 4 + i, extent, tile);
+  const std::vector<Lane> four = run(quad, 4, extent, tile);
+  return {four[0], four[1], four[2], four[3]};
+}
+
+std::vector<Lane> Indexer::run(Value first, int count, Dim extent, int64_t tile) {
+  std::vector<Lane> result;
+  if (provably_multiple(extent, count)) {
+    const Lane start = lane(first, extent / count, tile / count);
+    for (int i = 0; i < count; ++i) result.push_back({start.index * count + i, start.inside});
+    return result;
+  }
+  const int piece = provably_multiple(extent, 4) ? 4 : 1;
+  for (int i = 0; i < count / piece; ++i) {
+    const std::vector<Lane> some = run(first * (count / piece) + i, piece, extent, tile);
+    result.insert(result.end(), some.begin(), some.end());
   }
   return result;
 }

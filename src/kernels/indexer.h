@@ -31,6 +31,8 @@ class Indexer {
   Lane lane(Value position, Dim extent, int64_t tile);
   /// The four positions from `4 * quad`. They share loads and stores if 4 divides `extent`.
   Lanes lanes(Value quad, Dim extent, int64_t tile);
+  /// The same for any `count` that divides `tile`, from `count * first`.
+  std::vector<Lane> run(Value first, int count, Dim extent, int64_t tile);
   /// `position` may be on either side of the axis.
   Lane bounded(Dim position, Dim extent);
 

@@ -35,11 +35,12 @@ class Panel {
     std::vector<Quad> fetched(ceil_divide(size_ * depth_ / 4, e_.k.threads()));
     for (size_t i = 0; i < fetched.size(); ++i) {
       const auto [line, quad] = share(i);
-      const Lanes k = along_k() ? k_lanes(step, quad) : same(k_lane(step, line));
+      const std::vector<Lane> k =
+          factor_.k_run(e_, step, depth_, along_k() ? quad : line, along_k() ? 4 : 1);
       const Lanes outer = along_k() ? same(e_.at.lane(first_ + line, factor_.extent, size_))
                                     : e_.at.lanes(first_ / 4 + quad, factor_.extent, size_);
       for (size_t lane = 0; lane < 4; ++lane)
-        fetched[i][lane] = factor_.read(e_, batch_, outer[lane], k[lane]);
+        fetched[i][lane] = factor_.read(e_, batch_, outer[lane], k[lane % k.size()]);
     }
     return fetched;
   }
@@ -105,21 +106,6 @@ class Panel {
     return {thread / width() + i * threads / width(), thread % width()};
   }
 
-  // Where steps divide K they stay apart in the index, and a convolution finds its tap once a step.
-  Lane k_lane(Dim step, Value offset) {
-    if (provably_multiple(factor_.depth, depth_))
-      return {step * depth_ + e_.at.index(offset, depth_)};
-    return e_.at.lane(e_.at.value(step) * depth_ + offset, factor_.depth, depth_);
-  }
-
-  Lanes k_lanes(Dim step, Value quad) {
-    if (!provably_multiple(factor_.depth, depth_)) {
-      return e_.at.lanes(e_.at.value(step) * (depth_ / 4) + quad, factor_.depth, depth_);
-    }
-    const Dim first = step * depth_ + e_.at.index(quad, depth_ / 4) * 4;
-    return {Lane{first}, Lane{first + 1}, Lane{first + 2}, Lane{first + 3}};
-  }
-
   Emitter& e_;
   const Factor& factor_;
   int size_;
@@ -145,17 +131,15 @@ class TiledProduct {
         right_(e_, right_factor_, tile.columns, tile.thread_columns, tile.depth) {}
 
   Launch build() {
-    const Dim split = place_tiles();
-    const Dim steps = ceil_divide(left_factor_.depth, tile_.depth);
-    const Value begin = e_.at.value(split * steps / tile_.splits);
-    const Value end = e_.at.value((split + 1) * steps / tile_.splits);
+    const TilePlace place = place_tile(e_, job_, tile_);
+    place_panels(place);
     for (int i = 0; i < tile_.thread_rows * tile_.thread_columns; ++i)
       sums_.push_back(e_.k.variable("sum", left_factor_.zero()));
 
-    load_tiles(e_.at.index(begin, steps), [] {});
-    if (steps != tile_.splits) {
-      e_.k.loop("step", begin + 1, end, 1, [&](Value step) {
-        load_tiles(e_.at.index(step, steps), [&] {
+    load_tiles(e_.at.index(place.begin, place.steps), [] {});
+    if (place.steps != tile_.splits) {
+      e_.k.loop("step", place.begin + 1, place.end, 1, [&](Value step) {
+        load_tiles(e_.at.index(step, place.steps), [&] {
           multiply();
           e_.k.barrier();
         });
@@ -163,7 +147,7 @@ class TiledProduct {
     }
     multiply();
 
-    if (tile_.splits > 1) e_.write_partial(split);
+    if (tile_.splits > 1) e_.write_partial(place.split);
     if (tile_.slices > 1) {
       write_sum_of_slices();
     } else {
@@ -176,13 +160,8 @@ class TiledProduct {
   int sum_quads() const { return tile_.thread_rows * tile_.thread_columns / 4; }
   int slice_threads() const { return tile_.threads() / tile_.slices; }
 
-  /// Returns which part of K this workgroup has.
-  Dim place_tiles() {
-    const Shape grid = joined(joined({tile_.splits}, part(job_.root->shape, 0, -2)),
-                              {ceil_divide(left_factor_.extent, tile_.rows),
-                               ceil_divide(right_factor_.extent, tile_.columns)});
-    const Index cell = unflatten(e_.group(product(grid)), grid);
-    batch_ = part(cell, 1, -2);
+  void place_panels(const TilePlace& place) {
+    batch_ = place.batch;
     memory_quads_ = std::max(left_.quads() + right_.quads(),
                              tile_.slices > 1 ? tile_.threads() * tile_.slices : 0);
     memory_ = e_.k.shared("tiles", left_factor_.type(), int64_t{4} * memory_quads_);
@@ -192,11 +171,8 @@ class TiledProduct {
     // cost of reading a quad from workgroup memory.
     const Value column = named("thread_column", thread_ / 2 % right_.threads());
     const Value row = named("thread_row", thread_ / 2 / right_.threads() * 2 + thread_ % 2);
-    left_.place(memory_, 0, batch_,
-                named("first_row", e_.at.value(cell[cell.size() - 2]) * tile_.rows), row);
-    right_.place(memory_, left_.quads(), batch_,
-                 named("first_column", e_.at.value(cell.back()) * tile_.columns), column);
-    return cell[0];
+    left_.place(memory_, 0, batch_, place.first_row, row);
+    right_.place(memory_, left_.quads(), batch_, place.first_column, column);
   }
 
   void load_tiles(Dim step, const std::function<void()>& meanwhile) {
@@ -272,10 +248,6 @@ class TiledProduct {
 
 }  // namespace
 
-Schedule tiled_product(const Job& job, const Tile& tile) {
-  Launch products = TiledProduct(job, tile).build();
-  if (tile.splits == 1) return {{std::move(products)}};
-  return {{std::move(products), sum_splits(job, tile.splits)}, job.root->count() * tile.splits};
-}
+Launch tiled_product(const Job& job, const Tile& tile) { return TiledProduct(job, tile).build(); }
 
 }  // namespace reprise

@@ -12,13 +12,20 @@
 namespace reprise {
 namespace {
 
+constexpr Tile matrices(int rows, int columns, int depth, int own_rows, int own_columns,
+                        int slices = 1) {
+  return {rows, columns, depth, own_rows, own_columns, slices, 1, true};
+}
+
 constexpr std::array kGpuTiles{
-    Tile{64, 128, 16, 8, 8}, Tile{128, 64, 16, 8, 8},   Tile{64, 64, 16, 8, 4},
-    Tile{64, 64, 16, 4, 4},  Tile{64, 64, 32, 8, 4, 2}, Tile{32, 64, 32, 4, 4, 2},
-    Tile{64, 32, 16, 4, 4},  Tile{32, 32, 32, 4, 4, 2}, Tile{32, 32, 64, 4, 4, 4},
-    Tile{64, 16, 16, 4, 4},  Tile{128, 32, 16, 8, 4},   Tile{16, 32, 64, 4, 4, 4},
+    Tile{64, 128, 16, 8, 8},        Tile{128, 64, 16, 8, 8},      Tile{64, 64, 16, 8, 4},
+    Tile{64, 64, 16, 4, 4},         Tile{64, 64, 32, 8, 4, 2},    Tile{32, 64, 32, 4, 4, 2},
+    Tile{64, 32, 16, 4, 4},         Tile{32, 32, 32, 4, 4, 2},    Tile{32, 32, 64, 4, 4, 4},
+    Tile{64, 16, 16, 4, 4},         Tile{128, 32, 16, 8, 4},      Tile{16, 32, 64, 4, 4, 4},
+    matrices(128, 128, 32, 64, 64), matrices(64, 64, 64, 32, 32), matrices(32, 32, 128, 32, 32, 4),
 };
-constexpr std::array kSoftwareTiles{Tile{64, 64, 16, 8, 8}, Tile{32, 32, 16, 4, 4}};
+constexpr std::array kSoftwareTiles{Tile{64, 64, 16, 8, 8}, Tile{32, 32, 16, 4, 4},
+                                    matrices(32, 32, 16, 16, 16)};
 
 struct Row {
   AdapterKind kind;
@@ -42,35 +49,47 @@ constexpr std::array kDevices{
 }  // namespace
 
 int Tile::shared_bytes() const {
+  if (matrix) {
+    const auto panel = [&](int size) { return 2 * (size * depth + 8 * std::max(size, depth)); };
+    return std::max(panel(rows) + panel(columns), threads() * 64 * (thread_columns + 8));
+  }
   const int operands = (rows + columns) * (depth + 4) * 4;
   return slices > 1 ? std::max(operands, threads() * slices * 16) : operands;
 }
 
 bool Tile::fits(const Limits& limits) const {
-  return threads() <= limits.workgroup_threads && shared_bytes() <= limits.workgroup_bytes;
+  const MatrixUnit& unit = limits.matrix;
+  if (matrix && (!unit || thread_rows < unit.rows || thread_columns < unit.columns ||
+                 depth < unit.depth * slices))
+    return false;
+  return threads() * (matrix ? unit.subgroup : 1) <= limits.workgroup_threads &&
+         shared_bytes() <= limits.workgroup_bytes;
 }
 
 std::string to_string(const Tile& t) {
-  return cat(t.rows, 'x', t.columns, 'x', t.depth, '/', t.thread_rows, 'x', t.thread_columns, '/',
-             t.slices, '/', t.splits);
+  return cat(t.rows, 'x', t.columns, 'x', t.depth, t.matrix ? "/m" : "/", t.thread_rows, 'x',
+             t.thread_columns, '/', t.slices, '/', t.splits);
 }
 
 std::optional<Tile> parse_tile(std::string_view text) {
-  Tile t;
+  Tile t{.matrix = text.find('m') != std::string_view::npos};
   const char* next = text.data();
   const char* end = next + text.size();
   for (int* field :
        {&t.rows, &t.columns, &t.depth, &t.thread_rows, &t.thread_columns, &t.slices, &t.splits}) {
+    if (next != end && *next == 'm') ++next;
     next = std::from_chars(next, end, *field).ptr;
     if (next != end) ++next;
     const bool power_of_two = std::has_single_bit(static_cast<unsigned>(*field));
     if (*field < 1 || *field > 256 || (field != &t.splits && !power_of_two)) return std::nullopt;
   }
-  const bool valid = to_string(t) == text && t.thread_rows >= 4 && t.thread_columns >= 4 &&
-                     t.thread_rows * t.thread_columns <= 128 && t.rows >= 2 * t.thread_rows &&
-                     t.columns >= t.thread_columns && t.depth >= 4 * t.slices &&
-                     t.thread_rows * t.thread_columns >= 4 * t.slices;
-  return valid ? std::optional(t) : std::nullopt;
+  const int results = t.thread_rows * t.thread_columns;
+  const bool valid = t.matrix ? t.rows >= t.thread_rows && results <= 4096
+                              : t.thread_rows >= 4 && t.thread_columns >= 4 && results <= 128 &&
+                                    t.rows >= 2 * t.thread_rows && t.depth >= 4 * t.slices &&
+                                    results >= 4 * t.slices;
+  return valid && t.columns >= t.thread_columns && to_string(t) == text ? std::optional(t)
+                                                                        : std::nullopt;
 }
 
 Tuning tuning_for(const Capabilities& device) {
@@ -84,8 +103,19 @@ Tuning tuning_for(const Capabilities& device) {
 
 Tuning large_gpu_tuning() { return kDevices[0].tuning(); }
 
+namespace {
+double matrix_cycles(const Tuning& tuning, const Tile& tile, const ProductSize& size) {
+  const double groups = size.batch * ceil_divide(size.rows, tile.rows) *
+                        ceil_divide(size.columns, tile.columns) * tile.splits;
+  const double steps = ceil_divide(ceil_divide(size.depth, tile.depth), tile.splits);
+  return steps * std::max(600.0, std::ceil(groups / tuning.cores) * (tile.rows + tile.columns) *
+                                     tile.depth / 16) +
+         (tile.splits > 1 ? 6000 + groups * 50 : 0);
+}
+}  // namespace
 // The constants are fitted to the products of the benchmark's models on an H200.
 double tiled_cycles(const Tuning& tuning, const Tile& tile, const ProductSize& size) {
+  if (tile.matrix) return matrix_cycles(tuning, tile, size);
   const auto up = [](int64_t a, int64_t b) { return static_cast<double>(ceil_divide(a, b)); };
   const double groups = static_cast<double>(size.batch) * up(size.rows, tile.rows) *
                         up(size.columns, tile.columns) * tile.splits;

@@ -22,6 +22,9 @@ struct Tile {
   int slices = 1;  ///< teams within the workgroup that share each step of K
   int splits = 1;  ///< workgroups that share K, whose sums a second dispatch adds
 
+  /// For the matrix unit. A whole subgroup then stands where a thread would.
+  bool matrix = false;
+
   int threads() const { return rows / thread_rows * (columns / thread_columns) * slices; }
   /// In the worst case, where both operands' rows are padded.
   int shared_bytes() const;
@@ -29,7 +32,8 @@ struct Tile {
   bool operator==(const Tile&) const = default;
 };
 
-/// "rows x columns x depth / thread rows x thread columns / slices / splits", without spaces.
+/// "rows x columns x depth / thread rows x thread columns / slices / splits", without spaces. A
+/// matrix tile has an "m" before its thread rows.
 std::string to_string(const Tile& tile);
 std::optional<Tile> parse_tile(std::string_view text);
 

@@ -1,0 +1,78 @@
+#include "kernels/half_panel.h"
+
+#include <algorithm>
+
+#include "base/arithmetic.h"
+
+namespace reprise {
+namespace {
+
+using shader::Quad;
+
+bool is_f16_in_model(Tensor x) {
+  if (x->type == DType::f16) return true;
+  if (x->is(Primitive::dequantize)) return x->inputs[1]->type == DType::f16;
+  const bool moves = x->primitive >= Primitive::reshape && x->primitive <= Primitive::view;
+  return (moves || x->is(ScalarOp::cast)) && is_f16_in_model(x->inputs[0]);
+}
+
+}  // namespace
+
+bool may_be_halves(const Job& job, Tensor x) {
+  // The range of bf16 is that of f32.
+  return job.target.limits.matrix &&
+         (is_f16_in_model(x) || (job.target.rounds_operands && x->type == DType::f32));
+}
+
+std::pair<Value, Value> HalfPanel::share(Emitter& e, int i) const {
+  const int threads = e.k.threads();
+  const int per_line = width / 8;
+  const Value thread = e.k.local_index();
+  if (threads % per_line != 0 || octets() % threads != 0) {
+    const Value item = min(thread + i * threads, octets() - 1);
+    return {item / per_line, item % per_line};
+  }
+  Value line = thread / per_line;
+  // Eight neighbours store at once. Short lines that are far enough apart fill different banks.
+  if ((per_line == 2 || per_line == 4) && threads % (8 * per_line) == 0) {
+    const int together = 8 / per_line;
+    line = line / 8 * 8 + line % together * per_line + line % 8 / together;
+  }
+  return {line + i * threads / per_line, thread % per_line};
+}
+
+std::vector<Quad> HalfPanel::fetch(Emitter& e, const Source& source) const {
+  std::vector<Quad> fetched(ceil_divide(octets(), e.k.threads()));
+  e.read_halves_as_words(true);
+  for (int i = 0; i < std::ssize(fetched); ++i) {
+    const auto [line, octet] = share(e, i);
+    fetched[i] = pack_octet(source(line, octet));
+  }
+  e.read_halves_as_words(false);
+  return fetched;
+}
+
+void HalfPanel::store(Emitter& e, const shader::Array& memory, Value start,
+                      const std::vector<Quad>& fetched) const {
+  const int threads = e.k.threads();
+  for (int i = 0; i < std::ssize(fetched); ++i) {
+    const std::pair place = share(e, i);
+    e.k.when(
+        (i + 1) * threads <= octets() ? Value(true) : e.k.local_index() < octets() - i * threads,
+        [&] { memory.store_quad(place.first * pitch() + place.second + start, fetched[i]); });
+  }
+}
+
+Quad pack_octet(std::span<const Value> values) {
+  Quad words;
+  for (size_t i = 0; i < 4; ++i) words[i] = pack_halves(values[2 * i], values[2 * i + 1]);
+  return words;
+}
+
+Quad load_reals(const shader::Array& memory, Value quad) {
+  Quad values = memory.load_quad(quad);
+  for (Value& value : values) value = bitcast(value, shader::Type::f32);
+  return values;
+}
+
+}  // namespace reprise

@@ -1,0 +1,277 @@
+// Attention on matrix units. Each subgroup takes one matrix's rows of queries through all the keys.
+// Its scores pass through workgroup memory, where each invocation takes part of one row for the
+// online softmax, and return as f16 weights.
+#include <algorithm>
+#include <cfloat>
+
+#include "base/arithmetic.h"
+#include "base/text.h"
+#include "kernels/attention.h"
+#include "kernels/half_panel.h"
+#include "shader/math.h"
+
+namespace reprise {
+namespace {
+
+using shader::Op;
+using shader::Quad;
+using shader::Type;
+using shader::Variable;
+
+struct Blocking {
+  MatrixUnit unit;
+  int subgroups;
+  int keys;
+  int head;   ///< padded to whole matrices
+  int value;  ///< likewise
+
+  int threads() const { return subgroups * unit.subgroup; }
+  int queries() const { return subgroups * unit.rows; }
+  int parts() const { return unit.subgroup / unit.rows; }  ///< invocations that share a query
+  int own_keys() const { return keys / parts(); }
+  HalfPanel query_panel() const { return {queries(), head}; }
+  HalfPanel key_panel() const { return {keys, head}; }
+  HalfPanel value_panel() const { return {keys, value}; }
+  HalfPanel weight_panel() const { return {unit.rows, keys}; }
+  int score_pitch() const { return keys / 4 | 1; }
+  /// The queries, and after them each subgroup's scores, weights and results, follow the values.
+  int scratch() const { return key_panel().quads() + value_panel().quads(); }
+  int quads() const {
+    return scratch() + std::max(query_panel().quads(), queries() * score_pitch());
+  }
+  int shared_bytes() const { return 16 * quads() + 4 * (threads() + queries()); }
+};
+
+class MatrixAttention {
+ public:
+  MatrixAttention(const Job& job, const Blocking& blocking)
+      : node_(*job.anchor), b_(blocking), unit_(blocking.unit), e_(job, blocking.threads()) {}
+
+  Launch build() {
+    e_.k.use_matrices(unit_);
+    const Shape grid = joined(part(node_.shape, 0, -2), {ceil_divide(node_.dim(-2), b_.queries())});
+    const Index cell = unflatten(e_.group(product(grid)), grid);
+    batch_ = part(cell, 0, -1);
+    first_query_ = named("first_query", e_.at.value(cell.back()) * b_.queries());
+    place_invocation();
+    all_ = reach_of_block(e_, node_, batch_, first_query_, b_.queries());
+    own_ = reach_of(e_, node_, joined(batch_, {query_.index}));
+
+    const Value begin = all_.begin / b_.keys * b_.keys;
+    const auto queries = fetch(kQuery, b_.query_panel(), first_query_);
+    load_block(begin, [&] { b_.query_panel().store(e_, memory_, b_.scratch(), queries); });
+    for (int k = 0; k < b_.head; k += unit_.depth) {
+      const Value quad = b_.query_panel().at(subgroup_ * unit_.rows, k) + b_.scratch();
+      queries_.push_back(
+          memory_.load_matrix(Type::left_matrix, quad, b_.query_panel().pitch(), false));
+    }
+    e_.k.barrier();
+
+    const Variable peak = e_.k.variable("peak", -FLT_MAX);
+    const Variable total = e_.k.variable("total", 0.0);
+    e_.k.loop("first_key", begin, all_.end, b_.keys, [&](Value first_key) {
+      load_block(first_key + b_.keys, [&] {
+        store_scores();
+        store_weights(first_key, peak, total);
+        accumulate();
+        e_.k.barrier();
+      });
+    });
+    write(across_parts(Op::add, total.get()));
+    return e_.launch("attention", cat('m', b_.queries(), 'x', b_.keys));
+  }
+
+ private:
+  enum Operand : uint8_t { kQuery, kKey, kValue };
+
+  Dim key_count() const { return node_.inputs[kKey]->dim(-1); }
+
+  void place_invocation() {
+    memory_ = e_.k.shared("blocks", Type::u32, int64_t{4} * b_.quads());
+    decays_ = e_.k.shared("decays", Type::f32, b_.queries());
+    exchange_ = e_.k.shared("exchange", Type::f32, b_.threads());
+    subgroup_ = named("subgroup", e_.k.local_index() / unit_.subgroup);
+    row_ = named("row", e_.k.local_index() % unit_.rows);
+    part_ = named("part", e_.k.local_index() / unit_.rows % b_.parts());
+    region_ = named("region", subgroup_ * (unit_.rows * b_.score_pitch()) + b_.scratch());
+    query_ = e_.at.lane(first_query_ + subgroup_ * unit_.rows + row_, node_.dim(-2), b_.queries());
+    for (int n = 0; n < b_.value; n += unit_.columns)
+      results_.push_back(e_.k.matrix_of_sums("result"));
+  }
+
+  /// Zeros stand for the features past the head, and for the values that no query here sees.
+  std::vector<Quad> fetch(Operand operand, const HalfPanel& panel, Value first) {
+    const Tensor x = node_.inputs[operand];
+    const bool transposed = operand == kKey;
+    const Dim extent = x->dim(transposed ? -1 : -2);
+    const bool has_unseen = is_bounded(node_) || !provably_multiple(extent, b_.keys);
+    return panel.fetch(e_, [&](Value offset, Value octet) {
+      const Dim line = e_.at.index(min(first + offset, e_.at.value(extent - 1)), extent);
+      const Value counts = operand == kValue && has_unseen ? all_.has(first + offset) : Value(true);
+      std::vector<Value> values;
+      for (const Lane& feature : e_.at.run(octet, 8, x->dim(transposed ? -2 : -1), panel.width)) {
+        const Index index =
+            joined(batch_, transposed ? Index{feature.index, line} : Index{line, feature.index});
+        values.push_back(select(feature.inside & counts, e_.read(x, index).low, 0.0));
+      }
+      return values;
+    });
+  }
+
+  void load_block(Value first_key, const std::function<void()>& meanwhile) {
+    const auto keys = fetch(kKey, b_.key_panel(), first_key);
+    const auto values = fetch(kValue, b_.value_panel(), first_key);
+    meanwhile();
+    b_.key_panel().store(e_, memory_, 0, keys);
+    b_.value_panel().store(e_, memory_, b_.key_panel().quads(), values);
+    e_.k.barrier();
+  }
+
+  void store_scores() {
+    const HalfPanel keys = b_.key_panel();
+    std::vector<Value> dots;
+    for (int n = 0; n < b_.keys; n += unit_.columns) {
+      Value sums = e_.k.matrix_of_sums("dots").get();
+      for (int k = 0; k < b_.head; k += unit_.depth) {
+        sums = multiply_matrices(
+            queries_[k / unit_.depth],
+            memory_.load_matrix(Type::right_matrix, keys.at(n, k), keys.pitch(), true), sums);
+      }
+      dots.push_back(named("dots", sums));
+    }
+    for (size_t i = 0; i < dots.size(); ++i)
+      memory_.store_matrix(region_ + i * unit_.columns / 4, b_.score_pitch(), dots[i]);
+    e_.k.subgroup_barrier();
+  }
+
+  /// Quad `i` of this invocation's part of its row of the f32 matrices in its subgroup's region.
+  Quad own_quad(int i) {
+    return load_reals(memory_, region_ + row_ * b_.score_pitch() + part_ * (b_.own_keys() / 4) + i);
+  }
+
+  /// Combines a value over the invocations that share a query. All of the subgroup have come this
+  /// far when it returns.
+  Value across_parts(Op op, Value own) {
+    exchange_.store(e_.k.local_index(), own);
+    e_.k.subgroup_barrier();
+    const Value first = subgroup_ * unit_.subgroup + row_;
+    Value all = exchange_.load(first);
+    for (int i = 1; i < b_.parts(); ++i)
+      all = compute(op, all, exchange_.load(first + i * unit_.rows));
+    return all;
+  }
+
+  void store_weights(Value first_key, const Variable& peak, const Variable& total) {
+    std::vector<Value> weights;
+    std::vector<Value> seen;
+    Value highest = peak.get();
+    for (int i = 0; i < b_.own_keys() / 4; ++i) {
+      const Value quad = first_key / 4 + part_ * (b_.own_keys() / 4) + i;
+      const Lanes keys = e_.at.lanes(quad, key_count(), b_.keys);
+      const Quad dots = own_quad(i);
+      for (int j = 0; j < 4; ++j) {
+        const Index index = joined(batch_, {query_.index, keys[j].index});
+        const Value score =
+            e_.read(node_.inputs[3], index, node_.inputs[4], {DType::f32, dots[j]}).low;
+        seen.push_back(is_bounded(node_) ? own_.has(quad * 4 + j) : keys[j].inside);
+        weights.push_back(score);
+        highest = max(highest, select(seen.back(), score, -FLT_MAX));
+      }
+    }
+    highest = named("new_peak", across_parts(Op::max, highest));
+    const Value decay = named("decay", exp(peak.get() - highest));
+    Value sum = total.get() * decay;
+    for (size_t i = 0; i < weights.size(); ++i) {
+      weights[i] = select(seen[i], exp(weights[i] - highest), 0.0);
+      sum = sum + weights[i];
+    }
+    peak.set(highest);
+    total.set(sum);
+    const Value first = region_ + b_.weight_panel().at(row_, part_ * b_.own_keys());
+    for (size_t i = 0; i < weights.size(); i += 8)
+      memory_.store_quad(first + i / 8, pack_octet(std::span(weights).subspan(i)));
+    e_.k.when(equal(part_, 0), [&] { decays_.store(subgroup_ * unit_.rows + row_, decay); });
+    e_.k.subgroup_barrier();
+  }
+
+  void accumulate() {
+    // With a pitch of zero, every column is the same.
+    const Value decay =
+        decays_.load_matrix(Type::sum_matrix, subgroup_ * (unit_.rows / 4), 0, true);
+    for (const Variable& result : results_) result.set(result.get() * decay);
+    const HalfPanel values = b_.value_panel();
+    for (int k = 0; k < b_.keys; k += unit_.depth) {
+      const Value weights =
+          memory_.load_matrix(Type::left_matrix, region_ + k / 8, b_.weight_panel().pitch(), false);
+      for (size_t n = 0; n < results_.size(); ++n) {
+        const Value block = memory_.load_matrix(
+            Type::right_matrix, values.at(k, n * unit_.columns) + b_.key_panel().quads(),
+            values.pitch(), false);
+        results_[n].set(multiply_matrices(weights, block, results_[n].get()));
+      }
+    }
+  }
+
+  /// The results go the scores' way, as many features at a time as a block has keys.
+  void write(Value total) {
+    const Value scale = named("scale", shader::exact_divide(1.0, total));
+    const Value zeroed = is_zeroed(node_, total);
+    for (int first = 0; first < b_.value; first += b_.keys) {
+      for (int n = first; n < std::min(first + b_.keys, b_.value); n += unit_.columns)
+        memory_.store_matrix(region_ + (n - first) / 4, b_.score_pitch(),
+                             results_[n / unit_.columns].get());
+      e_.k.subgroup_barrier();
+      for (int i = 0; i < b_.own_keys() / 4; ++i) {
+        Quad values = own_quad(i);
+        for (Value& value : values) value = select(zeroed, 0.0, value * scale);
+        const Value quad = part_ * (b_.own_keys() / 4) + (first / 4 + i);
+        e_.write(joined(batch_, {query_.index}), e_.at.lanes(quad, node_.dim(-1), b_.keys), values,
+                 query_.inside);
+      }
+      e_.k.subgroup_barrier();
+    }
+  }
+
+  const Node& node_;
+  Blocking b_;
+  MatrixUnit unit_;
+  Emitter e_;
+  Index batch_;
+  Value first_query_;
+  Value subgroup_;
+  Value row_;
+  Value part_;
+  Value region_;  ///< the subgroup's
+  Lane query_;
+  Reach all_;  ///< of the workgroup's queries together
+  Reach own_;
+  shader::Array memory_;
+  shader::Array decays_;
+  shader::Array exchange_;
+  std::vector<Value> queries_;
+  std::vector<Variable> results_;
+};
+
+}  // namespace
+
+std::optional<Launch> matrix_attention(const Job& job, int subgroups) {
+  const Node& node = *job.anchor;
+  const Limits& limits = job.target.limits;
+  const auto is_half = [&](Tensor x) { return may_be_halves(job, x); };
+  if (!std::all_of(node.inputs.begin(), node.inputs.begin() + 3, is_half) ||
+      provably_at_most(node.dim(-2), 15))
+    return std::nullopt;
+  const auto padded = [](Dim size, int step) {
+    return static_cast<int>(round_up(size.constant(), step));
+  };
+  Blocking b{limits.matrix, subgroups, job.target.tuning.unroll ? 64 : 16,
+             padded(node.inputs[0]->dim(-1), limits.matrix.depth),
+             padded(node.dim(-1), limits.matrix.columns)};
+  while (b.shared_bytes() > limits.workgroup_bytes && b.keys > 16) b.keys /= 2;
+  if (b.shared_bytes() > limits.workgroup_bytes || b.own_keys() % 8 != 0 ||
+      b.threads() > limits.workgroup_threads)
+    return std::nullopt;
+  return MatrixAttention(job, b).build();
+}
+
+}  // namespace reprise

@@ -1,0 +1,209 @@
+// The product on matrix units. Operand tiles pass through workgroup memory as f16, and each
+// subgroup keeps a block of f32 sums. Those go back through the same memory to the invocations that
+// finish them, since it is not known which invocation holds which element of a matrix.
+#include <algorithm>
+
+#include "base/arithmetic.h"
+#include "kernels/contract.h"
+#include "kernels/half_panel.h"
+
+namespace reprise {
+namespace {
+
+using shader::Quad;
+using shader::Type;
+
+/// One operand's tile, in the order that the operand has in device memory.
+struct Side {
+  Side(const Job& job, const Tile& tile, bool is_left)
+      : factor(job, is_left),
+        size(is_left ? tile.rows : tile.columns),
+        panel(factor.along_k ? HalfPanel{size, tile.depth} : HalfPanel{tile.depth, size}) {}
+
+  Factor factor;
+  int size;
+  HalfPanel panel;
+  int start = 0;
+  Value first;  ///< the tile's first row or column
+  Value own;    ///< the subgroup's, within the tile
+};
+
+class MatrixProduct {
+ public:
+  MatrixProduct(const Job& job, const Tile& tile)
+      : job_(job),
+        unit_(job.target.limits.matrix),
+        tile_(tile),
+        e_(job, tile.threads() * unit_.subgroup),
+        left_(job, tile, true),
+        right_(job, tile, false),
+        stage_quads_(left_.panel.quads() + right_.panel.quads()) {}
+
+  Launch build() {
+    e_.k.use_matrices(unit_);
+    const TilePlace place = place_tile(e_, job_, tile_);
+    const int capacity = job_.target.limits.workgroup_bytes / 16;
+    const bool loops = place.steps != tile_.splits;
+    // With room for two tiles, the next is stored without waiting for this one's readers.
+    const int stages = loops && 2 * stage_quads_ <= capacity ? 2 : 1;
+    place_subgroup(place, std::max(stages * stage_quads_, tile_.threads() * strip_quads()));
+
+    const auto stage = [&](Value step) { return (step - place.begin) % stages * stage_quads_; };
+    load_tiles(e_.at.index(place.begin, place.steps), 0, [] {});
+    if (loops) {
+      e_.k.loop("step", place.begin + 1, place.end, 1, [&](Value step) {
+        load_tiles(e_.at.index(step, place.steps), stage(step), [&] {
+          multiply(stage(step - 1));
+          if (stages == 1) e_.k.barrier();
+        });
+      });
+    }
+    multiply(loops ? stage(place.end - 1) : 0);
+    if (tile_.splits > 1) e_.write_partial(place.split);
+    write();
+    return e_.launch("matmul", to_string(tile_));
+  }
+
+ private:
+  int strips() const { return tile_.thread_rows / unit_.rows; }
+  int per_strip() const { return tile_.thread_columns / unit_.columns; }
+  int sum_pitch() const { return tile_.thread_columns / 4 + 2; }
+  int strip_quads() const { return unit_.rows * sum_pitch(); }
+
+  void place_subgroup(const TilePlace& place, int memory_quads) {
+    batch_ = place.batch;
+    memory_quads_ = memory_quads;
+    memory_ = e_.k.shared("tiles", Type::u32, int64_t{4} * memory_quads);
+    subgroup_ = named("subgroup", e_.k.local_index() / unit_.subgroup);
+    const Value team = subgroup_ / tile_.slices;
+    const int across = tile_.columns / tile_.thread_columns;
+    left_.first = place.first_row;
+    left_.own = named("own_row", team / across * tile_.thread_rows);
+    right_.first = place.first_column;
+    right_.own = named("own_column", team % across * tile_.thread_columns);
+    right_.start = left_.panel.quads();
+    for (int i = 0; i < strips() * per_strip(); ++i) sums_.push_back(e_.k.matrix_of_sums("sums"));
+  }
+
+  std::vector<Quad> fetch(const Side& side, Dim step) {
+    const Factor& factor = side.factor;
+    return side.panel.fetch(e_, [&](Value line, Value octet) {
+      const std::vector<Lane> k = factor.k_run(e_, step, tile_.depth, factor.along_k ? octet : line,
+                                               factor.along_k ? 8 : 1);
+      const std::vector<Lane> outer =
+          factor.along_k ? e_.at.run(side.first + line, 1, factor.extent, side.size)
+                         : e_.at.run(side.first / 8 + octet, 8, factor.extent, side.size);
+      std::vector<Value> values(8);
+      for (size_t i = 0; i < 8; ++i)
+        values[i] = factor.read(e_, batch_, outer[i % outer.size()], k[i % k.size()]);
+      return values;
+    });
+  }
+
+  void load_tiles(Dim step, Value stage, const std::function<void()>& meanwhile) {
+    const std::vector<Quad> left = fetch(left_, step);
+    const std::vector<Quad> right = fetch(right_, step);
+    meanwhile();
+    left_.panel.store(e_, memory_, stage + left_.start, left);
+    right_.panel.store(e_, memory_, stage + right_.start, right);
+    e_.k.barrier();
+  }
+
+  /// The matrix `outer` rows or columns into the subgroup's block, `k` into its slice.
+  Value operand(const Side& side, Value stage, int outer, int k) {
+    const Factor& factor = side.factor;
+    const auto at = [&](Value along, Value deep) {
+      return factor.along_k ? side.panel.at(along, deep) : side.panel.at(deep, along);
+    };
+    const Value base =
+        at(side.own, subgroup_ % tile_.slices * (tile_.depth / tile_.slices)) + stage;
+    return memory_.load_matrix(factor.is_left ? Type::left_matrix : Type::right_matrix,
+                               base + (at(outer, k) + side.start), side.panel.pitch(),
+                               factor.is_left != factor.along_k);
+  }
+
+  void multiply(Value stage) {
+    for (int k = 0; k < tile_.depth / tile_.slices; k += unit_.depth) {
+      std::vector<Value> b(per_strip());
+      for (int j = 0; j < per_strip(); ++j) b[j] = operand(right_, stage, j * unit_.columns, k);
+      for (int i = 0; i < strips(); ++i) {
+        const Value a = operand(left_, stage, i * unit_.rows, k);
+        for (int j = 0; j < per_strip(); ++j) {
+          const shader::Variable& sums = sums_[i * per_strip() + j];
+          sums.set(multiply_matrices(a, b[j], sums.get()));
+        }
+      }
+    }
+  }
+
+  void wait_for_team() { tile_.slices > 1 ? e_.k.barrier() : e_.k.subgroup_barrier(); }
+
+  /// In rounds of as many strips as fit. A strip is one row of a subgroup's matrices.
+  void write() {
+    const int per_round = std::min(
+        strips(), static_cast<int>(std::bit_floor(
+                      static_cast<unsigned>(memory_quads_ / tile_.threads() / strip_quads()))));
+    const int region = per_round * strip_quads();
+    for (int first = 0; first < strips(); first += per_round) {
+      first == 0 ? e_.k.barrier() : wait_for_team();
+      for (int i = 0; i < per_round * per_strip(); ++i) {
+        const int offset = i / per_strip() * strip_quads() + i % per_strip() * unit_.columns / 4;
+        memory_.store_matrix(subgroup_ * region + offset, sum_pitch(),
+                             sums_[first * per_strip() + i].get());
+      }
+      wait_for_team();
+      write_rows(first * unit_.rows, per_round * unit_.rows, region);
+    }
+  }
+
+  /// The subgroups that share a block, one for each slice, add up their sums and finish them.
+  void write_rows(int first_row, int rows, int region) {
+    const int team = tile_.slices * unit_.subgroup;
+    const int width = tile_.thread_columns / 4;
+    const Value member = e_.k.local_index() % team;
+    const Value base = subgroup_ / tile_.slices * (tile_.slices * region);
+    const auto write_quad = [&](Value turn) {
+      const Value item = member + turn * team;
+      const Value row = team % width == 0 ? member / width + turn * (team / width) : item / width;
+      const Value quad = team % width == 0 ? member % width : item % width;
+      Quad total = load_reals(memory_, base + row * sum_pitch() + quad);
+      for (int slice = 1; slice < tile_.slices; ++slice) {
+        const Quad more = load_reals(memory_, base + row * sum_pitch() + quad + slice * region);
+        for (size_t lane = 0; lane < 4; ++lane) total[lane] = total[lane] + more[lane];
+      }
+      const Lane line =
+          e_.at.lane(left_.first + left_.own + first_row + row, left_.factor.extent, tile_.rows);
+      e_.write(
+          joined(batch_, {line.index}),
+          e_.at.lanes((right_.first + right_.own) / 4 + quad, right_.factor.extent, tile_.columns),
+          total, line.inside);
+    };
+    const int turns = std::max(rows * width / team, 1);
+    const int together = std::min(turns, job_.target.tuning.unroll ? 8 : 1);
+    const auto write_some = [&](Value first) {
+      for (int i = 0; i < together; ++i) write_quad(first + i);
+      e_.flush();
+    };
+    if (turns > together) return e_.k.loop("turn", 0, turns, together, write_some);
+    e_.k.when(rows * width >= team ? Value(true) : member < rows * width, [&] { write_some(0); });
+  }
+
+  const Job& job_;
+  MatrixUnit unit_;
+  Tile tile_;
+  Emitter e_;
+  Side left_;
+  Side right_;
+  int stage_quads_;
+  shader::Array memory_;
+  int memory_quads_ = 0;
+  Index batch_;
+  Value subgroup_;
+  std::vector<shader::Variable> sums_;
+};
+
+}  // namespace
+
+Launch matrix_product(const Job& job, const Tile& tile) { return MatrixProduct(job, tile).build(); }
+
+}  // namespace reprise
