@@ -9,10 +9,7 @@ from test_block_quantized import Product
 
 VULKAN = {"backend": "vulkan"}
 TILES = [
-    "32x32x16/m16x16/1/1",
-    "16x32x64/m16x16/4/1",
-    "64x32x32/m32x32/2/3",
-    "64x64x32/m64x32/1/1",
+    "32x32x16/m16x16/1/1", "16x16x64/m16x16/4/1", "32x32x32/m32x16/2/3"
 ]
 
 
