@@ -79,8 +79,9 @@ bool applies(const Winner& winner, const Job& job) {
   const Node& node = *job.anchor;
   const auto may_be = [](Dim size, int64_t value) { return !size.is_constant() || size == value; };
   const Dim depth = node.inputs[0]->dim(-1);
-  return winner.type == node.inputs[0]->type && suits(job, winner.tile) &&
-         winner.tile.matrix == may_use_matrices(job) &&
+  // An f32 product that may now be rounded was perhaps measured when it could not be.
+  const bool outdated = winner.type == DType::f32 && !winner.tile.matrix && may_use_matrices(job);
+  return winner.type == node.inputs[0]->type && suits(job, winner.tile) && !outdated &&
          may_be(product(part(node.shape, 0, -2)), winner.size.batch) &&
          may_be(node.dim(-2), winner.size.rows) && may_be(node.dim(-1), winner.size.columns) &&
          may_be(depth, winner.size.depth) && winner.tile.splits <= most_splits(job, winner.tile);

@@ -59,24 +59,31 @@ class MatrixAttention {
 
     const Value begin = all_.begin / b_.keys * b_.keys;
     const auto queries = fetch(kQuery, b_.query_panel(), first_query_);
-    load_block(begin, [&] { b_.query_panel().store(e_, memory_, b_.scratch(), queries); });
+    store_block(begin);
+    b_.query_panel().store(e_, memory_, b_.scratch(), queries);
+    e_.k.barrier();
     for (int k = 0; k < b_.head; k += unit_.depth) {
       const Value quad = b_.query_panel().at(subgroup_ * unit_.rows, k) + b_.scratch();
       queries_.push_back(
           memory_.load_matrix(Type::left_matrix, quad, b_.query_panel().pitch(), false));
     }
-    e_.k.barrier();
 
     const Variable peak = e_.k.variable("peak", -FLT_MAX);
     const Variable total = e_.k.variable("total", 0.0);
     e_.k.loop("first_key", begin, all_.end, b_.keys, [&](Value first_key) {
-      load_block(first_key + b_.keys, [&] {
-        store_scores();
-        store_weights(first_key, peak, total);
-        accumulate();
-        e_.k.barrier();
+      const Value next = first_key + b_.keys;
+      e_.k.start_loads([&] {
+        fetch(kKey, b_.key_panel(), next);
+        fetch(kValue, b_.value_panel(), next);
       });
+      e_.k.barrier();
+      store_scores();
+      store_weights(first_key, peak, total);
+      accumulate();
+      e_.k.barrier();
+      store_block(next);
     });
+    e_.k.barrier();
     write(across_parts(Op::add, total.get()));
     return e_.launch("attention", cat('m', b_.queries(), 'x', b_.keys));
   }
@@ -118,13 +125,11 @@ class MatrixAttention {
     });
   }
 
-  void load_block(Value first_key, const std::function<void()>& meanwhile) {
+  void store_block(Value first_key) {
     const auto keys = fetch(kKey, b_.key_panel(), first_key);
     const auto values = fetch(kValue, b_.value_panel(), first_key);
-    meanwhile();
     b_.key_panel().store(e_, memory_, 0, keys);
     b_.value_panel().store(e_, memory_, b_.key_panel().quads(), values);
-    e_.k.barrier();
   }
 
   void store_scores() {

@@ -49,15 +49,21 @@ class MatrixProduct {
     place_subgroup(place, std::max(stages * stage_quads_, tile_.threads() * strip_quads()));
 
     const auto stage = [&](Value step) { return (step - place.begin) % stages * stage_quads_; };
-    load_tiles(e_.at.index(place.begin, place.steps), 0, [] {});
+    store_tiles(e_.at.index(place.begin, place.steps), 0);
     if (loops) {
       e_.k.loop("step", place.begin + 1, place.end, 1, [&](Value step) {
-        load_tiles(e_.at.index(step, place.steps), stage(step), [&] {
-          multiply(stage(step - 1));
-          if (stages == 1) e_.k.barrier();
+        const Dim next = e_.at.index(step, place.steps);
+        e_.k.start_loads([&] {
+          fetch(left_, next);
+          fetch(right_, next);
         });
+        e_.k.barrier();
+        multiply(stage(step - 1));
+        if (stages == 1) e_.k.barrier();
+        store_tiles(next, stage(step));
       });
     }
+    e_.k.barrier();
     multiply(loops ? stage(place.end - 1) : 0);
     if (tile_.splits > 1) e_.write_partial(place.split);
     write();
@@ -100,13 +106,11 @@ class MatrixProduct {
     });
   }
 
-  void load_tiles(Dim step, Value stage, const std::function<void()>& meanwhile) {
+  void store_tiles(Dim step, Value stage) {
     const std::vector<Quad> left = fetch(left_, step);
     const std::vector<Quad> right = fetch(right_, step);
-    meanwhile();
     left_.panel.store(e_, memory_, stage + left_.start, left);
     right_.panel.store(e_, memory_, stage + right_.start, right);
-    e_.k.barrier();
   }
 
   /// The matrix `outer` rows or columns into the subgroup's block, `k` into its slice.

@@ -136,15 +136,21 @@ class TiledProduct {
     for (int i = 0; i < tile_.thread_rows * tile_.thread_columns; ++i)
       sums_.push_back(e_.k.variable("sum", left_factor_.zero()));
 
-    load_tiles(e_.at.index(place.begin, place.steps), [] {});
+    store_tiles(e_.at.index(place.begin, place.steps));
     if (place.steps != tile_.splits) {
       e_.k.loop("step", place.begin + 1, place.end, 1, [&](Value step) {
-        load_tiles(e_.at.index(step, place.steps), [&] {
-          multiply();
-          e_.k.barrier();
+        const Dim next = e_.at.index(step, place.steps);
+        e_.k.start_loads([&] {
+          left_.fetch(next);
+          right_.fetch(next);
         });
+        e_.k.barrier();
+        multiply();
+        e_.k.barrier();
+        store_tiles(next);
       });
     }
+    e_.k.barrier();
     multiply();
 
     if (tile_.splits > 1) e_.write_partial(place.split);
@@ -175,13 +181,11 @@ class TiledProduct {
     right_.place(memory_, left_.quads(), batch_, place.first_column, column);
   }
 
-  void load_tiles(Dim step, const std::function<void()>& meanwhile) {
+  void store_tiles(Dim step) {
     const std::vector<Quad> left = left_.fetch(step);
     const std::vector<Quad> right = right_.fetch(step);
-    meanwhile();
     left_.store(left);
     right_.store(right);
-    e_.k.barrier();
   }
 
   void multiply() {

@@ -18,11 +18,17 @@ constexpr Tile matrices(int rows, int columns, int depth, int own_rows, int own_
 }
 
 constexpr std::array kGpuTiles{
-    Tile{64, 128, 16, 8, 8},        Tile{128, 64, 16, 8, 8},      Tile{64, 64, 16, 8, 4},
-    Tile{64, 64, 16, 4, 4},         Tile{64, 64, 32, 8, 4, 2},    Tile{32, 64, 32, 4, 4, 2},
-    Tile{64, 32, 16, 4, 4},         Tile{32, 32, 32, 4, 4, 2},    Tile{32, 32, 64, 4, 4, 4},
-    Tile{64, 16, 16, 4, 4},         Tile{128, 32, 16, 8, 4},      Tile{16, 32, 64, 4, 4, 4},
-    matrices(128, 128, 32, 64, 64), matrices(64, 64, 64, 32, 32), matrices(32, 32, 128, 32, 32, 4),
+    Tile{64, 128, 16, 8, 8},          Tile{128, 64, 16, 8, 8},
+    Tile{64, 64, 16, 8, 4},           Tile{64, 64, 16, 4, 4},
+    Tile{64, 64, 32, 8, 4, 2},        Tile{32, 64, 32, 4, 4, 2},
+    Tile{64, 32, 16, 4, 4},           Tile{32, 32, 32, 4, 4, 2},
+    Tile{32, 32, 64, 4, 4, 4},        Tile{64, 16, 16, 4, 4},
+    Tile{128, 32, 16, 8, 4},          Tile{16, 32, 64, 4, 4, 4},
+    matrices(128, 128, 64, 64, 64),   matrices(128, 128, 32, 64, 64),
+    matrices(128, 128, 64, 32, 64),   matrices(128, 64, 64, 32, 32),
+    matrices(64, 64, 128, 32, 32, 2), matrices(64, 64, 32, 32, 32),
+    matrices(32, 64, 128, 16, 32, 2), matrices(32, 32, 256, 16, 32, 4),
+    matrices(32, 32, 64, 16, 16),     matrices(16, 32, 256, 16, 32, 8),
 };
 constexpr std::array kSoftwareTiles{Tile{64, 64, 16, 8, 8}, Tile{32, 32, 16, 4, 4},
                                     matrices(32, 32, 16, 16, 16)};
@@ -45,6 +51,55 @@ constexpr std::array kDevices{
     Row{AdapterKind::other, "", 24, true, kGpuTiles},
     Row{AdapterKind::software, "", 4, false, kSoftwareTiles},
 };
+
+/// What one core does of a product.
+struct Share {
+  double groups;
+  double steps;  ///< of K, in each
+  double sums;
+};
+
+// The constants of both estimates are fitted to the products of the benchmark's models on an H200.
+double scalar_cycles(const Tile& tile, const Share& share) {
+  const double threads = tile.threads();
+  const double results = tile.thread_rows * tile.thread_columns;
+  const double by_registers = std::floor(65536 / ((2 * results + 40) * threads));
+  const double by_memory = std::floor(228e3 / tile.shared_bytes());
+  const double resident =
+      std::clamp(std::min(by_registers, by_memory), 1.0, std::max(share.groups, 1.0));
+
+  // Of one invocation in one step of K. A core issues 128 at a time.
+  const double shared_reads =
+      (tile.thread_rows + tile.thread_columns) / 4.0 * tile.depth / tile.slices;
+  const double fetches = (tile.rows + tile.columns) * tile.depth / 4.0 / threads;
+  const double instructions =
+      results * tile.depth / tile.slices + 3.1 * shared_reads + 25 * fetches + 56;
+  const double step = std::hypot(resident * instructions * threads / 128, 440 + instructions);
+
+  const double stores = 0.13 * share.groups * tile.rows * tile.columns * std::sqrt(tile.slices);
+  const double second_dispatch = tile.splits > 1 ? 10000 + 0.17 * share.sums : 0;
+  return share.groups / resident * (share.steps * step + 4800) + stores + second_dispatch;
+}
+
+double matrix_cycles(const Tile& tile, const Share& share) {
+  const double subgroups = tile.threads();
+  const double fetches = (tile.rows + tile.columns) * tile.depth / 256.0;
+  const double registers =
+      tile.thread_rows * tile.thread_columns / 32.0 + 4 * fetches / subgroups + 56;
+  const double resident =
+      std::clamp(std::floor(2048 / (registers * subgroups)), 1.0, std::max(share.groups, 1.0));
+
+  // Of one workgroup in one step of K.
+  const double products = tile.rows * tile.columns / 4096.0 * tile.depth;
+  const double shared_reads =
+      subgroups * (tile.thread_rows + tile.thread_columns) * tile.depth / tile.slices / 256;
+  const double work = 0.65 * products + 2.45 * shared_reads + 12.5 * fetches;
+  const double step = std::hypot(resident * work, 28 + 4.8 * work / subgroups);
+
+  const double stores = 0.25 * share.groups * tile.rows * tile.columns * std::sqrt(tile.slices);
+  const double second_dispatch = tile.splits > 1 ? 4600 + 0.3 * share.sums : 0;
+  return share.groups / resident * share.steps * step + stores + second_dispatch + 5400;
+}
 
 }  // namespace
 
@@ -103,45 +158,16 @@ Tuning tuning_for(const Capabilities& device) {
 
 Tuning large_gpu_tuning() { return kDevices[0].tuning(); }
 
-namespace {
-double matrix_cycles(const Tuning& tuning, const Tile& tile, const ProductSize& size) {
-  const double groups = size.batch * ceil_divide(size.rows, tile.rows) *
-                        ceil_divide(size.columns, tile.columns) * tile.splits;
-  const double steps = ceil_divide(ceil_divide(size.depth, tile.depth), tile.splits);
-  return steps * std::max(600.0, std::ceil(groups / tuning.cores) * (tile.rows + tile.columns) *
-                                     tile.depth / 16) +
-         (tile.splits > 1 ? 6000 + groups * 50 : 0);
-}
-}  // namespace
-// The constants are fitted to the products of the benchmark's models on an H200.
 double tiled_cycles(const Tuning& tuning, const Tile& tile, const ProductSize& size) {
-  if (tile.matrix) return matrix_cycles(tuning, tile, size);
   const auto up = [](int64_t a, int64_t b) { return static_cast<double>(ceil_divide(a, b)); };
   const double groups = static_cast<double>(size.batch) * up(size.rows, tile.rows) *
                         up(size.columns, tile.columns) * tile.splits;
-  const double steps = up(ceil_divide(size.depth, tile.depth), tile.splits);
-  const double threads = tile.threads();
-  const double results = tile.thread_rows * tile.thread_columns;
-  const double per_core = std::ceil(groups / tuning.cores);
-  const double by_registers = std::floor(65536 / ((2 * results + 40) * threads));
-  const double by_memory = std::floor(228e3 / tile.shared_bytes());
-  const double resident =
-      std::clamp(std::min(by_registers, by_memory), 1.0, std::max(per_core, 1.0));
-
-  // Of one invocation in one step of K. A core issues 128 at a time.
-  const double shared_reads =
-      (tile.thread_rows + tile.thread_columns) / 4.0 * tile.depth / tile.slices;
-  const double fetches = (tile.rows + tile.columns) * tile.depth / 4.0 / threads;
-  const double instructions =
-      results * tile.depth / tile.slices + 3.1 * shared_reads + 25 * fetches + 56;
-  const double step = std::hypot(resident * instructions * threads / 128, 440 + instructions);
-
-  const double stores = 0.13 * per_core * tile.rows * tile.columns * std::sqrt(tile.slices);
   const double outputs = static_cast<double>(size.batch) * static_cast<double>(size.rows) *
                          static_cast<double>(size.columns);
-  const double second_dispatch =
-      tile.splits > 1 ? 10000 + 0.17 * outputs * tile.splits / tuning.cores : 0;
-  return per_core / resident * (steps * step + 4800) + stores + second_dispatch;
+  const Share share{std::ceil(groups / tuning.cores),
+                    up(ceil_divide(size.depth, tile.depth), tile.splits),
+                    outputs * tile.splits / tuning.cores};
+  return tile.matrix ? matrix_cycles(tile, share) : scalar_cycles(tile, share);
 }
 
 }  // namespace reprise

@@ -79,6 +79,19 @@ void Builder::block(const std::function<void()>& body) {
   emit(Op::end, Type::u32, {});
 }
 
+void Builder::start_loads(const std::function<void()>& body) {
+  const int first = static_cast<int>(program_.instructions.size());
+  body();
+  std::vector<bool> waits(program_.instructions.size() - first);
+  for (size_t i = 0; i < waits.size(); ++i) {
+    const Instruction& in = program_.instructions[first + i];
+    const bool follows =
+        std::ranges::any_of(in.operands, [&](int id) { return id >= first && waits[id - first]; });
+    if (follows) available_.erase(in);
+    waits[i] = follows || in.op == Op::load || in.op == Op::load_quad;
+  }
+}
+
 void Builder::when(Value condition, const std::function<void()>& body) {
   ensure(condition.type() == Type::boolean, "a condition is not a bool");
   if (condition.is_literal()) {

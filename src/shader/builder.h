@@ -135,6 +135,10 @@ class Builder {
   void subgroup_barrier() { emit(Op::subgroup_barrier, Type::u32, {}); }
   void stop() { emit(Op::stop, Type::u32, {}); }
 
+  /// Starts the loads that `body` makes. What it computes from them is done anew when it is next
+  /// asked for, so nothing has to wait for the loads until then.
+  void start_loads(const std::function<void()>& body);
+
   /// From now on, consecutive local indices make up a subgroup.
   void use_matrices(const MatrixUnit& unit) { program_.matrix = unit; }
   Variable matrix_of_sums(const char* name);

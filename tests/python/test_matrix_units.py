@@ -4,13 +4,11 @@ import numpy as np
 import pytest
 
 from graphs import F16, F32, Graph, constant, integers, normal, uniform, weights
-from harness import Session, along,  check_dynamic, check_static
+from harness import Session, along, check_dynamic, check_static
 from test_block_quantized import Product
 
 VULKAN = {"backend": "vulkan"}
-TILES = [
-    "32x32x16/m16x16/1/1", "16x16x64/m16x16/4/1", "32x32x32/m32x16/2/3"
-]
+TILES = ["32x32x16/m16x16/1/1", "16x16x64/m16x16/4/1", "32x32x32/m32x16/2/3"]
 
 
 def on_matrix_units(session, kernel):
@@ -55,7 +53,8 @@ def test_convolution(channels, group):
 
 
 @pytest.mark.parametrize(
-    ("bits", "block", "depth", "zeros"), [(4, 32, 256, None), (2, 16, 72, "packed"), (8, 64, 200, "float")]
+    ("bits", "block", "depth", "zeros"),
+    [(4, 32, 256, None), (2, 16, 72, "packed"), (8, 64, 200, "float")],
 )
 def test_quantised_prompts(bits, block, depth, zeros):
     product = Product(bits, block, depth, 40, zeros, F16)
@@ -65,7 +64,9 @@ def test_quantised_prompts(bits, block, depth, zeros):
 
 def test_sums_are_f32():
     """In f16, a sum of ones stops at 2048."""
-    graph = Graph("y = MatMul(a, b)", a=uniform(1, 1, 16, 4096, dtype=F16), b=np.ones((4096, 16), F16))
+    graph = Graph(
+        "y = MatMul(a, b)", a=uniform(1, 1, 16, 4096, dtype=F16), b=np.ones((4096, 16), F16)
+    )
     assert on_matrix_units(check_static(graph, **VULKAN), "matmul") == [True]
 
 
@@ -84,7 +85,9 @@ def test_f32_is_rounded_only_when_the_user_allows_it():
 
 
 def test_without_a_matrix_unit_the_ordinary_kernels_run():
-    graph = Graph("y = MatMul(x, w)", x=normal(40, 64, dtype=F16), w=weights(64, 48, fan_in=64, dtype=F16))
+    graph = Graph(
+        "y = MatMul(x, w)", x=normal(40, 64, dtype=F16), w=weights(64, 48, fan_in=64, dtype=F16)
+    )
     assert on_matrix_units(check_static(graph, limits="baseline", **VULKAN), "matmul") == [False]
 
 
