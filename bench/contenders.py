@@ -18,7 +18,9 @@ from bench.workloads import Case
 Array = NDArray[Any]
 Runner = Callable[[Array], Array]
 
-CONTENDERS = ("reprise", "peer", "peer-captured", "cuda")
+# These two are Reprise on its other backends.
+BACKENDS = ("vulkan", "opencl")
+CONTENDERS = ("reprise", *BACKENDS, "peer", "peer-captured", "cuda")
 PEER = "WebGpuExecutionProvider"
 PEER_OPTIONS = {"validationMode": "disabled"}
 REPRISE = "RepriseExecutionProvider"
@@ -55,6 +57,9 @@ def start_reprise(settings: Settings) -> dict[str, str]:
 
     import onnxruntime_ep_reprise as reprise
 
+    # This process is the contender's alone.
+    if backend := settings.provider_options.get("backend"):
+        os.environ["REPRISE_BACKEND"] = backend
     reprise.register()
     devices = reprise.devices()
     if not devices:

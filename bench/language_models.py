@@ -9,7 +9,7 @@ import sys
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cache
 from pathlib import Path
 from statistics import median
@@ -136,6 +136,8 @@ def bind_step(session: Any, step: Step, graph_id: int) -> Callable[[], Array]:
     return run
 
 
+OURS = ("reprise", "vulkan")
+
 # In a contender's process: the session, and each step's function.
 LOADED: list[Any] = []
 
@@ -144,7 +146,7 @@ def load(job: tuple[str, Path, list[Step]], options: Mapping[str, str], _seconds
     """Load a model, capture each step, and return what the steps give."""
     who, model, steps = job
     LOADED.clear()
-    provider, options = (REPRISE, options) if who == "reprise" else (PEER, PEER_OPTIONS)
+    provider, options = (REPRISE, options) if who in OURS else (PEER, PEER_OPTIONS)
     session = contenders.open_session(model, provider, {**options, "enableGraphCapture": "1"})
     records: list[Record] = []
     for number, step in enumerate(steps):
@@ -152,7 +154,7 @@ def load(job: tuple[str, Path, list[Step]], options: Mapping[str, str], _seconds
         run()
         run()
         records.append({"logits": run().copy()})
-        if who == "reprise":
+        if who in OURS:
             import onnxruntime_ep_reprise as reprise
 
             before = reprise.stats()
@@ -200,11 +202,11 @@ def measure(name: str, workers: dict[str, Worker], arguments: argparse.Namespace
     return rows
 
 
-def judge(results: Record) -> list[Verdict]:
-    """Return the verdicts. Those on time are judged only on the reference cards."""
+def judge(results: Record, who: str) -> list[Verdict]:
+    """Return the verdicts on one backend. Those on time are judged only on the reference cards."""
     judged, verdicts = is_reference_card(results), []
     for label, row in results["steps"].items():
-        ours = row.get("reprise", {})
+        ours = row.get(who, {})
         right = "ms" in ours and ours["error"] < TOLERANCES["f16"]
         measured = ours.get("problem") or f"{ours['error']:.1e}"
         verdicts.append(Verdict(f"{label} matches the CPU provider", measured, right))
@@ -228,13 +230,14 @@ def judge(results: Record) -> list[Verdict]:
             verdicts.append(
                 Verdict(target, f"{share:.3f} x", None if results["smoke"] else share <= 1.1)
             )
-    return verdicts
+    prefix = "" if who == "reprise" else f"{who}: "
+    return [replace(verdict, target=prefix + verdict.target) for verdict in verdicts]
 
 
 def run(arguments: argparse.Namespace) -> Record:
     """Measure each model in processes of its own."""
     started = time.perf_counter()
-    known = ("reprise", "peer-captured")
+    known = (*OURS, "peer-captured")
     chosen = [who for who in known if who in (arguments.contenders or known)]
     settings = Settings(dict(arguments.option), arguments.peer_folder)
     results: Record = {"smoke": arguments.smoke, "contenders": {}, "steps": {}}
@@ -247,10 +250,10 @@ def run(arguments: argparse.Namespace) -> Record:
         finally:
             for worker in workers.values():
                 worker.stop()
-    ran = "problem" not in results["contenders"].get("reprise", {"problem": ""})
-    verdicts = (
-        judge(results) if ran else [Verdict("Reprise runs", "no", False)] * ("reprise" in chosen)
-    )
+    ran = [who for who in OURS if "device" in results["contenders"].get(who, {})]
+    verdicts = [verdict for who in ran for verdict in judge(results, who)]
+    if "reprise" in chosen and "reprise" not in ran:
+        verdicts.append(Verdict("Reprise runs", "no", False))
     results["verdicts"] = [asdict(verdict) for verdict in verdicts]
     results["seconds"] = time.perf_counter() - started
     return results

@@ -4,6 +4,7 @@ import json
 import tempfile
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from itertools import cycle
 from pathlib import Path
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from bench import contenders
-from bench.contenders import REPRISE, Array, Runner, Settings
+from bench.contenders import BACKENDS, REPRISE, Array, Runner, Settings
 from bench.workloads import TOLERANCES, Case
 
 Record = dict[str, Any]
@@ -92,6 +93,9 @@ class Meter:
     """Holds one contender's loaded case between `load` and `time`."""
 
     def __init__(self, contender: str, settings: Settings) -> None:
+        if contender in BACKENDS:
+            options = {**settings.provider_options, "backend": contender}
+            contender, settings = "reprise", replace(settings, provider_options=options)
         self.contender = contender
         self.settings = settings
         self.loaded: tuple[Runner, Case, Array, Array] | None = None

@@ -1,14 +1,19 @@
 """Judges a run's results against the project's targets."""
 
+import math
 import re
 from dataclasses import dataclass
 from statistics import geometric_mean
 
+from bench.contenders import BACKENDS
 from bench.measure import Record
 from bench.workloads import WORKLOADS, gemm_width
 
 # The other exports of a workload, and how much slower than its own each may be.
 FORMS = {"f16": 1.0, "dynamic": 1.15}
+
+# Milliseconds on the Vulkan backend, in f16 on an H100 or H200.
+VULKAN_TARGETS = {"gemm": 3.5, "bert-1x128": 0.8, "bert-16x256": 7, "resnet-1": 0.9, "resnet-32": 5}
 
 
 @dataclass(frozen=True)
@@ -22,8 +27,10 @@ class Verdict:
 
 def is_reference_card(results: Record) -> bool:
     """Tell whether the recorded times and the speed targets apply to this run."""
-    device = results["contenders"].get("reprise", {}).get("device", "")
-    return bool(re.search(r"\bH[12]00\b", device)) and not results["smoke"]
+    devices = " ".join(
+        results["contenders"].get(who, {}).get("device", "") for who in ("reprise", *BACKENDS)
+    )
+    return bool(re.search(r"\bH[12]00\b", devices)) and not results["smoke"]
 
 
 def add_ratios(results: Record) -> None:
@@ -130,6 +137,44 @@ def speed(results: Record) -> list[Verdict]:
     return verdicts
 
 
+def backend_verdicts(results: Record, backend: str) -> list[Verdict]:
+    """Return the verdicts on one of the other backends."""
+    rows = results["workloads"]
+    times = {name: row[backend]["ms"] for name, row in rows.items() if "ms" in row[backend]}
+    failed = [name for name in rows if name not in times]
+    measured = "failed: " + ", ".join(failed) if failed else f"{len(rows)} workloads"
+    verdicts = [Verdict(f"{backend}: outputs match the CPU provider", measured, not failed)]
+    precision = "f16" if backend == "vulkan" else "f32"
+    judged = is_reference_card(results) and results["precision"] == precision
+
+    def add(target: str, measured: str, met: bool | None) -> None:
+        verdicts.append(
+            Verdict(f"{backend}, {precision}: {target}", measured, met if judged else None)
+        )
+
+    nine = {name: ms for name, ms in times.items() if name in WORKLOADS}
+    if backend == "vulkan":
+        for name, limit in VULKAN_TARGETS.items():
+            if name in nine:
+                add(f"{name} at most {limit:g} ms", f"{nine[name]:.3f} ms", nine[name] <= limit)
+        ratios = [best / ms for n, ms in nine.items() if (best := rows[n]["peer_best_ms"])]
+        target, least, most = "at least 7 x the peer's speed", 7, math.inf
+    else:
+        usual = {name: rows[name].get("reprise", {}).get("ms") for name in nine}
+        ratios = [ms / usual[name] for name, ms in nine.items() if usual[name]]
+        target, least, most = "at most 1.5 x WebGPU's time", 0, 1.5
+    if ratios:
+        mean = geometric_mean(ratios)
+        met = least <= mean <= most if len(ratios) == len(WORKLOADS) else None
+        add(f"geometric mean of all nine {target}", f"{mean:.2f} x (of {len(ratios)})", met)
+    return verdicts
+
+
 def judge(results: Record) -> list[Verdict]:
     """Return every verdict on Reprise that the results allow."""
-    return soundness(results) + speed(results) if "reprise" in results["contenders"] else []
+    contenders = results["contenders"]
+    verdicts = soundness(results) + speed(results) if "reprise" in contenders else []
+    for backend in BACKENDS:
+        if backend in contenders and "problem" not in contenders[backend]:
+            verdicts += backend_verdicts(results, backend)
+    return verdicts

@@ -6,7 +6,7 @@
 #include "base/parallel.h"
 
 #if defined(__x86_64__) && defined(__GNUC__)
-#define REPRISE_STREAMING_LOADS
+#define REPRISE_STREAMING
 #include <immintrin.h>
 #endif
 
@@ -19,7 +19,7 @@ void plain_copy(const std::byte* from, size_t count, std::byte* to) {
   std::copy_n(from, count, to);
 }
 
-#ifdef REPRISE_STREAMING_LOADS
+#ifdef REPRISE_STREAMING
 /// A streaming load fetches a whole line of write-combined memory at once, where an ordinary one
 /// goes to the bus for each read. On cached memory it is an ordinary load.
 __attribute__((target("avx2"))) void streaming_copy(const std::byte* from, size_t count,
@@ -36,6 +36,20 @@ __attribute__((target("avx2"))) void streaming_copy(const std::byte* from, size_
     for (const __m256i part : parts) _mm256_storeu_si256(target++, part);
   }
   plain_copy(from + done, count - done, to + done);
+}
+
+/// The string instructions of memcpy are up to ten times slower on write-combined memory.
+__attribute__((target("avx2"))) void streaming_store(const std::byte* from, size_t count,
+                                                     std::byte* to) {
+  constexpr size_t kVector = sizeof(__m256i);
+  size_t done = std::min(count, -reinterpret_cast<uintptr_t>(to) % kVector);
+  plain_copy(from, done, to);
+  for (; done + kVector <= count; done += kVector) {
+    _mm256_stream_si256(reinterpret_cast<__m256i*>(to + done),
+                        _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from + done)));
+  }
+  plain_copy(from + done, count - done, to + done);
+  _mm_sfence();
 }
 #endif
 
@@ -56,10 +70,17 @@ void parallel_copy(std::span<const std::byte> from, std::span<std::byte> to) {
 }
 
 void copy_from_mapped(std::span<const std::byte> from, std::span<std::byte> to) {
-#ifdef REPRISE_STREAMING_LOADS
+#ifdef REPRISE_STREAMING
   if (__builtin_cpu_supports("avx2")) return copy_in_shares(streaming_copy, from, to);
 #endif
   parallel_copy(from, to);
+}
+
+void copy_to_mapped(std::span<const std::byte> from, std::span<std::byte> to) {
+#ifdef REPRISE_STREAMING
+  if (__builtin_cpu_supports("avx2")) return streaming_store(from.data(), from.size(), to.data());
+#endif
+  plain_copy(from.data(), from.size(), to.data());
 }
 
 }  // namespace reprise

@@ -81,6 +81,8 @@ class Factory : public OrtEpFactory {
     CreateAllocator = [](OrtEpFactory*, const OrtMemoryInfo* info, const OrtKeyValuePairs*,
                          OrtAllocator** allocator) noexcept {
       return guarded([&] {
+        *allocator = nullptr;  // ONNX Runtime's own, for the host
+        if (info == nullptr) return;
         *allocator = make_shared_allocator(info, [id = get<int>(ort().MemoryInfoGetId, info)] {
           return std::make_shared<Memory>(open_device(adapter_for_tensors(id)), Memory::kNoBudget);
         });

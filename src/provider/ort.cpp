@@ -26,7 +26,7 @@ bool load_ort(const OrtApiBase& base) {
   const std::string_view version = base.GetVersionString();
   const std::string_view minor = version.substr(version.find('.') + 1);
   std::from_chars(minor.data(), minor.data() + minor.size(), minor_version);
-  return api != nullptr;
+  return api != nullptr && (minor_version >= 27 || !version.starts_with("1."));
 }
 
 int ort_minor_version() { return minor_version; }

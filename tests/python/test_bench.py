@@ -148,3 +148,27 @@ def test_the_chart_has_a_bar_to_scale_for_each_workload():
     _, first, second = (bar.get("width") for bar in picture.iterfind("{*}rect"))
     assert float(first) == 4 * float(second)
     assert "<&>" in "".join(picture.itertext())
+
+
+@pytest.mark.parametrize(("scale", "met"), [(0.99, True), (1.01, False)])
+@pytest.mark.parametrize(
+    ("backend", "precision", "count"), [("vulkan", "f16", 6), ("opencl", "f32", 1)]
+)
+def test_the_other_backends_are_judged(backend, precision, count, scale, met):
+    def row(name):
+        ms = verdicts.VULKAN_TARGETS.get(name, 1)
+        return {backend: {"ms": ms * scale}, "reprise": {"ms": ms / 1.5}, "peer_best_ms": 7 * ms}
+
+    results = {
+        "contenders": {backend: {"device": "NVIDIA H200"}},
+        "workloads": {name: row(name) for name in WORKLOADS},
+        "precision": precision,
+        "smoke": False,
+    }
+    assert [verdict.met for verdict in verdicts.judge(results)] == [True] + [met] * count
+
+
+def test_the_vulkan_column():
+    result = bench("--json", "--contenders", "vulkan", "--workloads", "gemm", "--precision", "f16")
+    assert result.returncode == 0, result.stderr
+    assert json.loads(result.stdout)["workloads"]["gemm"]["vulkan"]["error"] < 1e-2

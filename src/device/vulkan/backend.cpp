@@ -133,6 +133,24 @@ Limits limits_of(const Origin& origin, const Report& report) {
   return limits;
 }
 
+/// A queue that can also draw keeps most of a core's fast memory for textures, so fewer workgroups
+/// fit at once: products are up to 1.6 times slower on it. Only a debugger needs one, to present.
+bool choose_queue(Origin& origin) {
+  const auto families =
+      list_of(VkQueueFamilyProperties{}, vkGetPhysicalDeviceQueueFamilyProperties, origin.adapter);
+  const auto merit = [&](const VkQueueFamilyProperties& family) {
+    const bool draws = (family.queueFlags & VK_QUEUE_GRAPHICS_BIT) != 0;
+    return std::array{(family.queueFlags & VK_QUEUE_COMPUTE_BIT) != 0,
+                      family.timestampValidBits > 0,
+                      draws == (origin.debugging != Debugging::none)};
+  };
+  const auto best = std::ranges::max_element(families, {}, merit);
+  if (best == families.end() || !merit(*best)[0]) return false;
+  origin.family = static_cast<uint32_t>(best - families.begin());
+  origin.timestamp_bits = best->timestampValidBits;
+  return true;
+}
+
 struct Found {
   Origin origin;
   Adapter adapter;
@@ -145,20 +163,14 @@ std::vector<Found> enumerate(VkInstance instance, Debugging debugging) {
        list_of(VkPhysicalDevice{}, vkEnumeratePhysicalDevices, instance)) {
     Origin origin{instance, handle, debugging};
     vkGetPhysicalDeviceProperties(handle, &origin.properties);
-    const auto families =
-        list_of(VkQueueFamilyProperties{}, vkGetPhysicalDeviceQueueFamilyProperties, handle);
-    const auto family = std::ranges::find_if(
-        families, [](const auto& f) { return (f.queueFlags & VK_QUEUE_COMPUTE_BIT) != 0; });
     // RenderDoc says 1.2 of a newer adapter whose buffer addresses it could not replay, but passes
     // the rest on. No address is used here, and only an adapter of 1.3 fills in that version's
     // limits.
     const uint32_t least =
         debugging == Debugging::renderdoc ? VK_API_VERSION_1_2 : VK_API_VERSION_1_3;
-    if (origin.properties.apiVersion < least || family == families.end()) continue;
+    if (origin.properties.apiVersion < least || !choose_queue(origin)) continue;
     const Report report(handle);
     if (report.is13.maxBufferSize == 0) continue;
-    origin.family = static_cast<uint32_t>(family - families.begin());
-    origin.timestamp_bits = family->timestampValidBits;
     origin.presents = vkDestroySurfaceKHR != nullptr &&
                       has_extension(report.extensions, VK_KHR_SWAPCHAIN_EXTENSION_NAME);
     origin.checks_bounds =
@@ -206,6 +218,7 @@ std::vector<Adapter> list_adapters() {
       if (debugging == Debugging::renderdoc && origin.debugging != debugging)
         return open_under_renderdoc(found);
       origin.debugging = std::max(origin.debugging, debugging);
+      choose_queue(origin);
       return open(origin, found.adapter.capabilities);
     };
   }

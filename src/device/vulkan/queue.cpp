@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/arithmetic.h"
+#include "base/copy.h"
 #include "base/counters.h"
 #include "base/parallel.h"
 
@@ -92,8 +93,8 @@ void Queue::hold(Write write) {
 void Queue::write_piece(const BlockPtr& target, int64_t offset, std::span<const std::byte> data) {
   const int64_t size = round_up(std::ssize(data), 4);
   BlockPtr staging = take_staging(size);
-  std::fill_n(std::ranges::copy(data, staging->bytes().begin()).out, size - std::ssize(data),
-              std::byte{0});
+  copy_to_mapped(data, staging->bytes());
+  std::ranges::fill(staging->bytes().first(size).subspan(data.size()), std::byte{0});
   hold({std::move(staging), {target, offset, size}});
 }
 

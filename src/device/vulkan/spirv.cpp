@@ -10,14 +10,13 @@
 namespace reprise::vulkan {
 namespace {
 
-#define REPRISE_GLSLANG_FUNCTIONS(X)                                                               \
-  X(initialize_process)                                                                            \
-  X(shader_create)                                                                                 \
-  X(shader_delete)                                                                                 \
-  X(shader_preprocess)                                                                             \
-  X(shader_parse) X(shader_get_info_log) X(program_create) X(program_delete) X(program_add_shader) \
-      X(program_link) X(program_get_info_log) X(program_SPIRV_generate) X(program_SPIRV_get_size)  \
-          X(program_SPIRV_get)
+// clang-format off
+#define REPRISE_GLSLANG_FUNCTIONS(X) \
+  X(initialize_process) X(shader_create) X(shader_delete) X(shader_preprocess) \
+  X(shader_parse) X(shader_get_info_log) X(program_create) X(program_delete) \
+  X(program_add_shader) X(program_link) X(program_get_info_log) X(program_SPIRV_generate) \
+  X(program_SPIRV_get_size) X(program_SPIRV_get)
+// clang-format on
 
 struct Glslang {
 // NOLINTNEXTLINE(bugprone-macro-parentheses): it is a member's name
