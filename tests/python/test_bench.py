@@ -149,6 +149,12 @@ def test_the_chart_has_a_bar_to_scale_for_each_workload():
     assert float(first) == 4 * float(second)
     assert "<&>" in "".join(picture.itertext())
 
+    halves = {name: row | {"vulkan": {"ms": 0.5}} for name, row in rows.items()}
+    other = {"workloads": halves, "precision": "f16", "contenders": {"vulkan": {"device": ""}}}
+    both = ElementTree.fromstring(chart.draw(results, other))
+    _, *widths = (float(bar.get("width")) for bar in both.iterfind("{*}rect"))
+    assert [width / widths[1] for width in widths] == pytest.approx([4, 1, 8, 2], rel=0.01)
+
 
 @pytest.mark.parametrize(("scale", "met"), [(0.99, True), (1.01, False)])
 @pytest.mark.parametrize(
