@@ -1,6 +1,6 @@
 """Embeds sentences with the ONNX backend of sentence-transformers.
 
-pip install "sentence-transformers[onnx]"
+pip install "optimum-onnx[onnxruntime]>=0.1" "sentence-transformers<6"
 python with_sentence_transformers.py "Bread rises." "Dough swells." "The ferry is late."
 """
 
