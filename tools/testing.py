@@ -31,6 +31,7 @@ random recurrent reported_faults resize sampling signal windows"""
 # What the `backends` stage runs again on Vulkan and on OpenCL.
 _BACKEND_TESTS = """capture test_conformance.py test_device_tensors.py test_profile_events.py
 test_real_models.py::test_minilm test_reported_faults.py test_verbose_log.py"""
+_VULKAN_TESTS = "test_frame_capture.py test_matrix_units.py test_pipeline_cache.py"
 _BACKEND_SUITES = """Budget CInterface Capture DeviceLoss DeviceTensors Neighbours ParallelExecution
 Profile ReleaseRace Threads UnnamedGraphs"""
 _CONFORMANCE_SAMPLE = 100
@@ -111,7 +112,7 @@ def _backends(settings: Settings) -> None:
     env = _prepare(DEV)
     if env.get("REPRISE_BACKEND") != "opencl":
         with drivers.validated(env | {"REPRISE_BACKEND": "vulkan"}) as validated:
-            _on_backend(validated, "test_frame_capture.py", settings)
+            _on_backend(validated, _VULKAN_TESTS, settings)
     if env.get("REPRISE_BACKEND") != "vulkan":
         _on_backend(env | drivers.pocl_variables(env) | {"REPRISE_BACKEND": "opencl"}, "", settings)
 

@@ -142,6 +142,9 @@ void add_tiled_schedules(const Job& job, const std::vector<ProductSize>& samples
   for (const std::optional<Tile>& tile : measured) {
     if (tile) tiles.push_back(*tile);
   }
+  support_only(!tiles.empty(), "the device's workgroups of ", job.target.limits.workgroup_threads,
+               " invocations and ", job.target.limits.workgroup_bytes,
+               " bytes are too small for a product");
   const bool open_ended = !kernel.measure.is_constant();
   std::vector<std::vector<double>> costs(tiles.size());
   for (size_t t = 0; t < tiles.size(); ++t) {

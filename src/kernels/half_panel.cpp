@@ -9,19 +9,26 @@ namespace {
 
 using shader::Quad;
 
-bool is_f16_in_model(Tensor x) {
-  if (x->type == DType::f16) return true;
-  if (x->is(Primitive::dequantize)) return x->inputs[1]->type == DType::f16;
+/// The type that the values of `x` had before they were widened.
+DType type_in_model(Tensor x) {
+  if (x->type != DType::f32) return x->type;
+  if (x->is(Primitive::dequantize)) return x->inputs[1]->type;
   const bool moves = x->primitive >= Primitive::reshape && x->primitive <= Primitive::view;
-  return (moves || x->is(ScalarOp::cast)) && is_f16_in_model(x->inputs[0]);
+  const bool widens = x->is(ScalarOp::cast) && is_float(x->inputs[0]->type);
+  return moves || widens ? type_in_model(x->inputs[0]) : x->type;
 }
 
 }  // namespace
 
 bool may_be_halves(const Job& job, Tensor x) {
-  // The range of bf16 is that of f32.
+  const DType type = type_in_model(x);
   return job.target.limits.matrix &&
-         (is_f16_in_model(x) || (job.target.rounds_operands && x->type == DType::f32));
+         (type == DType::f16 || (type == DType::f32 && job.target.rounds_operands));
+}
+
+void use_matrix_unit(Emitter& e, const Limits& limits) {
+  e.k.use_matrices(limits.matrix);
+  if (limits.rounds_halves) e.k.rely_on_rounding_halves();
 }
 
 std::pair<Value, Value> HalfPanel::share(Emitter& e, int i) const {

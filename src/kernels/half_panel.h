@@ -9,6 +9,8 @@ namespace reprise {
 /// allowed rounding it.
 bool may_be_halves(const Job& job, Tensor x);
 
+void use_matrix_unit(Emitter& e, const Limits& limits);
+
 /// `lines` of `width` halves each, which the workgroup copies in octets: eight halves, one quad.
 struct HalfPanel {
   /// The eight elements at an octet of a line.

@@ -45,10 +45,11 @@ struct Blocking {
 class MatrixAttention {
  public:
   MatrixAttention(const Job& job, const Blocking& blocking)
-      : node_(*job.anchor), b_(blocking), unit_(blocking.unit), e_(job, blocking.threads()) {}
+      : node_(*job.anchor), b_(blocking), unit_(blocking.unit), e_(job, blocking.threads()) {
+    use_matrix_unit(e_, job.target.limits);
+  }
 
   Launch build() {
-    e_.k.use_matrices(unit_);
     const Shape grid = joined(part(node_.shape, 0, -2), {ceil_divide(node_.dim(-2), b_.queries())});
     const Index cell = unflatten(e_.group(product(grid)), grid);
     batch_ = part(cell, 0, -1);
@@ -263,7 +264,9 @@ std::optional<Launch> matrix_attention(const Job& job, int subgroups) {
   const Node& node = *job.anchor;
   const Limits& limits = job.target.limits;
   const auto is_half = [&](Tensor x) { return may_be_halves(job, x); };
-  if (!std::all_of(node.inputs.begin(), node.inputs.begin() + 3, is_half) ||
+  // Rounding the weights costs less than rounding the result does.
+  const bool rounds = node.type == DType::f16 || is_half(job.root);
+  if (!rounds || !std::all_of(node.inputs.begin(), node.inputs.begin() + 3, is_half) ||
       provably_at_most(node.dim(-2), 15))
     return std::nullopt;
   const auto padded = [](Dim size, int step) {

@@ -40,7 +40,7 @@ class MatrixProduct {
         stage_quads_(left_.panel.quads() + right_.panel.quads()) {}
 
   Launch build() {
-    e_.k.use_matrices(unit_);
+    use_matrix_unit(e_, job_.target.limits);
     const TilePlace place = place_tile(e_, job_, tile_);
     const int capacity = job_.target.limits.workgroup_bytes / 16;
     const bool loops = place.steps != tile_.splits;

@@ -49,6 +49,8 @@ class GroupQueryAttention {
     split_inputs();
     find_positions();
     prepare(query_, kQueryNorm, "q_norm_epsilon");
+    // A prompt's queries are stored, and matrix units take them only in f16.
+    if (!decoding_) query_ = cast(query_, c[kQuery]->type);
     prepare(fresh_[0], kKeyNorm, "k_norm_epsilon");
   }
 
@@ -61,7 +63,7 @@ class GroupQueryAttention {
       present[i] = update(base, fresh, start_ + count_up(fresh->dim(2), 2), 2);
       // One token reads the cache as it was, so the append need not come before the attention.
       seen[i] = decoding_ && !fresh->empty()
-                    ? where(less(count_up(keys_, 2), start_), rows_of(base), widen(fresh))
+                    ? where(less(count_up(keys_, 2), start_), widen(rows_of(base)), widen(fresh))
                     : rows_of(present[i]);
     }
     // What lies beyond a row's length may be anything, and zero times NaN is NaN.
@@ -198,13 +200,13 @@ class GroupQueryAttention {
     return workspace(where(less(count_up(shape[2], 2), start_), grown, 0), past);
   }
 
-  /// The rows that can be attended to, in f32. The row of a sink repeats the last.
+  /// The rows that can be attended to. The row of a sink repeats the last.
   Tensor rows_of(Tensor cache) const {
     Shape shape = cache->shape;
     shape[2] = keys_;
     Index at = axis_variables(symbols_, shape);
     if (has_sink()) at[2] = min(at[2], total_ - 1);
-    return widen(view(cache, shape, at));
+    return view(cache, shape, at);
   }
 
   /// `x`, which broadcasts to the scores, with its heads arranged as those of `query` are.

@@ -101,6 +101,7 @@ class Factory : public OrtEpFactory {
   /// no adapter there is still one, so that creating a session can say what is wrong.
   size_t offer_devices(OrtEpDevice** devices, size_t room) {
     const std::vector<Adapter>& list = default_adapters();
+    offered_ = &list;
     const size_t count = std::min(std::max<size_t>(list.size(), 1), room);
     for (size_t i = 0; i < count; ++i) {
       const Adapter adapter = i < list.size() ? list[i] : Adapter{};
@@ -139,7 +140,18 @@ class Factory : public OrtEpFactory {
                                               [](const Adapter& a) { return a.capabilities.kind; });
     if (options.low_power && integrated != list.end()) return integrated - list.begin();
     const auto found = std::ranges::find(hardware_, chosen, &Owned<OrtHardwareDevice>::get);
-    return found == hardware_.end() ? 0 : found - hardware_.begin();
+    const size_t place = found == hardware_.end() ? 0 : found - hardware_.begin();
+    if (place == 0 || list.empty()) return 0;
+    // ONNX Runtime's devices are the default backend's. Another may list the cards in another
+    // order.
+    const auto name_of = [](const Adapter& a) { return a.capabilities.name; };
+    const std::string name = name_of(offered_->at(place));
+    auto twins = std::ranges::count(std::span(*offered_).first(place), name, name_of);
+    for (size_t id = 0; id < list.size(); ++id) {
+      if (name_of(list[id]) == name && twins-- == 0) return id;
+    }
+    fail(Fault::invalid, "backend=", options.backend, " has no adapter ", name,
+         ": choose one with deviceId");
   }
 
   Provider* create_provider(const OrtHardwareDevice* chosen, const OrtSessionOptions* session,
@@ -163,6 +175,7 @@ class Factory : public OrtEpFactory {
   }
 
   Owned<OrtKernelRegistry> copy_kernels_;
+  const std::vector<Adapter>* offered_ = nullptr;
   std::vector<Owned<OrtHardwareDevice>> hardware_;
   std::vector<Owned<OrtMemoryInfo>> memories_;
   std::once_flag software_warning_;

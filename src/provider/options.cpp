@@ -185,6 +185,9 @@ Target target_for(const Options& options, const Device& device) {
                 options.gpu_tuning ? large_gpu_tuning() : tuning_for(device.capabilities()),
                 device.printer(), options.rounds_operands};
   target.limits.binding_bytes = std::min(target.limits.binding_bytes, options.binding_bytes);
+  // A software driver takes many minutes to compile one of a GPU's matrix tiles.
+  if (options.gpu_tuning && device.capabilities().kind == AdapterKind::software)
+    target.limits.matrix = {};
   target.tuning.forced = options.tile;
   target.tuning.winners = options.winners;
   require(!options.tile || options.tile->fits(target.limits),

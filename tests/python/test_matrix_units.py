@@ -6,6 +6,7 @@ import pytest
 from graphs import F16, F32, Graph, constant, integers, normal, uniform, weights
 from harness import Session, along, check_dynamic, check_static
 from test_block_quantized import Product
+from test_language_models import tiny
 
 VULKAN = {"backend": "vulkan"}
 TILES = ["32x32x16/m16x16/1/1", "16x16x64/m16x16/4/1", "32x32x32/m32x16/2/3"]
@@ -84,6 +85,28 @@ def test_f32_is_rounded_only_when_the_user_allows_it():
     assert 1e-5 < errors["f16"] < 1e-3
 
 
+def test_attention_that_the_model_widens_keeps_f32_accuracy():
+    graph = Graph(
+        """a = Cast<to = 1>(q)  b = Cast<to = 1>(k)  c = Cast<to = 1>(v)
+           s = MatMul(a, b)  w = Softmax(s)  y = MatMul(w, c)""",
+        q=normal(2, 32, 16, dtype=F16),
+        k=normal(2, 16, 32, dtype=F16),
+        v=normal(2, 32, 16, dtype=F16),
+    )
+    assert on_matrix_units(check_static(graph, **VULKAN), "attention") == [False]
+
+
+@pytest.mark.parametrize(("dtype", "precision"), [(F16, "f32"), (F32, "f16")])
+def test_bf16_is_never_rounded_to_f16(dtype, precision):
+    graph = Graph(
+        """b = Cast<to = 16>(x)  a = Cast<to = 1>(b)  v = Cast<to = 1>(w)  y = MatMul(a, v)""",
+        x=uniform(65504, 65504, 16, 16, dtype=dtype),
+        w=uniform(1, 1, 16, 16, dtype=dtype),
+    )
+    session = Session(graph, precision=precision, **VULKAN)
+    np.testing.assert_array_equal(session.run(graph.feed())[0], np.full((16, 16), 16 * 65536))
+
+
 def test_without_a_matrix_unit_the_ordinary_kernels_run():
     graph = Graph(
         "y = MatMul(x, w)", x=normal(40, 64, dtype=F16), w=weights(64, 48, fan_in=64, dtype=F16)
@@ -102,6 +125,17 @@ def test_attention(head, value, causal):
     )
     session = check_dynamic(graph, along("length", 150, 17, 64, 65), **VULKAN)
     assert on_matrix_units(session, "attention") == [True]
+
+
+def test_a_quantised_decoder_runs_its_prompt_on_matrix_units(tmp_path):
+    config, path = tiny(tmp_path, layers=1, dtype=F16)
+    empty = np.zeros(config.cache_shape(0), F16)
+    feed = {name: empty for name, _ in config.cache_names()}
+    feed |= {"input_ids": np.arange(40)[None], "attention_mask": np.ones((1, 40), np.int64)}
+    session = Session(path, **VULKAN)
+    session.check(feed)
+    assert on_matrix_units(session, "attention") == [True]
+    assert on_matrix_units(session, "matmul") == [True] * 5
 
 
 def test_decomposed_attention_with_a_mask():

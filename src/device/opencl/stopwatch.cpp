@@ -37,16 +37,15 @@ struct EventTimes final : PendingTimes {
 
   int64_t await() {
     Context& context = stopwatch->context();
-    if (!end.valid()) {
-      context.wait(events.back().get());
-      return host_time();
-    }
+    cl_event last = events.back().get();
     // A driver that has lost its device may never call.
-    while (end.wait_for(std::chrono::milliseconds(100)) != std::future_status::ready) {
-      context.check();
-      context.check(std::min(status_of(events.back().get()), CL_SUCCESS), "finish its work");
+    for (bool called = false; end.valid() && status_of(last) >= 0; context.check()) {
+      if (called) return end.get();
+      called = end.wait_for(std::chrono::milliseconds(100)) == std::future_status::ready;
     }
-    return end.get();
+    // If the work failed, this marks the device as lost.
+    context.wait(last);
+    return host_time();
   }
 
   std::vector<Interval> read() override {

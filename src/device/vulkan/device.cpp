@@ -18,9 +18,8 @@ class VulkanDevice final : public Device {
 
   BufferPtr create_buffer(int64_t size, Buffer::Usage usage, const std::string& label) override {
     check();
-    const auto block = std::make_shared<Block>(
-        queue_->allocator, size,
-        usage == Buffer::Usage::readback ? Block::Place::readback : Block::Place::device);
+    const BlockPtr block = queue_->allocate(
+        size, usage == Buffer::Usage::readback ? Block::Place::readback : Block::Place::device);
     // A caller may read a tensor that nothing has written.
     if (usage == Buffer::Usage::storage) queue_->clear(block);
     if (context_->has_labels()) {

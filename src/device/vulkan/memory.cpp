@@ -34,6 +34,9 @@ Block::Block(std::shared_ptr<Allocator> allocator, int64_t size, Place place)
   VmaAllocationCreateInfo wanted{.usage = VMA_MEMORY_USAGE_AUTO_PREFER_DEVICE};
   if (place == Place::device) {
     buffer.usage |= VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT;
+    // Otherwise a full card would go on, silently and slowly, in the host's memory.
+    if (allocator_->context_->capabilities().kind == AdapterKind::discrete)
+      wanted.requiredFlags = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT;
   } else {
     wanted.usage = VMA_MEMORY_USAGE_AUTO_PREFER_HOST;
     wanted.requiredFlags = VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;

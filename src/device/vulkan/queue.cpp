@@ -30,8 +30,8 @@ const VkSemaphoreTypeCreateInfo kTimeline{VK_STRUCTURE_TYPE_SEMAPHORE_TYPE_CREAT
 
 Queue::Queue(const ContextPtr& context)
     : context(context),
-      allocator(std::make_shared<Allocator>(context)),
       command_pools(std::make_shared<CommandPools>(context)),
+      allocator_(std::make_shared<Allocator>(context)),
       progress_(context, context->api().vkCreateSemaphore, context->api().vkDestroySemaphore,
                 VkSemaphoreCreateInfo{VK_STRUCTURE_TYPE_SEMAPHORE_CREATE_INFO, &kTimeline},
                 "make a semaphore") {
@@ -64,6 +64,15 @@ void Queue::release_completed() {
   }
 }
 
+BlockPtr Queue::allocate(int64_t size, Block::Place place) {
+  try {
+    return std::make_shared<Block>(allocator_, size, place);
+  } catch (const Error&) {
+    wait(submit(nullptr));
+    return std::make_shared<Block>(allocator_, size, place);
+  }
+}
+
 BlockPtr Queue::take_staging(int64_t bytes) {
   const auto size = static_cast<int64_t>(std::bit_ceil(std::max<uint64_t>(bytes, 256)));
   std::unique_lock lock(mutex_);
@@ -78,7 +87,7 @@ BlockPtr Queue::take_staging(int64_t bytes) {
     return found.mapped();
   }
   lock.unlock();
-  return std::make_shared<Block>(allocator, size, Block::Place::upload);
+  return allocate(size, Block::Place::upload);
 }
 
 void Queue::hold(Write write) {

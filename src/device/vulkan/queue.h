@@ -16,10 +16,12 @@ class Queue : public Resource {
   ~Queue() override;
 
   const ContextPtr context;
-  const std::shared_ptr<Allocator> allocator;
   const std::shared_ptr<CommandPools> command_pools;
   Timeline timeline;
 
+  /// If there is no room, it waits for the work that may be holding dropped blocks, and tries
+  /// again.
+  BlockPtr allocate(int64_t size, Block::Place place);
   /// See `Device::write`.
   void write(const BlockPtr& target, int64_t offset, std::span<const std::byte> data);
   void clear(const BlockPtr& target);
@@ -49,6 +51,7 @@ class Queue : public Resource {
   /// With the lock held.
   void release_completed();
 
+  std::shared_ptr<Allocator> allocator_;
   VkQueue handle_{};
   Owned<VkSemaphore> progress_;  ///< counts completed submits
   std::mutex mutex_;
