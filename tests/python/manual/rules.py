@@ -41,7 +41,10 @@ def _ort(shop):
 
 def _renderdoc(shop):
     programs = debian.unpack("renderdoccmd").environment(shop.env)["PATH"]
-    return debuggers.renderdoc_environment(shop.folder / "renderdoc") | {"PATH": programs}
+    variables = debuggers.renderdoc_environment(shop.folder / "renderdoc") | {"PATH": programs}
+    if shop.env.get("REPRISE_BACKEND") == "opencl":  # It refuses frame capture.
+        variables["REPRISE_BACKEND"] = "webgpu"
+    return variables
 
 
 def _genai_model(shop):
