@@ -11,6 +11,7 @@
 #include "base/capabilities.h"
 #include "base/clock.h"
 #include "base/error.h"
+#include "device/health.h"
 #include "shader/program.h"
 
 namespace reprise {
@@ -135,11 +136,16 @@ class Device : public Resource {
     fail(Fault::unsupported, "this backend cannot present");
   }
 
+  virtual Health& health() const = 0;
   /// Fails if the device can no longer be used.
-  virtual void check() const = 0;
-  virtual bool is_lost() const = 0;
+  void check() const { health().check(); }
+  bool is_lost() const { return health().is_lost(); }
   /// From now on, behaves as a device that the driver has lost.
-  virtual void lose(const std::string& reason) = 0;
+  void lose(const std::string& reason) {
+    // The driver is still running what was submitted, and nothing could wait for it afterwards.
+    if (!is_lost()) finish();
+    health().lose(reason);
+  }
 };
 
 }  // namespace reprise

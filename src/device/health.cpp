@@ -1,5 +1,7 @@
 #include "device/health.h"
 
+#include "base/error.h"
+
 namespace reprise {
 
 void Health::lose(const std::string& reason) {

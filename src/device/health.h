@@ -6,11 +6,10 @@
 #include <string>
 
 #include "base/platform.h"
-#include "device/device.h"
 
 namespace reprise {
 
-class Health : public Resource {
+class Health {
  public:
   /// Fails if the device is lost, or belongs to the process that this one was forked from.
   void check() const;

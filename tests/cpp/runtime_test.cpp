@@ -51,9 +51,10 @@ class FakeDevice final : public Device {
   }
   void write(Buffer&, int64_t, std::span<const std::byte>) override {}
   void finish() override {}
-  void check() const override {}
-  bool is_lost() const override { return false; }
-  void lose(const std::string&) override {}
+  Health& health() const override {
+    static Health always_well;
+    return always_well;
+  }
 
   Capabilities capabilities_;
 };

@@ -3,7 +3,7 @@
 
 #include <mutex>
 
-#include "device/health.h"
+#include "device/device.h"
 #include "device/opencl/api.h"
 
 namespace reprise::opencl {

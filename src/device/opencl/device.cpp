@@ -87,14 +87,7 @@ class ClDevice final : public Device {
     context_->wait(marker.get());
   }
 
-  void check() const override { context_->check(); }
-  bool is_lost() const override { return context_->is_lost(); }
-
-  void lose(const std::string& reason) override {
-    // The driver is still running what was submitted, and nothing could wait for it afterwards.
-    if (!is_lost()) finish();
-    context_->lose(reason);
-  }
+  Health& health() const override { return *context_; }
 
  private:
   ProgramHandle build(const std::string& text) const {

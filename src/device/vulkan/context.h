@@ -5,7 +5,6 @@
 #include <mutex>
 
 #include "device/device.h"
-#include "device/health.h"
 #include "device/vulkan/api.h"
 
 namespace reprise::vulkan {
@@ -25,7 +24,7 @@ struct Origin {
 class Context : public Health {
  public:
   Context(const Origin& origin, Capabilities capabilities);
-  ~Context() override;
+  ~Context();
 
   const Origin& origin() const { return origin_; }
   const Capabilities& capabilities() const { return capabilities_; }

@@ -75,13 +75,7 @@ class VulkanDevice final : public Device {
   }
   std::unique_ptr<Presenter> make_presenter() override { return vulkan::make_presenter(queue_); }
 
-  void check() const override { context_->check(); }
-  bool is_lost() const override { return context_->is_lost(); }
-
-  void lose(const std::string& reason) override {
-    if (!is_lost()) finish();
-    context_->lose(reason);
-  }
+  Health& health() const override { return *context_; }
 
  private:
   ContextPtr context_;

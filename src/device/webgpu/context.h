@@ -4,7 +4,7 @@
 #include <atomic>
 #include <mutex>
 
-#include "device/health.h"
+#include "device/device.h"
 #include "device/webgpu/api.h"
 
 namespace reprise::webgpu {
@@ -33,7 +33,7 @@ struct Origin {
 class Context : public Health {
  public:
   Context(Origin origin, Capabilities capabilities);
-  ~Context() override;
+  ~Context();
 
   const Origin& origin() const { return origin_; }
   WGPUDevice device() const { return device_.get(); }

@@ -117,14 +117,7 @@ class WebDevice final : public Device {
   Debugging debugging() const override { return context_->origin().debugging; }
   std::unique_ptr<Presenter> make_presenter() override { return webgpu::make_presenter(context_); }
 
-  void check() const override { context_->check(); }
-  bool is_lost() const override { return context_->is_lost(); }
-
-  void lose(const std::string& reason) override {
-    // The driver is still running what was submitted, and nothing could wait for it afterwards.
-    if (!is_lost()) finish();
-    context_->lose(reason);
-  }
+  Health& health() const override { return *context_; }
 
  private:
   BindGroupLayoutHandle layout_of(const shader::Source& source) const {
