@@ -144,13 +144,11 @@ class TiledProduct {
           left_.fetch(next);
           right_.fetch(next);
         });
-        e_.k.barrier();
         multiply();
         e_.k.barrier();
         store_tiles(next);
       });
     }
-    e_.k.barrier();
     multiply();
 
     if (tile_.splits > 1) e_.write_partial(place.split);
@@ -186,6 +184,7 @@ class TiledProduct {
     const std::vector<Quad> right = right_.fetch(step);
     left_.store(left);
     right_.store(right);
+    e_.k.barrier();
   }
 
   void multiply() {
