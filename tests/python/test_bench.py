@@ -152,7 +152,7 @@ def test_the_chart_has_a_bar_to_scale_for_each_workload():
     halves = {name: row | {"vulkan": {"ms": 0.5}} for name, row in rows.items()}
     other = {"workloads": halves, "precision": "f16", "contenders": {"vulkan": {"device": ""}}}
     both = ElementTree.fromstring(chart.draw(results, other))
-    _, *widths = (float(bar.get("width")) for bar in both.iterfind("{*}rect"))
+    widths = [float(bar.get("width")) for bar in both.findall("{*}rect")[1:]]
     assert [width / widths[1] for width in widths] == pytest.approx([4, 1, 8, 2], rel=0.01)
 
 
