@@ -22,6 +22,19 @@ int update_width(const Node& update) {
 
 Dim update_items(const Node& update) { return update.inputs[1]->count() / update_width(update); }
 
+// Put in the mantissa of a float whose exponent gives it a weight of one, a level needs neither a
+// shift of its own nor a conversion. Only a whole zero point can be added to that bias exactly.
+Value centred_level(const Node& matrix, Value word, Value bit, Value zero) {
+  constexpr uint32_t kMantissa = 23;
+  const uint32_t mask = (1U << matrix.number) - 1;
+  if (!bit.is_literal() || is_float(matrix.inputs[2]->type))
+    return convert((word >> bit) & mask, shader::Type::f32) - zero;
+  const uint32_t place = bit.bits() % 16;
+  const Value bias = static_cast<float>(1U << (kMantissa - place));
+  const Value field = (word >> (bit.bits() - place)) & (mask << place);
+  return bitcast(field | bias.bits(), shader::Type::f32) - (zero + bias);
+}
+
 Emitter::Emitter(const Job& job, int threads)
     : k(threads), at(k, job.root->graph->symbols()), job_(job) {}
 
@@ -176,18 +189,11 @@ Number Emitter::joined_element(const Node& node, const Index& index) {
 Number Emitter::dequantized(const Node& node, const Index& index) {
   const int per_word = 32 / node.number;
   const Value word = element(node.inputs[0], {index[0], index[1] / per_word}).low;
-  const Value shift = at.value(index[1] % per_word * node.number);
-  const uint32_t mask = (1U << node.number) - 1;
+  const Value bit = at.value(index[1] % per_word * node.number);
   const Index block{index[0], index[1] / node.dims[0]};
   const Value zero = convert(element(node.inputs[2], block).low, shader::Type::f32);
   const Value scale = element(node.inputs[1], block).low;
-  if (!shift.is_literal() || is_float(node.inputs[2]->type))
-    return {node.type, (convert((word >> shift) & mask, shader::Type::f32) - zero) * scale};
-  // The field is made the units of a float where it lies, which is faster than a conversion.
-  const uint32_t place = shift.bits() % 16;
-  const Value bias = Value::literal(shader::Type::f32, (150 - place) << 23U);
-  const Value field = (word >> (shift.bits() - place)) & (mask << place);
-  return {node.type, (bitcast(field | bias.bits(), shader::Type::f32) - (zero + bias)) * scale};
+  return {node.type, centred_level(node, word, bit, zero) * scale};
 }
 
 Number Emitter::gathered(const Node& node, const Index& index) {

@@ -16,6 +16,9 @@ using shader::Number;
 /// How many invocations an update takes.
 Dim update_items(const Node& update);
 
+/// The quantised level at `bit` of a word of `matrix`, a dequantize node, less its zero point.
+Value centred_level(const Node& matrix, Value word, Value bit, Value zero);
+
 class Emitter {
  public:
   Emitter(const Job& job, int threads);

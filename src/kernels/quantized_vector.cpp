@@ -129,23 +129,6 @@ class QuantizedVector {
     });
   }
 
-  /// Field `i` less its zero point. Put in the mantissa of a float whose exponent gives it a weight
-  /// of one, a field needs neither a shift of its own nor a conversion.
-  static Value centred(Tensor matrix, const Quad& words, int i, Value zero) {
-    constexpr int kMantissa = 23;
-    constexpr int kHalf = 16;
-    const int width = matrix->number;
-    const int bit = i * width % 32;
-    const int place = bit % kHalf;
-    const Value half = words[i * width / 32] >> (bit - place);
-    const Value bias = static_cast<float>(1 << (kMantissa - place));
-    const Value biased =
-        bitcast((half & (((1 << width) - 1) << place)) | bias.bits(), shader::Type::f32);
-    // Only a whole zero point can be added to the bias without rounding.
-    if (!is_float(matrix->inputs[2]->type)) return biased - (bias + zero);
-    return convert((half >> place) & ((1 << width) - 1), shader::Type::f32) - zero;
-  }
-
   void multiply_unit(Value unit, const std::vector<Value>& next) {
     std::vector<Value> x;
     for (int quad = 0; quad < unit_ / 4; ++quad)
@@ -163,8 +146,10 @@ class QuantizedVector {
         const Value scale = take();
         const Value zero = take();
         Value dot = 0.0;
-        for (int i = first; i < first + block_of(matrix); ++i)
-          dot = fma(centred(matrix, words, i, zero), x[i], dot);
+        for (int i = first; i < first + block_of(matrix); ++i) {
+          const int bit = i * matrix->number;
+          dot = fma(centred_level(*matrix, words[bit / 32], bit % 32, zero), x[i], dot);
+        }
         sums_[line].set(fma(dot, scale, sums_[line].get()));
       }
     }
