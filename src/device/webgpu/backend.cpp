@@ -25,8 +25,7 @@ AdapterKind kind_of(WGPUAdapterType type) {
 }
 
 Limits limits_of(WGPUAdapter adapter) {
-  WGPULimits given{};
-  api().AdapterGetLimits(adapter, &given);
+  const WGPULimits given = adapter_limits(adapter);
   const auto at_most = [](uint64_t value, int64_t most) {
     return static_cast<int64_t>(std::min<uint64_t>(value, most));
   };
@@ -48,18 +47,19 @@ Limits limits_of(WGPUAdapter adapter) {
 }
 
 Adapter describe(WGPUAdapter handle) {
+  const Limits limits = limits_of(handle);
   WGPUAdapterInfo info{};
-  api().AdapterGetInfo(handle, &info);
+  if (api().AdapterGetInfo(handle, &info) != WGPUStatus_Success)
+    fail(Fault::device, "an adapter does not tell what it is");
   const bool metal = info.backendType == WGPUBackendType_Metal;
-  Adapter adapter{
-      .backend = "webgpu",
-      .api = metal                                       ? "Metal"
-             : info.backendType == WGPUBackendType_D3D12 ? "D3D12"
-                                                         : "Vulkan",
-      .driver = cat(text_of(info.vendor), ' ', text_of(info.description)),
-      .vendor_id = info.vendorID,
-      .device_id = info.deviceID,
-      .capabilities = {text_of(info.device), kind_of(info.adapterType), limits_of(handle)}};
+  Adapter adapter{.backend = "webgpu",
+                  .api = metal                                       ? "Metal"
+                         : info.backendType == WGPUBackendType_D3D12 ? "D3D12"
+                                                                     : "Vulkan",
+                  .driver = cat(text_of(info.vendor), ' ', text_of(info.description)),
+                  .vendor_id = info.vendorID,
+                  .device_id = info.deviceID,
+                  .capabilities = {text_of(info.device), kind_of(info.adapterType), limits}};
   api().AdapterInfoFreeMembers(info);
   return adapter;
 }
@@ -129,8 +129,7 @@ std::vector<Adapter> list_adapters() {
   if (origins.empty()) {
     fail(Fault::device,
          "no GPU adapter was found: no Vulkan, Metal or D3D12 driver answered. Install the GPU's "
-         "driver and, on "
-         "Linux, the Vulkan loader (libvulkan1). Without a GPU, Mesa's lavapipe "
+         "driver and, on Linux, the Vulkan loader (libvulkan1). Without a GPU, Mesa's lavapipe "
          "(mesa-vulkan-drivers) runs on the CPU");
   }
   std::vector<Adapter> list;

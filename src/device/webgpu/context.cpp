@@ -57,11 +57,23 @@ std::shared_ptr<Signal> start_mapping(WGPUBuffer buffer, size_t bytes) {
   return signal;
 }
 
+const void* mapped_range(WGPUBuffer buffer, size_t bytes) {
+  const void* first = api().BufferGetConstMappedRange(buffer, 0, bytes);
+  if (first == nullptr) fail(Fault::device, "the device failed to map ", bytes, " bytes");
+  return first;
+}
+
+WGPULimits adapter_limits(WGPUAdapter adapter) {
+  WGPULimits limits{};
+  if (api().AdapterGetLimits(adapter, &limits) != WGPUStatus_Success)
+    fail(Fault::device, "an adapter does not tell its limits");
+  return limits;
+}
+
 Context::Context(Origin origin, Capabilities capabilities)
     : origin_(origin), capabilities_(std::move(capabilities)) {
   WGPUAdapter adapter = origin.adapter;
-  WGPULimits limits{};
-  api().AdapterGetLimits(adapter, &limits);
+  WGPULimits limits = adapter_limits(adapter);
   limits.maxImmediateSize = 0;
   std::vector<WGPUFeatureName> features;
   if (capabilities_.limits.f16) features.push_back(WGPUFeatureName_ShaderF16);

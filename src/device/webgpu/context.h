@@ -22,6 +22,10 @@ struct Signal {
 
 /// Asks to read the first `bytes` of a buffer once the work submitted so far has written them.
 std::shared_ptr<Signal> start_mapping(WGPUBuffer buffer, size_t bytes);
+/// Those bytes, once the signal is raised.
+const void* mapped_range(WGPUBuffer buffer, size_t bytes);
+
+WGPULimits adapter_limits(WGPUAdapter adapter);
 
 /// Where a device comes from. Both handles last as long as the process.
 struct Origin {

@@ -150,9 +150,7 @@ std::span<const std::byte> WebBuffer::map() {
   if (!mapped_.empty()) return mapped_;
   const auto bytes = static_cast<size_t>(size());
   context_->wait(*start_mapping(handle_.get(), bytes));
-  mapped_ = {
-      static_cast<const std::byte*>(api().BufferGetConstMappedRange(handle_.get(), 0, bytes)),
-      bytes};
+  mapped_ = {static_cast<const std::byte*>(mapped_range(handle_.get(), bytes)), bytes};
   return mapped_;
 }
 

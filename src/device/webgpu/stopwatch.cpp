@@ -91,8 +91,8 @@ std::vector<Interval> Stamps::read() {
     context.check("deliver timestamps");
     if (!mapped_[i]->succeeded) fail(Fault::device, "the device failed to deliver timestamps");
     Sheet& sheet = sheets_[i];
-    const auto* first = static_cast<const uint64_t*>(
-        api().BufferGetConstMappedRange(sheet.readback.get(), 0, sheet.used * kStampBytes));
+    const auto* first =
+        static_cast<const uint64_t*>(mapped_range(sheet.readback.get(), sheet.used * kStampBytes));
     ticks.insert(ticks.end(), first, first + sheet.used);
     api().BufferUnmap(sheet.readback.get());
     stopwatch_->give_back(std::move(sheet));
