@@ -8,6 +8,7 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "base/contains.h"
 #include "base/counters.h"
 #include "base/error.h"
 #include "base/platform.h"
@@ -102,8 +103,8 @@ std::vector<std::string> backends() {
 
 std::string default_backend() {
   const std::string name = environment_variable("REPRISE_BACKEND");
-  require(name.empty() || std::ranges::count(backends(), name) > 0, "REPRISE_BACKEND cannot be '",
-          name, "': the allowed values are ", join(backends(), ", "));
+  require(name.empty() || contains(backends(), name), "REPRISE_BACKEND cannot be '", name,
+          "': the allowed values are ", join(backends(), ", "));
   return name.empty() ? kBackends[0].name : name;
 }
 
@@ -136,12 +137,8 @@ const Adapter& find_adapter(const std::string& backend, size_t id) {
 
 std::shared_ptr<Device> open_device(const Adapter& adapter, Debugging wanted) {
   // A driver's threads and locks are the whole process's, so another adapter would hang as well.
-  static const int64_t first_user = process_id();
-  if (first_user != process_id()) {
-    fail(
-        Fault::device,
-        "this process was forked after the GPU was opened, and cannot use it. Start it with spawn");
-  }
+  static const Health& first_user = *new Health;
+  first_user.check();
   support_only(wanted == Debugging::none || adapter.has_frames, "the backend ", adapter.backend,
                " has no frames to capture: captureFrames and enablePIXCapture need another");
   const std::lock_guard lock(registry().mutex);

@@ -142,8 +142,7 @@ class Factory : public OrtEpFactory {
     const auto found = std::ranges::find(hardware_, chosen, &Owned<OrtHardwareDevice>::get);
     const size_t place = found == hardware_.end() ? 0 : found - hardware_.begin();
     if (place == 0 || list.empty()) return 0;
-    // ONNX Runtime's devices are the default backend's. Another may list the cards in another
-    // order.
+    // ONNX Runtime's devices are the default backend's. Others may order the cards otherwise.
     const auto name_of = [](const Adapter& a) { return a.capabilities.name; };
     const std::string name = name_of(offered_->at(place));
     auto twins = std::ranges::count(std::span(*offered_).first(place), name, name_of);

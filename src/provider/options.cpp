@@ -1,10 +1,11 @@
 #include "provider/options.h"
 
 #include <algorithm>
-#include <charconv>
 #include <numeric>
 
+#include "base/contains.h"
 #include "base/error.h"
+#include "base/parse.h"
 #include "device/adapters.h"
 
 namespace reprise {
@@ -21,7 +22,7 @@ struct Given {
   }
 
   const std::string& one_of(std::initializer_list<std::string_view> allowed) const {
-    if (std::ranges::find(allowed, value) == allowed.end()) reject(join(allowed, ", "));
+    if (!contains(allowed, value)) reject(join(allowed, ", "));
     return value;
   }
 
@@ -33,11 +34,9 @@ struct Given {
   }
 
   int64_t number(int64_t least) const {
-    int64_t parsed = 0;
-    const auto [end, error] = std::from_chars(value.data(), value.data() + value.size(), parsed);
-    if (error != std::errc() || end != value.data() + value.size() || parsed < least)
-      reject(cat("whole numbers from ", least));
-    return parsed;
+    const std::optional<int64_t> parsed = parse_integer<int64_t>(value);
+    if (!parsed || *parsed < least) reject(cat("whole numbers from ", least));
+    return *parsed;
   }
 };
 
@@ -61,14 +60,13 @@ void ignore_number(const Given& given, Options& options) {
 }
 
 void parse_backend(const Given& given, Options& options) {
-  if (std::ranges::count(backends(), given.value) == 0) given.reject(join(backends(), ", "));
+  if (!contains(backends(), given.value)) given.reject(join(backends(), ", "));
   options.backend = given.value;
 }
 
 void parse_cpu_nodes(const Given& given, Options& options) {
   for (std::string_view rest = given.value; !rest.empty();) {
-    std::string_view line = rest.substr(0, rest.find('\n'));
-    rest.remove_prefix(std::min(line.size() + 1, rest.size()));
+    std::string_view line = take_until(rest, '\n');
     if (line.ends_with('\r')) line.remove_suffix(1);
     if (!line.empty()) options.cpu_nodes.emplace(line);
   }
