@@ -29,9 +29,9 @@ from harness import (
 )
 
 
-def two_adapters(folder):
+def two_adapters(folder, backend=BACKEND):
     """Return the variables under which the software driver is there twice."""
-    if BACKEND == "opencl" and "pocl" in os.environ.get("OCL_ICD_VENDORS", ""):
+    if backend == "opencl" and "pocl" in os.environ.get("OCL_ICD_VENDORS", ""):
         return {"POCL_DEVICES": "pthread pthread"}
     manifest = Path(os.environ.get("VK_DRIVER_FILES", ""))
     if not manifest.name.startswith("lvp_icd"):

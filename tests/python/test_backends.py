@@ -12,11 +12,13 @@ from harness import (
     Session,
     assert_close,
     bind,
+    counting,
     device_zeros,
     in_subprocess,
     open_session,
     to_device,
 )
+from test_adapters import two_adapters
 from tools import drivers
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Debian's PoCL")
@@ -45,6 +47,22 @@ def hands_tensors_around():
 
 def test_a_device_tensor_goes_from_any_backend_to_any_other():
     in_subprocess(hands_tensors_around, **drivers.pocl_variables())
+
+
+def finds_the_card_in_another_backend():
+    Session(mlp(), backend="vulkan", deviceId=1).check(rows=2)
+    # Pipelines are shared within an adapter.
+    for number, compiles in (1, False), (0, True):
+        with counting() as growth:
+            Session(mlp(), backend="vulkan", device_id=number).check(rows=2)
+        assert (growth["shader_compilations"] > 0) == compiles
+    with pytest.raises(ORT_ERRORS, match=r"backend=opencl has no adapter .*with deviceId"):
+        open_session(mlp(), backend="opencl", device_id=1)
+
+
+def test_a_device_that_ort_chose_is_found_in_another_backend_or_refused(tmp_path):
+    environment = drivers.pocl_variables() | two_adapters(tmp_path, "webgpu")
+    in_subprocess(finds_the_card_in_another_backend, **environment, REPRISE_BACKEND="webgpu")
 
 
 def loads_only_what_is_chosen(order):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import onnxruntime_ep_reprise as reprise
-from graphs import F32, I32, Graph, anything, constant, integers, ints, mlp, normal, weights
+from graphs import F32, I32, U8, Graph, anything, constant, integers, ints, mlp, normal, weights
 from harness import (
     ORT_ERRORS,
     Session,
@@ -94,6 +94,22 @@ def test_shapes_that_do_not_fit(name, warm):
     assert call.partition("(")[0].partition("<")[0] in message
     assert all(mentions_shape(message, array.shape) for array in feed.values()), message
     session.check(**good)
+
+
+KERNEL_SHAPES = {
+    "Conv": {"x": normal(1, 2, 6, 6), "w": normal(2, 2, 3, 3)},
+    "ConvTranspose": {"x": normal(1, 2, 6, 6), "w": normal(2, 2, 3, 3)},
+    "ConvInteger": {"x": anything(U8, 1, 2, 6, 6), "w": anything(U8, 2, 2, 3, 3)},
+    "DeformConv": {"x": normal(1, 2, 6, 6), "w": normal(2, 2, 3, 3), "o": normal(1, 18, 4, 4)},
+}
+
+
+@pytest.mark.parametrize("op", KERNEL_SHAPES)
+def test_a_kernel_shape_that_is_not_the_weights(op):
+    tensors = KERNEL_SHAPES[op]
+    graph = Graph(f"[culprit] y = {op}<kernel_shape = [2, 2]>({', '.join(tensors)})", **tensors)
+    with pytest.raises(ORT_ERRORS, match=r"culprit.*kernel_shape does not fit the weights"):
+        open_session(graph).run(None, graph.feed())
 
 
 def test_two_axes_with_one_name_are_not_trusted_to_be_equal():
