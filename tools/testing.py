@@ -29,8 +29,9 @@ integer_products large_tensors layers long_reductions matmul microsoft numeric_e
 random recurrent reported_faults resize sampling signal windows"""
 
 # What the `backends` stage runs again on Vulkan and on OpenCL.
-_BACKEND_TESTS = """capture test_conformance.py test_device_tensors.py test_profile_events.py
-test_real_models.py::test_minilm test_reported_faults.py test_verbose_log.py"""
+_BACKEND_TESTS = """capture test_concat_cache.py test_conformance.py test_device_tensors.py
+test_profile_events.py test_real_models.py::test_minilm test_reported_faults.py
+test_verbose_log.py"""
 _VULKAN_TESTS = "test_frame_capture.py test_matrix_units.py test_pipeline_cache.py"
 _BACKEND_SUITES = """Budget CInterface Capture DeviceLoss DeviceTensors Neighbours ParallelExecution
 Profile ReleaseRace Threads UnnamedGraphs"""

@@ -113,6 +113,32 @@ void write_all_caches_or_none(Graph& graph) {
   for (Tensor& output : graph.outputs) output = replacement[output->id];
 }
 
+bool single_out_token(Symbols& symbols, Dim batch, Dim length) {
+  if (!symbols.equal(length, 1)) return false;
+  symbols.equal(batch, 1);
+  return true;
+}
+
+Tensor joined_cache(Tensor x) {
+  x = through_casts(x);
+  const bool is_cache = x->is(Primitive::concat) && is_float(x->type) && x->rank() == 4 &&
+                        x->axes[0] == 2 && x->inputs.size() == 2 &&
+                        through_casts(x->inputs[0])->is(Primitive::input);
+  return is_cache ? x : Tensor();
+}
+
+void single_out_joined_token(Graph& graph) {
+  Tensor first;
+  for (const Tensor output : graph.outputs) {
+    const Tensor cache = joined_cache(output);
+    if (!cache || !single_out_token(graph.symbols(), cache->dim(0), cache->inputs[1]->dim(2)))
+      continue;
+    if (!first) first = cache;
+    if (cache->dim(2).hint() == first->dim(2).hint())
+      graph.symbols().equal(cache->dim(2), first->dim(2));
+  }
+}
+
 Tensor stored(Tensor x) {
   if (is_source(x->primitive)) return x;
   return x->graph->add({.primitive = Primitive::copy,

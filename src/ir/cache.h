@@ -1,4 +1,4 @@
-// Tensors that are changed in place: the key and value caches of language models.
+// The key and value caches of language models: changed in place, or joined with Concat.
 #pragma once
 
 #include "ir/build.h"
@@ -29,6 +29,16 @@ Tensor checked_starts(Tensor positions, Dim extent);
 /// Makes each `update` and `overwritten` keep its cache when any `checked_starts` fails, and not
 /// only its own. A check of positions that are computed from another's result guards only its own.
 void write_all_caches_or_none(Graph& graph);
+
+/// Whether there is one new token. Its Program is its own, and so is that of one row, so that the
+/// products know how many rows they have.
+bool single_out_token(Symbols& symbols, Dim batch, Dim length);
+
+/// If `x` is an input's heads with new positions joined on, in any float type: the concat.
+Tensor joined_cache(Tensor x);
+/// `single_out_token` for the outputs that are joined caches. Those of one length then share its
+/// symbol, and so the layers share their mask.
+void single_out_joined_token(Graph& graph);
 
 /// `x`, computed once by a kernel of its own.
 Tensor stored(Tensor x);

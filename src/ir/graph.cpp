@@ -112,6 +112,17 @@ std::vector<std::vector<Tensor>> consumers_of(const Graph& graph) {
   return consumers;
 }
 
+Tensor through_casts(Tensor x) {
+  while (x->is(ScalarOp::cast) && is_float(x->type) && is_float(x->inputs[0]->type))
+    x = x->inputs[0];
+  return x;
+}
+
+Tensor beneath_views(Tensor x) {
+  while (x->primitive >= Primitive::reshape && x->primitive <= Primitive::view) x = x->inputs[0];
+  return x;
+}
+
 bool is_decoding(const Node& node) {
   constexpr int64_t kFewKeys = 64;
   return node.is(Primitive::attention) && node.dim(-2).is_constant() &&

@@ -201,6 +201,11 @@ std::vector<std::vector<Tensor>> consumers_of(const Graph& graph);
 /// `index`.
 Index source_index(const Node& node, const Index& index);
 
+/// What `x` is cast from, as far as that is from one float to another.
+Tensor through_casts(Tensor x);
+/// What `x` only rearranges, repeats or cuts.
+Tensor beneath_views(Tensor x);
+
 constexpr int64_t kFewQueries = 8;
 /// Whether `node` is an attention of few queries over keys that may be many, which its kernel
 /// reads once.

@@ -20,7 +20,10 @@ int update_width(const Node& update) {
 
 }  // namespace
 
-Dim update_items(const Node& update) { return update.inputs[1]->count() / update_width(update); }
+Dim update_items(const Node& update) {
+  if (update.is(Primitive::copy)) return update.count() / 4;
+  return update.inputs[1]->count() / update_width(update);
+}
 
 // Put in the mantissa of a float whose exponent gives it a weight of one, a level needs neither a
 // shift of its own nor a conversion. Only a whole zero point can be added to that bias exactly.
@@ -228,7 +231,15 @@ Number Emitter::gathered(const Node& node, const Index& index) {
   return element(data, source);
 }
 
+void Emitter::copy_quad(Tensor node, Dim quad) {
+  std::array<Number, 4> elements;
+  for (int i = 0; i < 4; ++i)
+    elements[i] = read(node->inputs[0], unflatten(quad * 4 + i, node->shape));
+  storage({Kind::tensor, node}, Access::write).store(address(quad * 4), elements);
+}
+
 void Emitter::update(Tensor node, Dim item) {
+  if (node->is(Primitive::copy)) return copy_quad(node, item);
   const Tensor values = node->inputs[1];
   const int axis = node->axes[0];
   const int width = update_width(*node);

@@ -13,7 +13,7 @@ namespace reprise {
 
 using shader::Number;
 
-/// How many invocations an update takes.
+/// How many invocations an update takes, or the copy of a cache whose elements fill whole quads.
 Dim update_items(const Node& update);
 
 /// The quantised level at `bit` of a word of `matrix`, a dequantize node, less its zero point.
@@ -78,6 +78,7 @@ class Emitter {
   Number dequantized(const Node& node, const Index& index);
   Number gathered(const Node& node, const Index& index);
   Number size_element(const Node& node, const Index& index);
+  void copy_quad(Tensor node, Dim quad);
   const shader::Storage& storage(KernelBinding binding, shader::Access access);
   shader::Address address(Dim offset);
 

@@ -99,9 +99,7 @@ class GroupQueryAttention {
     length_ = query_->dim(2);
     size_ = symbols_.fix(query_->dim(3));
     require(size_ > 0 && size_ % 8 == 0, "the size of a head must be a multiple of 8");
-    // Decoding gets a Program of its own, whose products know that they have one row.
-    decoding_ = symbols_.equal(length_, 1);
-    if (decoding_) symbols_.equal(batch_, 1);
+    decoding_ = single_out_token(symbols_, batch_, length_);
     const Dim added = fresh_[0]->empty() ? 0 : length_;
     for (const Tensor fresh : fresh_) {
       require(same_shape(symbols_, fresh->shape, {batch_, shared, added, size_}),

@@ -114,6 +114,7 @@ class Lowerer {
       source_->output_names.push_back(values_[id].name);
       graph_->outputs.push_back(tensors_[id]);
     }
+    single_out_joined_token(*graph_);
     write_all_caches_or_none(*graph_);
     return result;
   }

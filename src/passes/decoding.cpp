@@ -3,14 +3,27 @@
 #include <algorithm>
 
 #include "base/contains.h"
+#include "ir/cache.h"
 
 namespace reprise {
+namespace {
+
+constexpr int kSpare = 8;
+
+bool has_bindings_to_spare(const Limits& limits) { return limits.storage_bindings >= 2 * kSpare; }
+
+bool writes_cache(Tensor root) {
+  return root->is(Primitive::update) ||
+         (root->is(Primitive::copy) && joined_cache(root->inputs[0]) &&
+          provably_multiple(root->count(), 4));
+}
+
+}  // namespace
 
 int spare_bindings(Tensor anchor, const Limits& limits) {
-  constexpr int kSpare = 8;
   const bool one_row = anchor->is(Primitive::matmul) && is_float(anchor->type) &&
                        anchor->rank() == 2 && anchor->dim(0) == 1;
-  return one_row && limits.storage_bindings >= 2 * kSpare ? kSpare : 0;
+  return one_row && has_bindings_to_spare(limits) ? kSpare : 0;
 }
 
 std::vector<Tensor> prologue_from(Tensor norm, const std::vector<std::vector<Tensor>>& consumers,
@@ -50,17 +63,32 @@ bool are_twins(Tensor a, Tensor b, const Limits& limits) {
          a->inputs[0] == b->inputs[0] && a->shape == b->shape;
 }
 
+std::vector<Tensor> caches_joined_in_decoding(const Graph& graph, const Limits& limits) {
+  std::vector<Tensor> caches;
+  for (const Tensor node : graph.live_nodes()) {
+    if (!is_decoding(*node) || !has_bindings_to_spare(limits)) continue;
+    for (const Tensor heads : {node->inputs[1], node->inputs[2]}) {
+      const Tensor cache = joined_cache(beneath_views(through_casts(beneath_views(heads))));
+      if (cache && cache->inputs[1]->dim(2) == 1) caches.push_back(cache);
+    }
+  }
+  return caches;
+}
+
 void attach_updates(std::vector<Group>& groups, const std::vector<std::vector<Tensor>>& consumers,
                     const std::function<bool(const Group&)>& has_spare_binding) {
   for (Group& host : groups) {
-    if (!host.anchor || !is_decoding(*host.anchor) || !has_spare_binding(host)) continue;
+    if (!host.anchor || !is_decoding(*host.anchor)) continue;
     for (Group& guest : groups) {
-      if (!guest.root || !guest.root->is(Primitive::update) || !consumers[guest.root->id].empty() ||
+      if (!guest.root || !writes_cache(guest.root) || !consumers[guest.root->id].empty() ||
           !std::ranges::all_of(guest.reads, [&](Tensor x) { return contains(host.reads, x); })) {
         continue;
       }
-      host.updates.push_back(guest.root);
-      host.nodes.insert(host.nodes.end(), guest.nodes.begin(), guest.nodes.end());
+      Group both = host;
+      both.updates.push_back(guest.root);
+      both.nodes.insert(both.nodes.end(), guest.nodes.begin(), guest.nodes.end());
+      if (!has_spare_binding(both)) continue;
+      host = std::move(both);
       guest = {};
     }
   }

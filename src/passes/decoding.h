@@ -18,7 +18,12 @@ std::vector<Tensor> prologue_from(Tensor norm, const std::vector<std::vector<Ten
 /// Whether one kernel can compute the two products side by side.
 bool are_twins(Tensor a, Tensor b, const Limits& limits);
 
-/// Moves each update of a cache into the group of the decoding attention that reads that cache.
+/// The concats of a past and a token that decoding attention reads. It can read their pieces, and
+/// then the output need not be written first.
+std::vector<Tensor> caches_joined_in_decoding(const Graph& graph, const Limits& limits);
+
+/// Moves each update of a cache, and each copy of a joined one, into the group of the decoding
+/// attention that reads that cache.
 void attach_updates(std::vector<Group>& groups, const std::vector<std::vector<Tensor>>& consumers,
                     const std::function<bool(const Group&)>& has_spare_binding);
 

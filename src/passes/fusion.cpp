@@ -22,12 +22,6 @@ constexpr size_t kLongestEpilogue = 40;
 
 bool in_memory(Tensor x) { return x->is(Primitive::input) || x->is(Primitive::constant); }
 
-/// What `x` only rearranges, repeats or cuts.
-Tensor beneath_views(Tensor x) {
-  while (x->primitive >= Primitive::reshape && x->primitive <= Primitive::view) x = x->inputs[0];
-  return x;
-}
-
 bool dequantizes(Tensor anchor) {
   return anchor->is(Primitive::matmul) &&
          beneath_views(anchor->inputs[1])->is(Primitive::dequantize);
@@ -40,14 +34,16 @@ std::string label(Tensor x) {
   return cat('\'', source.name, "' (", source.type, ')');
 }
 
-std::vector<Tensor> isolate_outputs(Graph& graph, const Limits& limits) {
+std::vector<Tensor> isolate_outputs(Graph& graph, const Limits& limits, bool fuse) {
+  const std::vector<Tensor> caches =
+      fuse ? caches_joined_in_decoding(graph, limits) : std::vector<Tensor>();
   std::vector<Tensor> holders;
   std::unordered_set<int> taken;
   for (Tensor& output : graph.outputs) {
     Tensor holder = output->is(Primitive::reshape) ? output->inputs[0] : output;
     const bool widens = is_packed(holder->type, limits) && !holder->is(Primitive::update);
-    if (!output->empty() &&
-        (is_source(holder->primitive) || widens || !taken.insert(holder->id).second)) {
+    const bool copied = is_source(holder->primitive) || contains(caches, through_casts(holder));
+    if (!output->empty() && (copied || widens || !taken.insert(holder->id).second)) {
       holder = output = graph.add({.primitive = Primitive::copy,
                                    .type = output->type,
                                    .shape = output->shape,
@@ -351,6 +347,8 @@ class Fuser {
     const bool checks = std::ranges::any_of(group.nodes, &Node::is_checked_gather);
     int total = bindings(group.root) + (checks ? 1 : 0);
     for (const Tensor read : group.reads) total += bindings(read);
+    for (const Tensor update : group.updates)
+      total += update->is(Primitive::copy) ? bindings(update) : 0;
     return total;
   }
 
@@ -402,7 +400,7 @@ bool is_packed(DType type, const Limits& limits) {
 }
 
 Fusion fuse_kernels(Graph& graph, const Limits& limits, bool fuse) {
-  std::vector<Tensor> outputs = isolate_outputs(graph, limits);
+  std::vector<Tensor> outputs = isolate_outputs(graph, limits, fuse);
   Fusion fusion = Fuser(graph, outputs, limits, fuse).run();
   fusion.outputs = std::move(outputs);
   return fusion;

@@ -18,7 +18,7 @@ struct Group {
   // Only in decoding.
   Tensor twin;  ///< a second product of the anchor's vector, which the epilogue reads
   Tensor norm;  ///< that the vector is computed from
-  std::vector<Tensor> updates;  ///< which the kernel does besides
+  std::vector<Tensor> updates;  ///< of caches, or their copies, which the kernel does besides
 };
 
 struct Fusion {

@@ -12,12 +12,6 @@ GraphPtr optimize(const Graph& graph, const Limits& limits) {
   return pack_weights(*result);
 }
 
-Tensor through_casts(Tensor x) {
-  while (x->is(ScalarOp::cast) && is_float(x->type) && is_float(x->inputs[0]->type))
-    x = x->inputs[0];
-  return x;
-}
-
 void absorb(Tensor result, Tensor root, const std::vector<Tensor>& kept) {
   constexpr size_t kLargestPattern = 48;
   std::vector<Tensor> seen{root};

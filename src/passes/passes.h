@@ -28,9 +28,6 @@ GraphPtr merge_projections(const Graph& graph);
 /// once.
 GraphPtr pack_weights(const Graph& graph);
 
-/// What `x` is cast from, as far as that is from one float to another.
-Tensor through_casts(Tensor x);
-
 /// Credits `result` with the operators of the nodes from `root` back to, but not including, `kept`.
 void absorb(Tensor result, Tensor root, const std::vector<Tensor>& kept);
 

@@ -143,30 +143,6 @@ def test_multi_head_attention_with_packed_inputs(packed):
     assert_close(open_session(graph).run(None, ours), Reference(apart).run(feed))
 
 
-def test_decomposed_attention_with_a_concat_cache_splits_its_keys():
-    graph = Graph(
-        """keys = Concat<axis = 2>(old_key, key)
-           values = Concat<axis = 2>(old_v, v)
-           turned = Transpose<perm = [0, 1, 3, 2]>(keys)
-           scores = MatMul(q, turned)
-           masked = Add(scores, mask)
-           weights = Softmax(masked)
-           y = MatMul(weights, values)""",
-        outputs="y keys values",
-        **{name: normal(2, 3, "new", 10, std=0.5) for name in ("q", "key")},
-        old_key=normal(2, 3, "past", 10),
-        v=normal(2, 3, "new", 7),
-        old_v=normal(2, 3, "past", 7),
-        mask=normal(2, 1, "new", "total"),
-    )
-    runs = [
-        {"new": new, "past": past, "total": new + past} for new, past in ((1, 700), (1, 2), (9, 30))
-    ]
-    session = check_dynamic(graph, runs)
-    assert len(session.programs) == 1
-    assert session.dispatches[-1]["kernel"] == "attention_join"
-
-
 def test_one_causal_query_sees_only_the_first_of_several_new_keys():
     """As ONNX specifies. The CPU provider drops the mask for one query with a past."""
     graph = Graph(

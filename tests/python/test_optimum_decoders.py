@@ -77,6 +77,10 @@ def test_greedy_decoding(exported, name):
         chosen += [next(steps) for _ in range(TOKENS)]
     assert growth["shader_compilations"] == 0
     assert growth["dispatches"] > TOKENS
+    if len(mask) == 1:
+        kernels = [each["kernel"] for each in session.programs[-1]["dispatches"]]
+        first, second = (at for at, kernel in enumerate(kernels) if kernel == "attention")
+        assert second - first == 6
     if dtype == "float32":
         ours, theirs = zip(*chosen, strict=True)
         assert ours == theirs
