@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "base/contains.h"
 #include "ir/order.h"
 
 namespace reprise {
@@ -69,6 +70,20 @@ Tensor checked_starts(Tensor positions, Dim extent) {
   return marked_where(kChecked, equal(reduce(Reduction::min, valid, {0}), 1),
                       cast(positions, DType::i32),
                       fill(graph, DType::i32, positions->shape, {.integer = kNowhere}));
+}
+
+void add_cache_condition(Tensor positions, Dim extent) {
+  if (positions->empty()) return;
+  std::vector<Tensor>& conditions = positions->graph->cache_conditions;
+  const Tensor checked = checked_starts(reshape(positions, {positions->count()}), extent);
+  if (!contains(conditions, checked)) conditions.push_back(checked);
+}
+
+Tensor cache_starts(Tensor positions, Dim extent) {
+  Tensor starts = checked_starts(positions, extent);
+  for (const Tensor checked : positions->graph->cache_conditions)
+    starts = where(equal(slice(checked, 0, 0, 1), kNowhere), kNowhere, starts);
+  return starts;
 }
 
 void write_all_caches_or_none(Graph& graph) {

@@ -26,6 +26,12 @@ constexpr int64_t kNowhere = INT32_MAX;
 /// `kNowhere`, so that the failing run updates nothing.
 Tensor checked_starts(Tensor positions, Dim extent);
 
+/// Keeps the caches that are lowered from now on as they were, if the run fails because one of
+/// `positions` is not below `extent`. Without such a cache it costs nothing.
+void add_cache_condition(Tensor positions, Dim extent);
+/// `checked_starts` for writing a cache: they are also `kNowhere` if a condition fails.
+Tensor cache_starts(Tensor positions, Dim extent);
+
 /// Makes each `update` and `overwritten` keep its cache when any `checked_starts` fails, and not
 /// only its own. A check of positions that are computed from another's result guards only its own.
 void write_all_caches_or_none(Graph& graph);

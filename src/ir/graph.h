@@ -178,6 +178,7 @@ class Graph {
   const std::shared_ptr<Source>& source() const { return source_; }
 
   std::vector<Tensor> outputs;
+  std::vector<Tensor> cache_conditions;  ///< while lowering: see ir/cache.h
 
  private:
   std::shared_ptr<Source> source_;

@@ -2,6 +2,8 @@
 #include <algorithm>
 #include <array>
 
+#include "ir/cache.h"
+#include "ops/compose.h"
 #include "ops/heads.h"
 
 namespace reprise {
@@ -15,7 +17,6 @@ Tensor after_past(const Context& c, size_t past, Tensor x) {
 
 Tensor key_positions(Tensor scores) { return iota(*scores->graph, {scores->dim(3)}, 0); }
 Tensor query_positions(Tensor scores) { return iota(*scores->graph, {scores->dim(2), 1}, 0); }
-Tensor size_of(Tensor like, Dim size) { return sizes(*like->graph, {}, {size}); }
 
 Tensor with_mask(Tensor scores, Tensor mask) {
   Symbols& symbols = scores->graph->symbols();
@@ -31,14 +32,22 @@ Tensor with_mask(Tensor scores, Tensor mask) {
   return scores + broadcast_to(mask, scores->shape);
 }
 
+/// nonpad_kv_seqlen. One that disagrees with the keys also keeps every cache from being written.
+Tensor key_counts(Context& c, Tensor scores) {
+  Tensor counts = reshape(c[6], {scores->dim(0)});
+  c.advise("Each of nonpad_kv_seqlen must be from 0 to the number of keys");
+  if (!counts->empty()) counts = cast(checked_starts(counts, scores->dim(3) + 1), DType::i64);
+  return along(counts, 0, 4);
+}
+
 /// Hides the keys that are padding, in the future or outside the window. They are described by a
 /// first and a last key for each query, since the fused kernel takes few side inputs.
-Tensor within_reach(const Context& c, Tensor scores, Dim past) {
-  const Tensor lengths = c.has(6) ? reshape(c[6], {scores->dim(0), 1, 1, 1}) : Tensor();
+Tensor within_reach(Context& c, Tensor scores, Dim past) {
+  const Tensor lengths = c.has(6) ? key_counts(c, scores) : Tensor();
   const bool external = lengths && !c.has(4);
   const Tensor position =
-      query_positions(scores) +
-      (external ? lengths - size_of(scores, scores->dim(2)) : size_of(scores, past));
+      query_positions(scores) + (external ? lengths - size_like(lengths, scores->dim(2))
+                                          : size_as(c.graph(), DType::i64, past));
   const auto window = [&](const char* name) {
     return std::min<int64_t>(c.integer(name, -1), INT32_MAX);
   };
@@ -113,7 +122,7 @@ Tensor microsoft_attend(const Context& c, const std::array<Tensor, 3>& qkv, Dim 
   if (c.flag("unidirectional")) {
     // As on the CPU, a lone query sees every key, however short the past is.
     const Dim ahead = past + (2 - min(query->dim(2), 2)) * key->dim(2);
-    const Tensor last = query_positions(scores) + size_of(scores, ahead);
+    const Tensor last = query_positions(scores) + size_as(c.graph(), DType::i64, ahead);
     scores = where(less_equal(key_positions(scores), last), scores, kMasked);
   }
   return join_heads(cast(weighted_values(softmax(scores), value), c[0]->type));

@@ -120,15 +120,11 @@ class GroupQueryAttention {
     // In the first prompt a row may be shorter than the batch. Later every new token counts.
     later_ = min(total_ - length_, 1);
     const Dim least = (length_ - 1) * later_;
-    Tensor past = checked_starts(given - size_of(least), total_ - least);
     if (c_.flag("do_rotary") && c_.has(kPositions)) {
-      // A position outside the tables fails the run too, and so must keep it from writing.
       require_rank(c_[kCosines], 2, 2);
-      const Tensor positions = given_positions();
-      const Tensor checked =
-          checked_starts(reshape(positions, {positions->count()}), c_[kCosines]->dim(0));
-      past = where(equal(slice(checked, 0, 0, 1), kNowhere), kNowhere, past);
+      add_cache_condition(given_positions(), c_[kCosines]->dim(0));
     }
+    const Tensor past = cache_starts(given - size_of(least), total_ - least);
     start_ =
         along(stored(decoding_ ? past : where(equal(past, kNowhere), past, past * size_of(later_))),
               0, 4);

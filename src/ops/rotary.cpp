@@ -1,5 +1,6 @@
 #include "ops/rotary.h"
 
+#include "ir/cache.h"
 #include "ops/table.h"
 
 namespace reprise {
@@ -19,10 +20,16 @@ Tensor rotate_input(const Context& c, Tensor cosines, Tensor sines, Tensor posit
     require(symbols.at_most(1, heads), "three-axis inputs need their number of heads");
     x = reshape(x, {x->dim(0), x->dim(1), heads, x->dim(2) / heads});
   }
+  const int length_axis = flat ? 1 : 2;
+  if (positions) {
+    require(positions->rank() == 2 && symbols.equal(positions->dim(1), x->dim(length_axis)),
+            "position_ids need one position for each token");
+    add_cache_condition(positions, min(cosines->dim(0), sines->dim(0)));
+  }
   const int64_t asked = c.integer("rotary_embedding_dim", 0);
-  const Tensor y = rotate(x, flat ? 1 : 2,
-                          {cosines, sines, positions, Bounds::check, asked > 0 ? asked : x->dim(3),
-                           c.flag("interleaved")});
+  const Tensor y = rotate(x, length_axis,
+                          {cosines, sines, positions, Bounds::natural,
+                           asked > 0 ? asked : x->dim(3), c.flag("interleaved")});
   return cast(reshape(y, c[0]->shape), c[0]->type);
 }
 

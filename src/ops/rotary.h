@@ -11,7 +11,7 @@ struct Rotation {
   Tensor cosines;
   Tensor sines;
   Tensor positions;
-  Bounds bounds = Bounds::check;
+  Bounds bounds = Bounds::natural;
   Dim width;  ///< how many elements at the start of each head turn
   bool interleaved = false;
 };

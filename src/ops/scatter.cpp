@@ -158,7 +158,7 @@ Tensor tensor_scatter(Context& c) {
     start = where(less(start, 0), start, apply(ScalarOp::remainder, start, size));
   }
   c.advise("The write indices cannot be negative, or run past the end of a linear cache");
-  start = along(checked_starts(start, starts[axis]), 0, rank);
+  start = along(cache_starts(start, starts[axis]), 0, rank);
   if (can_update(cache, axis)) {
     Tensor rows = start + along(positions_along(c.graph(), {length}, 0), axis, rank);
     if (mode == "circular") {

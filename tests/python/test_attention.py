@@ -123,12 +123,19 @@ def test_rotary_embedding(graph):
     assert session.kernels == ["map"] * len(session.programs)
 
 
-def test_a_position_past_the_cache_is_an_error():
+@pytest.mark.parametrize("position", [50, -1])
+def test_a_position_outside_the_cache_is_an_error(position):
     graph = rotary("interleaved = 0", normal(2, 3, "length", 16), 8)
     feed = graph.feed(length=4)
-    feed["at"][1, 2] = 50
-    with pytest.raises(ORT_ERRORS, match=r"50.*out of range"):
+    feed["at"][1, 2] = position
+    with pytest.raises(ORT_ERRORS, match=rf"{position}.*out of range"):
         Session(graph).run(feed)
+
+
+def test_one_position_for_several_tokens_is_an_error():
+    graph = rotary("interleaved = 0", normal(2, 3, "length", 16), 8)
+    with pytest.raises(ORT_ERRORS, match="one position for each token"):
+        Session(graph).run(graph.feed(length=4) | {"at": np.zeros((2, 1), np.int64)})
 
 
 @pytest.mark.parametrize("packed", [2, 3])
