@@ -1,4 +1,4 @@
-// Finding and opening devices. One device for each adapter is shared by the whole process.
+// The backends, and the adapters that each finds.
 #pragma once
 
 #include <functional>
@@ -31,18 +31,5 @@ std::string default_backend();
 const Adapters& adapters(const std::string& backend);
 /// Fails, with the reason, if there is none.
 const Adapter& find_adapter(const std::string& backend, size_t id);
-
-/// The adapter's device: a new one if the last was lost. A new one has the larger of `wanted` and
-/// what REPRISE_DEBUGGER asks for.
-std::shared_ptr<Device> open_device(const Adapter& adapter, Debugging wanted = Debugging::none);
-
-/// Waits for the work of every device, and saves its pipelines. A driver's threads must be idle
-/// when its library is torn down.
-void finish_all_devices() noexcept;
-
-/// Shares pipelines with equal source, and keeps recent ones for the next session. `compiled`, if
-/// given, is set when there was none to share.
-PipelinePtr cached_pipeline(const std::shared_ptr<Device>& device, const shader::Source& source,
-                            bool checked, bool* compiled = nullptr);
 
 }  // namespace reprise

@@ -3,7 +3,7 @@
 #include <atomic>
 #include <cctype>
 
-#include "device/adapters.h"
+#include "device/open_devices.h"
 #include "provider/coexistence.h"
 #include "provider/provider.h"
 #include "provider/transfer.h"

@@ -4,7 +4,7 @@
 
 #include "base/parallel.h"
 #include "base/platform.h"
-#include "device/adapters.h"
+#include "device/open_devices.h"
 #include "ir/host_copy.h"
 #include "runtime/tensor.h"
 
