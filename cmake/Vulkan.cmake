@@ -1,17 +1,19 @@
 # The Vulkan backend and its packages. It is left out, with a warning, where they cannot be had.
 
 find_path(REPRISE_VOLK_DIR volk.c DOC "Folder of volk.h and volk.c; Debian's is fetched if empty")
-find_program(REPRISE_APT apt-get)
-if(NOT (LINUX AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64" AND (REPRISE_VOLK_DIR OR REPRISE_APT)))
+set(volk_dir "")
+if(LINUX AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  set(volk_dir "${REPRISE_VOLK_DIR}")
+  if(NOT volk_dir)
+    reprise_package(volk volk_dir OPTIONAL)
+  endif()
+endif()
+if(NOT volk_dir)
   message(WARNING "Building without backend=vulkan, which needs Linux on x86-64, and volk: "
     "install it, or set REPRISE_VOLK_DIR.")
   return()
 endif()
 
-set(volk_dir "${REPRISE_VOLK_DIR}")
-if(NOT volk_dir)
-  reprise_package(volk volk_dir)
-endif()
 reprise_package(vulkan-headers vulkan_headers)
 reprise_package(vulkan-memory-allocator allocator)
 reprise_package(glslang glslang)

@@ -19,6 +19,7 @@ from rattler.package_streaming import download_and_extract
 
 from . import debian
 from .folders import make_once
+from .process import Failure
 from .venv import build_requirements
 
 CHANNEL = "conda-forge"
@@ -175,7 +176,10 @@ def main() -> None:
     if arguments.name == "install":
         install_environment(arguments.specs, arguments.prefix.absolute())
     else:
-        print(finders[arguments.name]().as_posix())
+        try:
+            print(finders[arguments.name]().as_posix())
+        except Failure as failure:
+            sys.exit(str(failure))
 
 
 if __name__ == "__main__":
