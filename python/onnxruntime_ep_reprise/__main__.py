@@ -1,11 +1,16 @@
 """The `reprise` program: the command of cli/, in a process of its own."""
 
+import os
 import sys
+from pathlib import Path
 
 from . import _interrupt
 
 
 def main() -> int:
+    for name in "stdout", "stderr":
+        if getattr(sys, name) is None:  # The caller closed it.
+            setattr(sys, name, Path(os.devnull).open("w"))  # noqa: SIM115
     _interrupt.stop_on_ctrl_c()
     from . import cli  # Not above: Ctrl-C may come while NumPy is imported.
 

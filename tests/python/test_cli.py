@@ -238,6 +238,12 @@ def test_a_declined_node_that_ort_replaced_is_not_said_to_be_on_the_cpu():
         ("run dense.onnx --save x.npy", ".npz"),
         ("run dense.onnx --save nowhere/out.npz", "does not exist"),
         ("bench dense.onnx --runs 0", "1 or more"),
+        (f"bench dense.onnx --runs {10**30}", "too large"),
+        (f"bench dense.onnx --warmup {10**30}", "too large"),
+        ("run ''", "name is empty"),
+        ("run ~nobody-here.onnx", "is not a file"),
+        ("run dense.onnx -i ~nobody-here/x.npy", "is not a file"),
+        ("run dense.onnx -o device_id=99", "99 names no adapter"),
         ("explain dense.onnx --shader 1", "no dispatch 1"),
     ],
 )
@@ -251,6 +257,20 @@ def test_a_failed_run_names_the_node_and_keeps_older_outputs(command):
     message = command.error("run lookup.onnx -i index.npy --save out.npz")
     assert message.startswith("reprise: cannot run lookup.onnx: node 'pick'")
     assert Path("out.npz").read_bytes() == b"older"
+
+
+def test_numbered_files_and_an_input_with_a_default(command):
+    text = "g (float[2] a, float[2] b, float[2] k) => (float[2] y) <float[2] k = {10, 20}>"
+    body = "{ d = Sub(a, b) y = Mul(d, k) }"
+    head = '<ir_version: 9, opset_import: ["": 17]>'
+    onnx.save(onnx.parser.parse_model(f"{head} {text} {body}"), "m.onnx")
+    for name, values in ("input_0", [5, 7]), ("input_1", [1, 2]), ("k", [2, 3]):
+        onnx.save_tensor(onnx.numpy_helper.from_array(np.float32(values)), f"{name}.pb")
+    given = "m.onnx -i input_1.pb -i input_0.pb"
+    for more, expected in ("", [40, 100]), ("-i k.pb", [8, 15]):
+        command.text(f"run {given} {more} --device-only --save y.npz")
+        assert np.load("y.npz")["y"].tolist() == expected
+        assert command.json(f"check {given} {more}")["matches"]
 
 
 def test_an_input_is_never_overwritten(command):

@@ -18,7 +18,7 @@ import numpy as np
 import onnx
 import pytest
 
-from onnxruntime_ep_reprise.cli import hub
+from onnxruntime_ep_reprise.cli import hub, model_files
 from onnxruntime_ep_reprise.cli.divergence import Search
 from onnxruntime_ep_reprise.cli.pieces import Whole
 from test_cli import WEIGHT, X, command, folder  # noqa: F401
@@ -126,7 +126,45 @@ def test_external_data_that_is_cut_a_pointer_or_missing(command):
     assert "weights.bin, which is missing" in command.error("run m.onnx")
 
 
-@pytest.mark.parametrize("name", ["models/m.onnx", "here/m", "./a/b", "/a/b", "a/b/c", "m"])
+def test_a_pointer_that_is_long_enough_is_not_taken_for_weights(command):
+    save_apart("m.onnx")
+    assert len(POINTER) >= WEIGHT.nbytes
+    Path("weights.bin").write_text(POINTER)
+    assert "weights.bin is a Git LFS pointer" in command.error("run m.onnx")
+
+
+def test_external_data_is_never_overwritten(command):
+    save_apart("m.onnx", "m.npz")
+    assert "overwrite an input" in command.error("run m.onnx --save m.npz")
+    assert Path("m.npz").read_bytes() == WEIGHT.tobytes()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse these names")
+def test_odd_file_names(command):
+    latin = os.fsdecode(b"caf\xe9.onnx")
+    for name in "~draft.onnx", "a\x1b[2J.onnx", latin:
+        shutil.copy("dense.onnx", name)
+    assert command.json("run ~draft.onnx --compare")["matches"]
+    assert "\x1b" not in command.text("run 'a\x1b[2J.onnx' --save 'b\x1b[2J.npz'")
+    assert "is not UTF-8" in command.error(f"run {latin}")
+
+
+@pytest.mark.parametrize(
+    ("page", "address"),
+    [
+        ("owner/net", "owner/net"),
+        ("owner/net/tree/v2", "owner/net@v2"),
+        ("owner/net/resolve/main/onnx/q4.onnx?download=true", "owner/net@main/onnx/q4.onnx"),
+    ],
+)
+def test_the_address_of_a_page_names_its_repository(monkeypatch, page, address):
+    monkeypatch.setattr(hub, "download", lambda given: given)
+    assert model_files.locate(f"https://huggingface.co/{page}") == address
+
+
+@pytest.mark.parametrize(
+    "name", ["models/m.onnx", "models/m.ort", "here/m", "./a/b", "/a/b", "a/b/c", "m"]
+)
 def test_a_mistyped_path_is_not_sent_to_the_hub(command, monkeypatch, name):
     monkeypatch.setattr(hub, "download", pytest.fail)
     Path("here").mkdir()

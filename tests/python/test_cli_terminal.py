@@ -92,6 +92,23 @@ def test_no_progress_goes_to_a_pipe(command, capfd):
     assert capfd.readouterr().err == ""
 
 
+@pytest.mark.parametrize(
+    ("rest", "status", "message"),
+    [
+        (">&-", 0, ""),
+        (">/dev/null 2>&-", 0, ""),
+        (">/dev/full", 2, "reprise: cannot print the report: No space left on device\n"),
+        ("--save /proc/out.npz", 2, "reprise: cannot write in the folder /proc: "),
+    ],
+)
+def test_output_that_has_nowhere_to_go(rest, status, message):
+    line = f'"$0" -m onnxruntime_ep_reprise run dense.onnx {rest}'
+    done = subprocess.run(["sh", "-c", line, sys.executable], capture_output=True, text=True)
+    assert done.returncode == status, done.stderr
+    assert done.stderr.startswith(message)
+    assert "Traceback" not in done.stderr
+
+
 def test_devices_gives_advice_unless_there_is_a_gpu(command):
     has_gpu = any(device["kind"] != "software" for device in reprise.devices())
     advice = command.json("devices")["advice"]

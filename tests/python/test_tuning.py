@@ -1,5 +1,6 @@
 """`reprise tune`, and the file that it writes."""
 
+import ctypes
 import json
 import os
 import subprocess
@@ -198,3 +199,11 @@ def test_two_processes_write_at_once(capfd):
     assert len(set(Path(file).read_text().split("\n")) - {""}) == 2 * 100 * 99
     tile_used()
     assert "tuning file" not in capfd.readouterr().err
+
+
+def test_the_c_function_without_a_backend_keeps_for_the_default_one():
+    answer = ctypes.create_string_buffer(4096)
+    line, size = f"{PRODUCT} {ODD}".encode(), ctypes.c_size_t
+    _library.load().RepriseKeepTuning(size(0), line, answer, size(len(answer)))
+    assert Path(json.loads(answer.value)["file"]).is_file()
+    assert tile_used() == ODD

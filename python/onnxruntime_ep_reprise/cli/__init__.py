@@ -64,9 +64,11 @@ def _print(report: Report, as_json: bool) -> None:
         text = "\n".join(report.lines).encode(encoding, "backslashreplace").decode(encoding)
     try:
         print(text, flush=True)
-    except BrokenPipeError:
-        # The reader (`head`, say) has had enough. Python would complain again on exit.
+    except OSError as error:
+        # Python would try again on exit, and complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):  # There the reader, `head` say, has had enough.
+            raise UsageError(f"cannot print the report: {error.strerror}") from error
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -76,11 +78,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         if "model" in arguments:
             arguments.model = model_files.locate(arguments.model)
         report: Report = COMMANDS[arguments.command].run(arguments)
+        _print(report, arguments.json)
     except (UsageError, OSError, MemoryError) as error:
         words = (str(error) or "out of memory").split()
         print("reprise:", printable(" ".join(words)), file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return _interrupt.STATUS
-    _print(report, arguments.json)
     return 0 if report.passed else 1

@@ -1,11 +1,20 @@
 """Types for argparse, and copies of what it parsed."""
 
 import math
+import sys
 from argparse import ArgumentTypeError, Namespace
+from pathlib import Path
 
 
 def changed(arguments: Namespace, **values: object) -> Namespace:
     return Namespace(**vars(arguments) | values)
+
+
+def path(text: str) -> Path:
+    try:
+        return Path(text).expanduser()
+    except RuntimeError:  # A name like ~draft.onnx, which is no user's.
+        return Path(text)
 
 
 def whole_number(text: str) -> int:
@@ -14,10 +23,16 @@ def whole_number(text: str) -> int:
     return int(text)
 
 
+def count(text: str) -> int:
+    if whole_number(text) > sys.maxsize:
+        raise ArgumentTypeError(f"{text!r} is too large")
+    return int(text)
+
+
 def positive_number(text: str) -> int:
     if not text.strip().isdecimal() or int(text) == 0:
         raise ArgumentTypeError(f"{text!r} is not a whole number of 1 or more")
-    return int(text)
+    return count(text)
 
 
 def tolerance(text: str) -> float:

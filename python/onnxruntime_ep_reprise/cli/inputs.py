@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from . import arguments as types
-from . import generated_inputs, tensor_files
+from . import generated_inputs, model_files, tensor_files
 from .report import Report, UsageError, shape_text, table
 from .tensors import Declared, Tensor
 
@@ -45,8 +45,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def sources(arguments: argparse.Namespace) -> list[Path]:
-    """The model and the input files, which no output may overwrite."""
-    return [arguments.model, *(path for _, path in _files(arguments))]
+    """The model's files and the input files, which no output may overwrite."""
+    given = (path for _, path in _files(arguments))
+    return [arguments.model, *model_files.data_files(arguments.model), *given]
 
 
 def _files(arguments: argparse.Namespace) -> list[tuple[str, Path]]:
@@ -56,7 +57,7 @@ def _files(arguments: argparse.Namespace) -> list[tuple[str, Path]]:
         name, equals, path = text.partition("=")
         if not equals or Path(text).is_file():
             name, path = "", text
-        found.append((name, Path(path).expanduser()))
+        found.append((name, types.path(path)))
     return found
 
 
@@ -133,8 +134,12 @@ def _name_tensors(declared: Mapping[str, Declared], name: str, path: Path) -> di
         return held
     if path.stem in declared:
         return {path.stem: held[""]}
-    if len(declared) == 1:
-        return dict.fromkeys(declared, held[""])
+    needed = [key for key, item in declared.items() if not item.has_default]
+    if len(needed) == 1:
+        return {needed[0]: held[""]}
+    # ONNX's test data numbers its files.
+    if numbered := {f"input_{n}": key for n, key in enumerate(needed)}.get(path.stem):
+        return {numbered: held[""]}
     listed = ", ".join(map(repr, declared)) or "none"
     raise UsageError(f"say which input {path} is for, as NAME={path}; the model has {listed}")
 

@@ -129,6 +129,8 @@ class Session:
         if provider not in self._session.get_providers():
             raise UsageError(f"ONNX Runtime did not use {provider} for {self.path}")
         self.inputs = [Declared(i.name, i.type, i.shape) for i in self._session.get_inputs()]
+        for i in self._session.get_overridable_initializers():
+            self.inputs.append(Declared(i.name, i.type, i.shape, has_default=True))
         self.outputs = [Declared(o.name, o.type, o.shape) for o in self._session.get_outputs()]
         self._output_names = [output.name for output in self.outputs]
 
@@ -203,7 +205,8 @@ class DeviceSession(Session):
         content: bytes | None = None,
         **own_options: str,
     ) -> None:
-        options = dict(arguments.option)
+        # ONNX Runtime would read device_id itself, and say little of a wrong one.
+        options = {"deviceId" if n == "device_id" else n: value for n, value in arguments.option}
         if arguments.device is not None:
             own_options["deviceId"] = str(arguments.device)
         if clash := sorted(options.keys() & own_options.keys()):
@@ -247,7 +250,7 @@ class DeviceSession(Session):
             nodes = f"{on_cpu.total()} on the CPU ({listed})"
         return Report(
             {"model": str(self.path), "device": device, "cpu_nodes": dict(on_cpu)},
-            [f"model    {self.path}", f"adapter  {adapter}", f"nodes    {nodes}"],
+            [f"model    {printable(str(self.path))}", f"adapter  {adapter}", f"nodes    {nodes}"],
         )
 
 

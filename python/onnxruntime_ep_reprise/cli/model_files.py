@@ -1,9 +1,11 @@
 """Finds the file that the user means by MODEL, and says what is wrong with one that cannot load."""
 
+import mmap
 import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from . import arguments as types
 from . import impostors
 from .report import UsageError
 
@@ -11,17 +13,26 @@ USUAL_NAMES = ("model.onnx", "onnx/model.onnx")
 
 _HUB = "hf://"
 _REPOSITORY = re.compile(r"(\w[\w.-]*)/\w[\w.-]*", re.ASCII)
+_HUB_PAGE = re.compile(
+    r"https://(?:huggingface|hf)\.co/([^/?]+/[^/?]+)(?:/(?:blob|resolve|tree)/([^/?]+)([^?]*))?/?(?:\?.*)?"
+)
 _MOST_LISTED = 12
+# How every tensor with external data spells the key of its file.
+_LOCATION = b"\x0a\x08location"
 
 
 def locate(text: str) -> Path:
     """A file, a folder that holds a model, or a Hugging Face repository."""
-    path = Path(text).expanduser()
+    if not text:
+        raise UsageError("the model's name is empty")
+    if page := _HUB_PAGE.fullmatch(text):
+        text = _HUB + page[1] + (f"@{page[2]}{page[3]}" if page[2] else "")
+    path = types.path(text)
     if path.is_dir():
         names = (file.relative_to(path).as_posix() for file in path.rglob("*.onnx"))
-        return path / choose(names, text)
+        path /= choose(names, text)
     if path.is_file():
-        return path
+        return _loadable(path)
     if text.startswith(_HUB) or _is_repository(text):
         from . import hub
 
@@ -29,10 +40,36 @@ def locate(text: str) -> Path:
     raise UsageError(f"{path} is not a file")
 
 
+def _loadable(path: Path) -> Path:
+    """Refuses what ONNX Runtime cannot open, and what it would take for weights."""
+    if re.search("[\ud800-\udfff]", str(path)):
+        raise UsageError(f"the name {path} is not UTF-8, which ONNX Runtime needs: rename it")
+    for data in data_files(path):
+        if data.is_file() and impostors.is_lfs_pointer(data):
+            raise UsageError(impostors.recognise(data))
+    return path
+
+
+def data_files(path: Path) -> list[Path]:
+    """The model's external data. A model that cannot be read has none."""
+    if path.stat().st_size == 0:
+        return []
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        if content.find(_LOCATION) < 0:
+            return []
+    from . import onnx_files
+
+    try:
+        return [path.parent / name for name in onnx_files.external_data(onnx_files.read(path))]
+    except UsageError:
+        return []
+
+
 def _is_repository(text: str) -> bool:
     """A mistyped path should not be sent to the hub."""
     match = _REPOSITORY.fullmatch(text)
-    return bool(match and not Path(match[1]).exists() and Path(text).suffix.lower() != ".onnx")
+    is_file_name = Path(text).suffix.lower() in (".onnx", ".ort")
+    return bool(match and not Path(match[1]).exists() and not is_file_name)
 
 
 def choose(names: Iterable[str], place: str) -> str:

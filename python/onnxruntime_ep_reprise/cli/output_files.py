@@ -14,6 +14,10 @@ def check_destination(path: Path, suffix: str, sources: Iterable[Path]) -> None:
         raise UsageError(f"this is saved as one {suffix} file, and {path} is not one")
     if not path.parent.is_dir():
         raise UsageError(f"the folder {path.parent} does not exist")
+    try:
+        scratch_folder(path.parent).cleanup()
+    except OSError as error:
+        raise UsageError(f"cannot write in the folder {path.parent}: {error.strerror}") from error
     if path.exists() and any(source.exists() and path.samefile(source) for source in sources):
         raise UsageError(f"saving to {path} would overwrite an input")
 

@@ -70,9 +70,6 @@ class Whole:
         self._weights = {tensor.name: tensor for tensor in graph.initializer}
         self._declared = {v.name: v for v in (*graph.value_info, *graph.output, *graph.input)}
 
-    def data_files(self) -> set[Path]:
-        return {self.folder / name for name in onnx_files.external_data(self._proto)}
-
     def uses_float16(self) -> bool:
         graph = self._proto.graph
         nodes = [node for each in onnx_files.graphs(graph) for node in each.node]

@@ -28,6 +28,7 @@ class Declared:
     name: str
     type: str
     shape: Sequence[int | str | None]
+    has_default: bool = False
 
     @property
     def is_plain(self) -> bool:
@@ -36,7 +37,7 @@ class Declared:
 
     @property
     def is_optional(self) -> bool:
-        return self.type.startswith("optional")
+        return self.has_default or self.type.startswith("optional")
 
     @property
     def dtype(self) -> np.dtype[Any]:

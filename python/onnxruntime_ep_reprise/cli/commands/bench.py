@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--warmup",
-        type=types.whole_number,
+        type=types.count,
         default=3,
         help="untimed runs after the first (default 3)",
     )

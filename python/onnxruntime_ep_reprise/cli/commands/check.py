@@ -37,7 +37,7 @@ def run(arguments: argparse.Namespace) -> Report:
     session = model.DeviceSession(arguments)
     whole = Whole(arguments.model)
     if arguments.save:
-        sources = [*inputs.sources(arguments), *whole.data_files()]
+        sources = inputs.sources(arguments)
         output_files.check_destination(arguments.save, ".onnx", sources)
         output_files.check_destination(arguments.save.with_suffix(".npz"), ".npz", sources)
     has_halves = whole.uses_float16()
@@ -149,4 +149,6 @@ def _save(
         words += ["--device", str(arguments.device)]
     saved = {"model": str(path), "inputs": str(archive) if piece.feeds else None}
     command = shlex.join(words)
-    return Report({"saved": saved | {"command": command}}, [f"Saved. To run it again: {command}"])
+    return Report(
+        {"saved": saved | {"command": command}}, [printable(f"Saved. To run it again: {command}")]
+    )

@@ -144,7 +144,8 @@ def _save(log: Log, line: int, path: Path) -> Report:
     if text["kernel"] == "matmul":
         command += ["-o", f"tuning={text['variant']}"]
     lines = [
-        f"Wrote {path}: the kernel {text['kernel']} on {text['shapes']}, without what was fused.",
+        f"Wrote {printable(str(path))}: "
+        f"the kernel {text['kernel']} on {text['shapes']}, without what was fused.",
         f"Time it with: {shlex.join(command)}",
     ]
     return Report({"file": str(path), "kernel": text, "command": command}, [*map(printable, lines)])
