@@ -213,11 +213,14 @@ class Fuser {
   }
 
   void mark_read_once(Tensor operand) {
-    for (std::vector<Tensor> pending{operand}; !pending.empty();) {
-      const Tensor x = pending.back();
+    for (std::vector pending{std::pair(operand, false)}; !pending.empty();) {
+      const auto [x, repeated] = pending.back();
       pending.pop_back();
-      if (!of(x).stored && !std::exchange(of(x).read_once, true))
-        pending.insert(pending.end(), x->inputs.begin(), x->inputs.end());
+      // The sines of a rotary embedding serve every head and every layer.
+      if (repeated && x->is(Primitive::elementwise) && cost(x->op) > kCheap) of(x).stored = true;
+      if (of(x).stored || std::exchange(of(x).read_once, true)) continue;
+      for (const Tensor input : x->inputs)
+        pending.emplace_back(input, repeated || x->is(Primitive::broadcast));
     }
   }
 

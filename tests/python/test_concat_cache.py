@@ -86,3 +86,17 @@ def test_presents_on_the_device_are_the_next_pasts():
         feed = session.model.feed(batch=1, new=1, past0=1)
         feed |= zip(pasts, expected[1:], strict=True)
         pasts = dict(zip(pasts, binding.get_outputs()[1:], strict=True))
+
+
+def test_a_sine_that_all_heads_share_is_computed_once():
+    graph = Graph(
+        "[sine] s = Sin(angle) q = Mul(v, s) key = Neg(q) " + LAYER.format(n=0),
+        outputs="y0 keys0 values0",
+        angle=normal(1, 1, 1, 8),
+        v=normal(1, 3, 1, 8),
+        old_key0=normal(1, 3, "past", 8),
+        old_v0=normal(1, 3, "past", 8),
+    )
+    first, *rest = check_dynamic(graph, [{"past": 70}]).dispatches
+    assert first["nodes"] == ["sine"]
+    assert [each["kernel"] for each in rest] == ["attention", "attention_join"]
