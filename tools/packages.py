@@ -7,6 +7,7 @@ CMake runs `python -m tools.packages NAME`, which prints the folder that holds N
 import argparse
 import asyncio
 import importlib.metadata
+import os
 import shutil
 import sys
 from collections.abc import Callable, Sequence
@@ -184,3 +185,6 @@ def main() -> None:
 
 if __name__ == "__main__":
     main()
+    # A thread of rattler's may still want the interpreter, and aborts if that is shutting down.
+    sys.stdout.flush()
+    os._exit(0)
