@@ -61,7 +61,8 @@ def _print(report: Report, as_json: bool) -> None:
     else:
         # A model's names may hold characters that this terminal's encoding lacks.
         encoding = sys.stdout.encoding or "utf-8"
-        text = "\n".join(report.lines).encode(encoding, "backslashreplace").decode(encoding)
+        text = "\n".join(map(printable, report.lines))
+        text = text.encode(encoding, "backslashreplace").decode(encoding)
     try:
         print(text, flush=True)
     except OSError as error:

@@ -16,7 +16,7 @@ from .. import Device, _library, get_ep_name, register
 from .._interrupt import scratch_folder
 from . import arguments as types
 from . import model_files, progress
-from .report import Record, Report, UsageError, printable
+from .report import Record, Report, UsageError
 from .tensors import Declared, Tensor
 
 _CPU = "CPUExecutionProvider"
@@ -246,11 +246,11 @@ class DeviceSession(Session):
             adapter += f", through {device['backend']}"
         nodes = "all on the device"
         if on_cpu:
-            listed = ", ".join(f"{count} {printable(op)}" for op, count in on_cpu.most_common())
+            listed = ", ".join(f"{count} {op}" for op, count in on_cpu.most_common())
             nodes = f"{on_cpu.total()} on the CPU ({listed})"
         return Report(
             {"model": str(self.path), "device": device, "cpu_nodes": dict(on_cpu)},
-            [f"model    {printable(str(self.path))}", f"adapter  {adapter}", f"nodes    {nodes}"],
+            [f"model    {self.path}", f"adapter  {adapter}", f"nodes    {nodes}"],
         )
 
 

@@ -14,7 +14,10 @@ class UsageError(Exception):
 
 @dataclass
 class Report:
-    """The same facts twice: `data` for --json, and `lines` for a person."""
+    """The same facts twice: `data` for --json, and `lines` for a person.
+
+    Each line is made `printable` when it is printed.
+    """
 
     data: Record = field(default_factory=dict)
     lines: list[str] = field(default_factory=list)

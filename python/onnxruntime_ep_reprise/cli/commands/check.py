@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .. import comparison, inputs, model, output_files, tensor_files
-from ..report import Record, Report, printable, shape_text, table
+from ..report import Record, Report, shape_text, table
 
 if TYPE_CHECKING:
     from ..divergence import Mismatch, Overflow, Search
@@ -107,7 +107,7 @@ def _trace(arguments: argparse.Namespace, whole: "Whole", search: "Search") -> R
         lines.append(
             f"  worst  at {worst['index']}: {worst['device']}, for {worst['cpu']} on the CPU"
         )
-    report = Report({"divergence": record}, [*map(printable, lines), f"  cause  {verdict}"])
+    report = Report({"divergence": record}, [*lines, f"  cause  {verdict}"])
     if arguments.save:
         report.add(_save(arguments, whole.self_contained(piece, search.trace), piece, search))
     return report
@@ -149,6 +149,4 @@ def _save(
         words += ["--device", str(arguments.device)]
     saved = {"model": str(path), "inputs": str(archive) if piece.feeds else None}
     command = shlex.join(words)
-    return Report(
-        {"saved": saved | {"command": command}}, [printable(f"Saved. To run it again: {command}")]
-    )
+    return Report({"saved": saved | {"command": command}}, [f"Saved. To run it again: {command}"])

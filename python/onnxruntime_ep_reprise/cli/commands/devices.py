@@ -4,7 +4,7 @@ import argparse
 
 from ... import Device, _library
 from .. import missing_gpu
-from ..report import Report, bytes_text, printable, table
+from ..report import Report, bytes_text, table
 
 EXAMPLE = "reprise devices --json"
 
@@ -22,7 +22,7 @@ def run(arguments: argparse.Namespace) -> Report:
     problems = [(each["name"], each["problem"]) for each in backends if each["problem"]]
     if default["problem"] and default["problem"] not in dict(problems).values():
         problems.append(("default", default["problem"]))
-    lines += [printable(f"{name}: {problem}") for name, problem in problems]
+    lines += [f"{name}: {problem}" for name, problem in problems]
     data = {**default, "backends": backends, "advice": []}
     report = Report(data, lines, passed=bool(default["devices"]))
 

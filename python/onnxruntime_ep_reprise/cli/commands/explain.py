@@ -10,7 +10,7 @@ from pathlib import Path
 from ..._interrupt import scratch_folder
 from .. import arguments as types
 from .. import inputs, model
-from ..report import Record, Report, UsageError, bytes_text, printable, table
+from ..report import Record, Report, UsageError, bytes_text, table
 
 EXAMPLE = "reprise explain minilm.onnx --nodes --shader 3"
 
@@ -102,7 +102,7 @@ def _count_text(names: Iterable[str]) -> str:
 def _placement_lines(nodes: Sequence[Record]) -> list[str]:
     claimed = sorted(node["op"] for node in nodes if node["device"])
     lines = textwrap.wrap(
-        printable(f"On the device, {len(claimed)} nodes: {_count_text(claimed) or 'none'}"),
+        f"On the device, {len(claimed)} nodes: {_count_text(claimed) or 'none'}",
         width=100,
         subsequent_indent="  ",
     )
@@ -119,8 +119,8 @@ def _program_lines(
     lines = [
         f"Program {number}: {len(dispatches)} dispatches, {bytes_text(program['slot_bytes'])} of "
         f"intermediates ({bytes_text(program['peak_live_bytes'])} live at the peak)",
-        *(f"  input  {printable(text)}" for text in program["inputs"]),
-        *(f"  guard  {printable(text)}" for text in program["guards"]),
+        *(f"  input  {text}" for text in program["inputs"]),
+        *(f"  guard  {text}" for text in program["guards"]),
         "",
     ]
     header, *rows = table(
@@ -140,7 +140,7 @@ def _program_lines(
     for row, dispatch in zip(rows, dispatches, strict=True):
         lines.append(row)
         if name_nodes:
-            lines += [f"      {printable(name)}" for name in dispatch["nodes"]]
+            lines += [f"      {name}" for name in dispatch["nodes"]]
     if "ir" in program:
         lines += ["", f"Graph of program {number}:", *_text_lines(program["ir"])]
     for dispatch in dispatches:
@@ -150,4 +150,4 @@ def _program_lines(
 
 
 def _text_lines(text: str) -> list[str]:
-    return [printable(line) for line in text.rstrip().split("\n")]
+    return text.rstrip().split("\n")

@@ -8,7 +8,7 @@ from pathlib import Path
 from .. import arguments as types
 from .. import inputs, model, output_files, profile_data, progress
 from ..profile_data import PARTS
-from ..report import Record, Report, UsageError, printable, table
+from ..report import Record, Report, UsageError, table
 
 EXAMPLE = "reprise profile minilm.onnx --html new.html --baseline old.html"
 
@@ -65,7 +65,7 @@ def run(arguments: argparse.Namespace) -> Report:
     if arguments.html:
         with output_files.replacing(arguments.html) as partial:
             partial.write_text(page(report.data), encoding="utf-8")
-        report.add(Report(lines=[printable(f"Wrote {arguments.html}")]))
+        report.add(Report(lines=[f"Wrote {arguments.html}"]))
     return report
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from .. import comparison, inputs, model, output_files, tensor_files
-from ..report import Record, Report, printable, table
+from ..report import Record, Report, table
 from ..tensors import Tensor
 
 EXAMPLE = "reprise run resnet.onnx -i picture.npy --save outputs.npz --compare"
@@ -33,7 +33,7 @@ def run(arguments: argparse.Namespace) -> Report:
     if arguments.save:
         tensor_files.write(arguments.save, outputs)
         report.data["saved"] = str(arguments.save)
-        report.lines.append(printable(f"saved    {arguments.save}"))
+        report.lines.append(f"saved    {arguments.save}")
     report.add(inputs.describe(feeds))
     report.add(_describe_outputs(outputs))
     if comparison.wanted(arguments):

@@ -11,7 +11,7 @@ from statistics import median
 from ... import Device, _library
 from .. import arguments as types
 from .. import comparison, inputs, model, progress
-from ..report import Record, Report, UsageError, printable, table
+from ..report import Record, Report, UsageError, table
 from ..tensors import Tensor
 
 EXAMPLE = "reprise tune minilm.onnx --dim batch_size=8 --dim sequence_length=256"
@@ -167,7 +167,7 @@ def _keep(device: Device, winners: Mapping[str, Timing], wrong: list[str]) -> Re
     lines = [f"{product} {timing.tile}" for product, timing in winners.items()]
     file = _library.keep_tuning(device["id"], lines, device["backend"]) if lines else None
     report = Report({"file": file, "wrong_tiles": wrong}, passed=not wrong)
-    report.lines = [printable(f"Kept in {file}") if file else "Nothing was kept."]
+    report.lines = [f"Kept in {file}" if file else "Nothing was kept."]
     if wrong:
         report.lines.append(f"WRONG results, so not considered: {' '.join(wrong)}")
     return report

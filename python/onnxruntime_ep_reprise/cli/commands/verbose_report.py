@@ -10,7 +10,7 @@ from pathlib import Path
 
 from .. import arguments as types
 from .. import output_files
-from ..report import Record, Report, UsageError, printable, table
+from ..report import Record, Report, UsageError, table
 from ..verbose_log import TEXT_COLUMNS, Kernel, Log
 
 EXAMPLE = "reprise verbose-report run.log --by operator,shapes"
@@ -144,8 +144,7 @@ def _save(log: Log, line: int, path: Path) -> Report:
     if text["kernel"] == "matmul":
         command += ["-o", f"tuning={text['variant']}"]
     lines = [
-        f"Wrote {printable(str(path))}: "
-        f"the kernel {text['kernel']} on {text['shapes']}, without what was fused.",
+        f"Wrote {path}: the kernel {text['kernel']} on {text['shapes']}, without what was fused.",
         f"Time it with: {shlex.join(command)}",
     ]
-    return Report({"file": str(path), "kernel": text, "command": command}, [*map(printable, lines)])
+    return Report({"file": str(path), "kernel": text, "command": command}, lines)
