@@ -259,6 +259,10 @@ def test_a_failed_run_names_the_node_and_keeps_older_outputs(command):
     assert Path("out.npz").read_bytes() == b"older"
 
 
+def test_device_id_may_stand_beside_the_device(command):
+    assert command.json("run dense.onnx --device 0 -o device_id=0")["device"]["id"] == 0
+
+
 def test_numbered_files_and_an_input_with_a_default(command):
     text = "g (float[2] a, float[2] b, float[2] k) => (float[2] y) <float[2] k = {10, 20}>"
     body = "{ d = Sub(a, b) y = Mul(d, k) }"

@@ -205,13 +205,15 @@ class DeviceSession(Session):
         content: bytes | None = None,
         **own_options: str,
     ) -> None:
-        # ONNX Runtime would read device_id itself, and say little of a wrong one.
-        options = {"deviceId" if n == "device_id" else n: value for n, value in arguments.option}
+        options = dict(arguments.option)
         if arguments.device is not None:
             own_options["deviceId"] = str(arguments.device)
         if clash := sorted(options.keys() & own_options.keys()):
             raise UsageError(f"the option {clash[0]} is already set by this command line")
         self._options = options | own_options
+        # ONNX Runtime would read device_id itself, and say little of a wrong one.
+        if "device_id" in self._options:
+            self._options.setdefault("deviceId", self._options.pop("device_id"))
         self._devices = _library.device_report(self._options.get("backend"))
         if not self._devices["devices"]:
             raise UsageError(self._devices["problem"] or "no adapter was found")
