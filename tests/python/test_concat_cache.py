@@ -71,6 +71,31 @@ def test_without_presents_one_program_splits_the_keys_for_a_token():
     assert session.dispatches[-1]["kernel"] == "attention_join"
 
 
+@pytest.mark.parametrize(("outputs", "programs"), [("y", 1), ("y keys values", 2)])
+def test_a_mask_and_values_narrower_than_the_keys(outputs, programs):
+    graph = Graph(
+        """keys = Concat<axis = 2>(old_key, key)
+           values = Concat<axis = 2>(old_v, v)
+           turned = Transpose<perm = [0, 1, 3, 2]>(keys)
+           scores = MatMul(q, turned)
+           masked = Add(scores, mask)
+           weights = Softmax(masked)
+           y = MatMul(weights, values)""",
+        outputs=outputs,
+        **{name: normal(2, 3, "new", 10, std=0.5) for name in ("q", "key")},
+        old_key=normal(2, 3, "past", 10),
+        v=normal(2, 3, "new", 7),
+        old_v=normal(2, 3, "past", 7),
+        mask=normal(2, 1, "new", "total"),
+    )
+    runs = [
+        {"new": new, "past": past, "total": new + past} for new, past in ((1, 700), (1, 2), (9, 30))
+    ]
+    session = check_dynamic(graph, runs)
+    assert len(session.programs) == programs
+    assert session.programs[0]["dispatches"][-1]["kernel"] == "attention_join"
+
+
 def test_presents_on_the_device_are_the_next_pasts():
     session = Session(layers())
     feed = session.model.feed(batch=1, new=1, past0=60)
