@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <sstream>
 
 #include "base/contains.h"
 #include "base/error.h"
@@ -37,6 +38,14 @@ struct Given {
     const std::optional<int64_t> parsed = parse_integer<int64_t>(value);
     if (!parsed || *parsed < least) reject(cat("whole numbers from ", least));
     return *parsed;
+  }
+
+  double seconds() const {
+    std::istringstream text(value);
+    text.imbue(std::locale::classic());
+    double parsed = 0;
+    if (!(text >> parsed) || !text.eof() || parsed < 0) reject("numbers from 0");
+    return parsed;
   }
 };
 
@@ -78,6 +87,10 @@ void parse_binding_size(const Given& given, Options& options) {
     options.binding_bytes = given.number(kAlignment) / kAlignment * kAlignment;
 }
 
+void parse_pending_dispatches(const Given& given, Options& options) {
+  if (const int64_t most = given.number(0); most > 0) options.runtime.dispatches_per_submit = most;
+}
+
 void parse_tuning(const Given& given, Options& options) {
   options.tuning_file = given.value == "auto";
   options.gpu_tuning = given.value == "gpu";
@@ -101,6 +114,8 @@ const std::map<std::string, Parser>& parsers() {
        [](const Given& g, Options& o) {
          o.baseline_limits = g.one_of({"device", "baseline"}) == "baseline";
        }},
+      {"maxNumPendingDispatches", parse_pending_dispatches},
+      {"maxRunSeconds", [](const Given& g, Options& o) { o.runtime.run_seconds = g.seconds(); }},
       {"maxStorageBufferBindingSize", parse_binding_size},
       {"memoryBudget", [](const Given& g, Options& o) { o.runtime.memory_budget = g.number(1); }},
       {"multiRotaryCacheConcatOffset",
@@ -126,7 +141,6 @@ const std::map<std::string, Parser>& parsers() {
       {"enableInt64", ignore_flag},
       {"enableRobustness", ignore_flag},
       {"kvCacheQuantizationBits", ignore_number},
-      {"maxNumPendingDispatches", ignore_number},
       {"preferredLayout",
        [](const Given& g, Options& o) { g.one_of({"NCHW", "NHWC"}), ignore(g, o); }},
       {"preserveDevice", ignore_flag},
