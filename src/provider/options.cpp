@@ -81,6 +81,13 @@ void parse_cpu_nodes(const Given& given, Options& options) {
   }
 }
 
+void parse_limits(const Given& given, Options& options) {
+  if (given.one_of({"device", "baseline", "minimum"}) == "device") return;
+  options.limits.emplace();
+  // Vulkan guarantees fewer invocations than WebGPU does.
+  if (given.value == "minimum") options.limits->workgroup_threads = 128;
+}
+
 void parse_binding_size(const Given& given, Options& options) {
   constexpr int64_t kAlignment = 256;
   if (given.value != "0")
@@ -110,10 +117,7 @@ const std::map<std::string, Parser>& parsers() {
       {"explainFile", [](const Given& g, Options& o) { o.explain_file = g.value; }},
       {"forceCpuNodeNames", parse_cpu_nodes},
       {"fusion", [](const Given& g, Options& o) { o.fuse = g.flag(); }},
-      {"limits",
-       [](const Given& g, Options& o) {
-         o.baseline_limits = g.one_of({"device", "baseline"}) == "baseline";
-       }},
+      {"limits", parse_limits},
       {"maxNumPendingDispatches", parse_pending_dispatches},
       {"maxRunSeconds", [](const Given& g, Options& o) { o.runtime.run_seconds = g.seconds(); }},
       {"maxStorageBufferBindingSize", parse_binding_size},
@@ -193,7 +197,7 @@ Options parse_options(const std::map<std::string, std::string>& given) {
 }
 
 Target target_for(const Options& options, const Device& device) {
-  Target target{options.baseline_limits ? Limits{} : device.capabilities().limits,
+  Target target{options.limits.value_or(device.capabilities().limits),
                 options.gpu_tuning ? large_gpu_tuning() : tuning_for(device.capabilities()),
                 device.printer(), options.rounds_operands};
   target.limits.binding_bytes = std::min(target.limits.binding_bytes, options.binding_bytes);

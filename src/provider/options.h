@@ -21,7 +21,7 @@ struct Options {
   std::set<std::string> cpu_nodes;
   int64_t binding_bytes = INT64_MAX;
   int64_t second_rotary_table = 0;  ///< the row at which it starts, if there is one
-  bool baseline_limits = false;
+  std::optional<Limits> limits;  ///< instead of the device's
   bool rounds_operands = false;  ///< see `Target`
   bool fuse = true;
   bool gpu_tuning = false;

@@ -30,7 +30,7 @@ RuntimeOptions runtime_options(const Options& options, const OrtLogger* logger) 
   RuntimeOptions runtime = options.runtime;
   runtime.names_tensors = options.frames.needs() != Debugging::none;
   runtime.trace = {
-      Verbose::from_environment(), !options.baseline_limits,
+      Verbose::from_environment(), !options.limits,
       [logger](const std::string& text) { log(logger, ORT_LOGGING_LEVEL_WARNING, text); }};
   return runtime;
 }

@@ -76,7 +76,7 @@ def test_an_unknown_name_is_refused_with_the_nearest(wrong, nearest):
 @pytest.mark.parametrize(
     ("name", "value", "allowed"),
     [
-        ("limits", "huge", ["device", "baseline"]),
+        ("limits", "huge", ["device", "baseline", "minimum"]),
         ("backend", "cuda", ["webgpu"]),
         ("powerPreference", "fast", ["high-performance", "low-power"]),
         ("validationMode", "some", ["disabled", "wgpuOnly", "basic", "full"]),
