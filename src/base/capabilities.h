@@ -28,7 +28,8 @@ struct Limits {
   int workgroup_threads = 256;
   int groups_per_axis = 65535;
   bool f16 = false;
-  bool rounds_halves = false;  ///< converting to f16 can be made to round as IEEE 754 says
+  bool rounds_halves = false;   ///< converting to f16 can be made to round as IEEE 754 says
+  bool keeps_specials = false;  ///< a shader can ask that infinity, NaN and -0 be kept in f32
   bool timestamps = false;
   MatrixUnit matrix;
 };

@@ -39,7 +39,9 @@ Value centred_level(const Node& matrix, Value word, Value bit, Value zero) {
 }
 
 Emitter::Emitter(const Job& job, int threads)
-    : k(threads), at(k, job.root->graph->symbols()), job_(job) {}
+    : k(threads), at(k, job.root->graph->symbols()), job_(job) {
+  if (job.target.limits.keeps_specials) k.ask_to_keep_specials();
+}
 
 Dim Emitter::group(Dim groups) {
   groups_ = groups;
@@ -122,6 +124,8 @@ Number Emitter::compute(const Node& node, const Index& index) {
       std::vector<Number> arguments;
       arguments.reserve(node.inputs.size());
       for (const Tensor input : node.inputs) arguments.push_back(element(input, index));
+      if (is_float(arguments[0].type) && node.op != ScalarOp::cast && node.op != ScalarOp::bitcast)
+        fence_operands(k, node.op, arguments.front().low, arguments.back().low);
       return shader::apply(k, node.op, node.type, arguments);
     }
     case Primitive::copy:

@@ -8,6 +8,7 @@
 
 #include "kernels/indexer.h"
 #include "kernels/kernel.h"
+#include "shader/fence.h"
 
 namespace reprise {
 

@@ -17,6 +17,9 @@ struct Target {
   Tuning tuning;
   shader::Printer print = nullptr;
   bool rounds_operands = false;  ///< f32 operands may be rounded to f16, for the matrix units
+
+  /// The invocations of a workgroup that gains from having many. Every device allows 128.
+  int wide_group() const { return limits.workgroup_threads >= 256 ? 256 : 128; }
 };
 
 struct Job {

@@ -203,7 +203,8 @@ Blocking choose_blocking(const Job& job, const std::vector<Tensor>& matrices) {
   const int unit = unit_of(matrices[0]);
   constexpr int kLines = 2;  ///< of an invocation, in all the matrices together
   constexpr int64_t kThreadsOfCore = 480;
-  Blocking b{tuning.unroll ? 256 : 64, 0, kLines / static_cast<int>(matrices.size())};
+  Blocking b{tuning.unroll ? job.target.wide_group() : 64, 0,
+             kLines / static_cast<int>(matrices.size())};
   // Small teams share a vector among more rows. They grow only to give every core enough to do.
   const int64_t teams = ceil_divide(matrices[0]->dim(0).constant(), b.rows);
   const int64_t to_fill = ceil_divide(kThreadsOfCore * tuning.cores, teams);

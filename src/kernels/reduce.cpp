@@ -12,7 +12,6 @@ namespace {
 
 using Words = Team::Words;
 
-constexpr int kThreads = 256;
 constexpr int64_t kLongestUnrolled = 27;
 constexpr uint32_t kNowhere = ~0U;
 
@@ -97,7 +96,8 @@ Plan choose_plan(const Job& job) {
   const int64_t to_fill_device = ceil_divide(int64_t{1024} * job.target.tuning.cores, teams);
   const int64_t wanted =
       std::min(share, plan.along_rows ? std::max<int64_t>(to_fill_device, 32) : to_fill_device);
-  plan.team = plan.unrolled ? 1 : power_of_two(wanted, 1, plan.along_rows ? kThreads : 64);
+  plan.team =
+      plan.unrolled ? 1 : power_of_two(wanted, 1, plan.along_rows ? job.target.wide_group() : 64);
   return plan;
 }
 
@@ -107,7 +107,7 @@ Kernel reduce_kernel(const Job& job) {
   const Tensor x = job.anchor->inputs[0];
   const Dim width = x->dim(-1);
   const Plan plan = choose_plan(job);
-  Emitter e(job, kThreads);
+  Emitter e(job, job.target.wide_group());
   Team team(e.k, plan.team, plan.along_rows);
   const Reducer reducer(e.k, *job.anchor);
 
@@ -119,8 +119,9 @@ Kernel reduce_kernel(const Job& job) {
     rows[i] = unflatten(block.index * plan.outputs + i, part(x->shape, 0, -1));
 
   const auto including = [&](const Words& state, const Index& row, const Lane& column) {
-    const Words next =
-        reducer.state(e.read(x, joined(row, {column.index})), e.at.value(column.index));
+    Number element = e.read(x, joined(row, {column.index}));
+    element.low = fenced(element.low);
+    const Words next = reducer.state(element, e.at.value(column.index));
     return Reducer::choose(column.inside, reducer.combine(state, next), state);
   };
   std::vector<Words> states(plan.outputs, reducer.identity());

@@ -65,7 +65,7 @@ class Row {
   Piece load(Value quad, int64_t tile) {
     Piece piece{e_.at.lanes(quad, width_, tile)};
     for (size_t i = 0; i < 4; ++i)
-      piece.values[i] = e_.read(x_, joined(index_, {piece.columns[i].index})).low;
+      piece.values[i] = fenced(e_.read(x_, joined(index_, {piece.columns[i].index})).low);
     return piece;
   }
 
@@ -91,7 +91,7 @@ void softmax(Row& row, bool logarithm) {
   const Value total = row.statistic("total", Op::add, 0.0, [&](Value x) { return exp(x - peak); });
   const Value scale =
       named("scale", logarithm ? shader::log(total) : shader::exact_divide(1.0, total));
-  row.write([&](Value x) { return logarithm ? x - peak - scale : exp(x - peak) * scale; });
+  row.write([&](Value x) { return logarithm ? fenced(x - peak) - scale : exp(x - peak) * scale; });
 }
 
 void normalize(Row& row, const Node& node, Value width) {
@@ -109,7 +109,9 @@ void normalize(Row& row, const Node& node, Value width) {
 Kernel row_kernel(const Job& job) {
   const Node& node = *job.anchor;
   const Dim width = node.dim(-1);
-  const int team = width.is_constant() ? power_of_two(ceil_divide(width.hint(), 12), 1, 256) : 64;
+  const int team = width.is_constant()
+                       ? power_of_two(ceil_divide(width.hint(), 12), 1, job.target.wide_group())
+                       : 64;
   Emitter e(job, std::max(team, 64));
   Row row(e, node.inputs[0], team);
   if (node.is(Primitive::softmax)) {

@@ -42,7 +42,7 @@ class SplitAttention {
   SplitAttention(const Job& job, const Partials& partials)
       : node_(*job.anchor),
         partials_(partials),
-        e_(job, job.target.limits.workgroup_bytes >= (32 << 10) ? 256 : 128),
+        e_(job, job.target.limits.workgroup_bytes >= (32 << 10) ? job.target.wide_group() : 128),
         members_(power_of_two(
             ceil_divide(std::max(node_.dim(-1).hint(), node_.inputs[0]->dim(-1).hint()), 4), 1,
             64)),

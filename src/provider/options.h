@@ -21,8 +21,8 @@ struct Options {
   std::set<std::string> cpu_nodes;
   int64_t binding_bytes = INT64_MAX;
   int64_t second_rotary_table = 0;  ///< the row at which it starts, if there is one
-  std::optional<Limits> limits;  ///< instead of the device's
-  bool rounds_operands = false;  ///< see `Target`
+  std::optional<Limits> limits;     ///< instead of the device's
+  bool rounds_operands = false;     ///< see `Target`
   bool fuse = true;
   bool gpu_tuning = false;
   bool tuning_file = true;

@@ -29,9 +29,9 @@ bool is_set(const OrtRunOptions* options, const char* key) {
 RuntimeOptions runtime_options(const Options& options, const OrtLogger* logger) {
   RuntimeOptions runtime = options.runtime;
   runtime.names_tensors = options.frames.needs() != Debugging::none;
-  runtime.trace = {
-      Verbose::from_environment(), !options.limits,
-      [logger](const std::string& text) { log(logger, ORT_LOGGING_LEVEL_WARNING, text); }};
+  runtime.trace = {Verbose::from_environment(), !options.limits, [logger](const std::string& text) {
+                     log(logger, ORT_LOGGING_LEVEL_WARNING, text);
+                   }};
   return runtime;
 }
 

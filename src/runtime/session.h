@@ -11,7 +11,7 @@ namespace reprise {
 struct RuntimeOptions {
   int64_t memory_budget = Memory::kNoBudget;
   int64_t dispatches_per_submit = INT64_MAX;
-  double run_seconds = 3600;  ///< the longest that a run may take, or 0 for no limit
+  double run_seconds = 600;  ///< the longest that a run may take, or 0 for no limit
   bool checked_shaders = false;
   bool poison_scratch = false;
   bool names_tensors = false;

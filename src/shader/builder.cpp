@@ -1,11 +1,23 @@
 #include "shader/builder.h"
 
 #include <algorithm>
+#include <cfloat>
 
 #include "base/arithmetic.h"
 #include "base/error.h"
 
 namespace reprise::shader {
+
+namespace {
+
+/// A fast-math compiler takes an infinity or a NaN for something that cannot happen, and the
+/// largest float for something that nothing passes.
+bool is_extreme(Value x) {
+  return x.is_literal() && x.type() == Type::f32 &&
+         (x.bits() & INT32_MAX) >= std::bit_cast<uint32_t>(FLT_MAX);
+}
+
+}  // namespace
 
 size_t Builder::Hash::operator()(const Instruction& instruction) const {
   uint64_t hash = hash_combine(static_cast<uint64_t>(instruction.op) << 32U, instruction.number);
@@ -17,7 +29,8 @@ Value Builder::emit(Op op, Type type, std::initializer_list<Value> operands, uin
   Instruction instruction{.op = op, .type = type, .number = number};
   int depth = 0;
   int* slot = instruction.operands.data();
-  for (const Value operand : operands) {
+  for (Value operand : operands) {
+    if (is_extreme(operand)) operand = fence(operand);
     *slot = operand.is_literal() ? emit(Op::literal, operand.type(), {}, operand.bits()).id()
                                  : operand.id();
     depth = std::max(depth, depths_[*slot++]);

@@ -123,6 +123,9 @@ class Builder {
   /// A grid too long for one axis is folded, and may then have a few groups to spare.
   Value group_index() { return emit(Op::group_index, Type::u32, {}); }
   Value parameter(int number);
+  Value unknown_zero() { return emit(Op::unknown_zero, Type::u32, {}); }
+  /// The f32 `x`, of which the compiler then knows nothing. See shader/fence.h.
+  Value fence(Value x) { return bitcast(bitcast(x, Type::u32) + unknown_zero(), Type::f32); }
   Array binding(std::string name, Type type, Access access);
   Array shared(std::string name, Type type, int64_t length);
   Variable variable(const char* name, Value initial);
@@ -142,6 +145,7 @@ class Builder {
   /// From now on, consecutive local indices make up a subgroup.
   void use_matrices(const MatrixUnit& unit) { program_.matrix = unit; }
   Variable matrix_of_sums(const char* name);
+  void ask_to_keep_specials() { program_.keeps_specials = true; }
   void rely_on_rounding_halves() { program_.rounds_halves = true; }
 
   /// How many loops deep the operands of `value` were made. Sums that add the shallow terms first

@@ -53,8 +53,11 @@ class GlslPrinter final : public TextPrinter {
     if (unit || std::ranges::count(program().memories, Type::f16, &Memory::type) > 0)
       extension("GL_EXT_shader_explicit_arithmetic_types_float16");
     if (has_dots_) extension("GL_EXT_integer_dot_product");
+    if (program().rounds_halves || program().keeps_specials) extension("GL_EXT_spirv_intrinsics");
+    if (program().keeps_specials)
+      text +=
+          "spirv_execution_mode(capabilities = [4466], 4461, 32);  // SignedZeroInfNanPreserve\n";
     if (program().rounds_halves) {
-      extension("GL_EXT_spirv_intrinsics");
       text +=
           "spirv_execution_mode(capabilities = [4467], 4462, 16);  // RoundingModeRTE\n"
           "spirv_execution_mode(capabilities = [4464], 4459, 16);  // DenormPreserve\n";
@@ -95,6 +98,8 @@ class GlslPrinter final : public TextPrinter {
     }
     return text;
   }
+
+  const char* layer() const override { return "gl_WorkGroupID.z"; }
 
   std::string declaration(const Instruction& in, const std::string& name) const override {
     return cat(in.op == Op::load_quad ? quad_of(in.type) : name_of(in.type), ' ', name);

@@ -3,6 +3,7 @@
 #include <limits>
 #include <numbers>
 
+#include "shader/fence.h"
 #include "shader/number.h"
 
 namespace reprise::shader {
@@ -14,12 +15,14 @@ constexpr uint32_t kSign = 0x80000000;
 constexpr uint32_t kInfinityBits = 0x7F800000;
 
 Value bits(Value x) { return bitcast(x, Type::u32); }
-Value magnitude_bits(Value x) { return bits(x) & ~kSign; }
+/// A compiler that saw the mask could turn a test of these bits back into one of the float.
+Value magnitude_bits(Value x) { return bits(x) & hidden(~kSign, x); }
 Value with_sign(Value size, Value sign) {
-  return bitcast(magnitude_bits(size) | (bits(sign) & kSign), Type::f32);
+  return bitcast((bits(size) & ~kSign) | (bits(sign) & kSign), Type::f32);
 }
 Value is_finite(Value x) { return magnitude_bits(x) < kInfinityBits; }
 Value is_infinite(Value x) { return equal(magnitude_bits(x), kInfinityBits); }
+Value is_negative_or_nan(Value x) { return bits(x) > hidden(kInfinityBits, x); }
 Value is_zero(Value x) { return equal(magnitude_bits(x), 0); }
 
 /// The coefficients start with the highest power.
@@ -94,7 +97,7 @@ Value shifted_sine(Builder& k, Value x, uint32_t quarters) {
   // Pi / 2 in three parts, of which the first two multiply exactly while x is small.
   Value near = x;
   for (const double piece : {1.5703125, 4.837512969970703125e-4, 7.54978995489188216e-8})
-    near = fma(turns, -piece, near);
+    near = fenced(fma(turns, -piece, near));
   const Variable angle = k.variable("angle", near);
   const Variable whole = k.variable("quarters", bitcast(convert(turns, Type::i32), Type::u32));
   k.when(abs(x) > 8192.0, [&] {
@@ -128,11 +131,11 @@ Value exact_divide(Value a, Value b) {
   b = select(huge, b * 0.25, b);
   const Value rough = a / b;
   // A driver that sees where the quotient came from may take the residual for zero.
-  const Value opaque = select(is_nan(rough), 0.0, rough);
+  const Value opaque = fenced(rough);
   // The residual is exact only with a fused multiply-add. Without one it is still no worse.
   const Value better = opaque + fma(-opaque, b, a) / b;
   const Value by_zero = select(is_zero(a) | is_nan(a), kNaN,
-                               with_sign(kInfinity, bitcast(bits(a) ^ bits(b), Type::f32)));
+                               select((bits(a) ^ bits(b)) >= kSign, -kInfinity, kInfinity));
   return select(is_zero(b), by_zero, select(is_finite(better) & ~is_zero(rough), better, rough));
 }
 
@@ -155,7 +158,7 @@ Value float_remainder(Builder& k, Value a, Value b) {
 Value log(Value x) {
   const Value ordinary = select(is_near_one(x), log_near_one(x), compute(Op::log, x));
   return select(is_zero(x), -kInfinity,
-                select(bits(x) > kInfinityBits, kNaN, select(is_finite(x), ordinary, x)));
+                select(is_negative_or_nan(x), kNaN, select(is_finite(x), ordinary, x)));
 }
 
 Value log1p(Value x) {
@@ -173,8 +176,7 @@ Value sqrt(Value x) {
   const Value estimate = compute(Op::sqrt, x);
   const Value whole = compute(Op::round, estimate);
   const Value root = select(equal(whole * whole, x), whole, estimate);
-  return select(is_zero(x), x,
-                select(bits(x) > kInfinityBits, kNaN, select(is_finite(x), root, x)));
+  return select(is_zero(x), x, select(is_negative_or_nan(x), kNaN, select(is_finite(x), root, x)));
 }
 
 Value pow(Value base, Value exponent) {
@@ -242,10 +244,11 @@ Value round_to(DType type, Value x) {
   Value rounded = (size + (mask >> 1U) + ((size >> dropped) & 1)) & ~mask;
   if (type == DType::f16) {
     const Value tiny = bits(compute(Op::round, abs(x) * 0x1p24) * 0x1p-24);
-    rounded =
-        select(size < bits(0x1p-14), tiny, select(rounded > bits(65504.0), kInfinityBits, rounded));
+    rounded = select(size < bits(0x1p-14), tiny,
+                     select(rounded > bits(65504.0), hidden(kInfinityBits, x), rounded));
   }
-  return bitcast(select(is_nan(x), bits(kNaN), rounded | (bits(x) & kSign)), Type::f32);
+  return bitcast(select(is_nan(x), hidden(bits(kNaN).bits(), x), rounded | (bits(x) & kSign)),
+                 Type::f32);
 }
 
 }  // namespace reprise::shader

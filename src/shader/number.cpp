@@ -9,6 +9,9 @@
 namespace reprise::shader {
 namespace {
 
+/// False for a NaN, which a driver's own comparison need not be.
+Value compare(Op op, Value a, Value b) { return compute(op, a, b) & ~is_nan(a) & ~is_nan(b); }
+
 Value on_floats(Builder& k, ScalarOp op, Value a, Value b) {
   using enum ScalarOp;
   switch (op) {
@@ -64,11 +67,11 @@ Value on_floats(Builder& k, ScalarOp op, Value a, Value b) {
           shader::is_nan(a), a,
           shader::select(shader::is_nan(b), b, compute(op == min ? Op::min : Op::max, a, b)));
     case equal:
-      return shader::equal(a, b);
+      return compare(Op::equal, a, b);
     case less:
-      return a < b;
+      return compare(Op::less, a, b);
     case less_equal:
-      return a <= b;
+      return compare(Op::less_equal, a, b);
     default:
       fail(Fault::internal, op, " is not defined on floats");
   }

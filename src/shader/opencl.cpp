@@ -43,7 +43,6 @@ std::string literal_text(const Instruction& in) {
   if (in.type == Type::i32)
     return whole == INT32_MIN ? "INT_MIN" : whole < 0 ? cat('(', whole, ')') : cat(whole);
   const auto real = std::bit_cast<float>(in.number);
-  if (!std::isfinite(real)) return cat("as_float(", in.number, "u)");
   std::string text = cat(real);
   text += text.find_first_of(".e") == std::string::npos ? ".0f" : "f";
   return std::signbit(real) ? cat('(', text, ')') : text;
@@ -89,6 +88,8 @@ class OpenClPrinter final : public TextPrinter {
         std::ranges::count(program().instructions, Op::barrier, &Instruction::op) > 0;
     return waits ? "  barrier(CLK_LOCAL_MEM_FENCE);\n" : "";
   }
+
+  const char* layer() const override { return "(uint)get_group_id(2)"; }
 
   std::string declaration(const Instruction& in, const std::string& name) const override {
     return cat(type_name(in.type), in.op == Op::load_quad ? "4 " : " ", name);

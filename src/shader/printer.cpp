@@ -37,7 +37,8 @@ Source TextPrinter::print() {
 
 std::string TextPrinter::operand(const Instruction& in, size_t n) const {
   const Op op = argument(in, n).op;
-  const bool infix = (op >= Op::add && op <= Op::invert) || op == Op::group_index;
+  const bool infix =
+      (op >= Op::add && op <= Op::invert) || op == Op::group_index || op == Op::unknown_zero;
   return infix && usage_.placement[in.operands[n]] == Placement::inlined
              ? cat('(', bare(in, n), ')')
              : bare(in, n);
@@ -62,6 +63,9 @@ std::string TextPrinter::expression(const Instruction& in) {
   switch (in.op) {
     case Op::local_index:
       return "thread";
+    case Op::unknown_zero:
+      // A grid has one layer. A compiler may know that a layer's number has few bits.
+      return cat("0u - ", layer());
     case Op::parameter:
       return cat("sizes[", in.number / 4, "].", "xyzw"[in.number % 4]);
     case Op::negate:

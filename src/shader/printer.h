@@ -22,6 +22,8 @@ class TextPrinter {
   virtual std::string shader(const std::string& body) = 0;
   /// What declares `name` as the result of `in`, up to the equals sign.
   virtual std::string declaration(const Instruction& in, const std::string& name) const = 0;
+  /// The workgroup's position along the grid's third axis, as a u32.
+  virtual const char* layer() const = 0;
   /// Here, the operators and the functions that have one name in all the languages.
   virtual std::string expression(const Instruction& in);
   /// Prints an instruction that has a line of its own. `name` is its result's, if it has one. Here,

@@ -19,6 +19,7 @@ enum class Op : uint8_t {
   literal,
   local_index,
   group_index,
+  unknown_zero,  ///< a u32 that is zero, which no compiler can know
   parameter,
   add,
   subtract,
@@ -103,9 +104,10 @@ struct Memory {
 /// order.
 struct Program {
   int threads = 1;
-  int parameters = 0;          ///< u32 each
-  MatrixUnit matrix;           ///< if it uses one
-  bool rounds_halves = false;  ///< it relies on `Limits::rounds_halves`
+  int parameters = 0;           ///< u32 each
+  MatrixUnit matrix;            ///< if it uses one
+  bool rounds_halves = false;   ///< it relies on `Limits::rounds_halves`
+  bool keeps_specials = false;  ///< it asks for `Limits::keeps_specials`
   std::vector<Memory> memories;
   std::vector<Instruction> instructions;
   std::vector<const char*> names;  ///< for each instruction, a name for readers, or null

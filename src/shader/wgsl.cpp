@@ -48,26 +48,21 @@ class WgslPrinter final : public TextPrinter {
                   memory.access == Access::read ? "read" : "read_write", "> ", memory.name,
                   ": array<", element, ">;\n");
     }
-    if (needs_special_) {
-      text +=
-          "// Infinity and NaN may not be constant expressions.\n"
-          "fn special(bits: u32) -> f32 { return bitcast<f32>(bits); }\n";
-    }
     return text;
   }
+
+  const char* layer() const override { return "group.z"; }
 
   std::string declaration(const Instruction& in, const std::string& name) const override {
     return (is_statement(in.op) ? "var " : "let ") + name;
   }
 
-  std::string literal(const Instruction& in) {
+  static std::string literal(const Instruction& in) {
     if (in.type == Type::boolean) return in.number != 0 ? "true" : "false";
     if (in.type == Type::u32) return cat(in.number, 'u');
     if (in.type == Type::i32) return cat("i32(", static_cast<int32_t>(in.number), ')');
     const auto value = std::bit_cast<float>(in.number);
-    if (std::isfinite(value)) return std::signbit(value) ? cat('(', value, "f)") : cat(value, 'f');
-    needs_special_ = true;
-    return cat("special(", in.number, "u)");
+    return std::signbit(value) ? cat('(', value, "f)") : cat(value, 'f');
   }
 
   std::string load(const Instruction& in) const {
@@ -122,8 +117,6 @@ class WgslPrinter final : public TextPrinter {
     if (in.op == Op::barrier) return line("workgroupBarrier();");
     TextPrinter::statement(in, name);
   }
-
-  bool needs_special_ = false;
 };
 
 }  // namespace

@@ -17,7 +17,12 @@ collect_ignore = ["install"]
 
 
 def pytest_addoption(parser):
-    parser.addoption("--limits", choices=["baseline"], help="open every session with these limits")
+    parser.addoption(
+        "--limits", choices=["baseline", "minimum"], help="open every session with these limits"
+    )
+    parser.addoption(
+        "--unoptimised", action="store_true", help="turn ONNX Runtime's graph optimiser off"
+    )
     parser.addoption(
         "--conformance",
         default="all",
@@ -27,9 +32,10 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    if config.getoption("limits"):
-        import harness
+    import harness
 
+    harness.OPTIMISED = not config.getoption("unoptimised")
+    if config.getoption("limits"):
         harness.DEFAULT_OPTIONS["limits"] = config.getoption("limits")
 
 

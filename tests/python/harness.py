@@ -44,6 +44,8 @@ MODEL_TOLERANCES = {"float32": 1e-4, "float16": 1e-2}
 
 # What `pytest --limits` adds to every session.
 DEFAULT_OPTIONS = {}
+# Whether ORT may rewrite a graph before Reprise sees it: not under `pytest --unoptimised`.
+OPTIMISED = True
 
 
 def loadable(model):
@@ -52,10 +54,12 @@ def loadable(model):
     return model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
 
 
-def open_session(model, allow_cpu=False, log_severity=2, **options):
+def open_session(model, allow_cpu=False, log_severity=2, settings=None, **options):
     """Open a plain ORT session on Reprise, with no provider option but those given."""
     reprise.register()
-    settings = ort.SessionOptions()
+    settings = settings or ort.SessionOptions()
+    if not OPTIMISED:
+        settings.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     settings.intra_op_num_threads = 1
     settings.log_severity_level = log_severity
     if not allow_cpu:

@@ -97,7 +97,7 @@ class ClDevice final : public Device {
     ProgramHandle program(
         api().CreateProgramWithSource(context_->get(), 1, &start, nullptr, &code));
     context_->check(code, "take a kernel's source");
-    // No option relaxes the arithmetic: kernels rely on NaN, infinity and the sign of zero.
+    // Without an option that relaxes it, the arithmetic keeps NaN, infinity and the sign of zero.
     const bool fuses =
         (property<cl_device_fp_config>(device, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_FMA) != 0;
     const char* options = fuses ? "-cl-std=CL1.2 -w" : "-cl-std=CL1.2 -w -DSLOW_FMA";

@@ -128,6 +128,7 @@ Limits limits_of(const Origin& origin, const Report& report) {
                          report.is12.shaderDenormPreserveFloat16 == VK_TRUE &&
                          is_apart(report.is12.roundingModeIndependence) &&
                          is_apart(report.is12.denormBehaviorIndependence);
+  limits.keeps_specials = report.is12.shaderSignedZeroInfNanPreserveFloat32 == VK_TRUE;
   limits.timestamps = origin.timestamp_bits > 0;
   if (limits.f16) limits.matrix = matrix_unit(origin, report);
   return limits;
