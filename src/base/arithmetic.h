@@ -23,7 +23,9 @@ constexpr int64_t floor_modulo(int64_t a, int64_t b) {
   return wrapping_add(a, wrapping_multiply(wrapping_multiply(floor_divide(a, b), b), -1));
 }
 
-constexpr int64_t ceil_divide(int64_t a, int64_t b) { return floor_divide(a + b - 1, b); }
+constexpr int64_t ceil_divide(int64_t a, int64_t b) {
+  return floor_divide(a, b) + (b != 0 && floor_modulo(a, b) != 0 ? 1 : 0);
+}
 constexpr int64_t round_up(int64_t a, int64_t step) { return ceil_divide(a, step) * step; }
 
 constexpr uint64_t hash_combine(uint64_t seed, uint64_t value) {

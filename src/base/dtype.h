@@ -1,6 +1,7 @@
 // Element types, and single elements on the host.
 #pragma once
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -44,6 +45,14 @@ struct Scalar {
 /// `value` as `type` holds it: integers wrap and floats round.
 Scalar make_real(DType type, double value);
 Scalar make_integer(DType type, int64_t value);
+/// Floats pass through size arithmetic as the bits of an f32.
+inline int64_t float_bits(double value) {
+  return std::bit_cast<uint32_t>(static_cast<float>(value));
+}
+inline float float_from_bits(int64_t bits) {
+  return std::bit_cast<float>(static_cast<uint32_t>(bits));
+}
+
 /// The extremes of a type: infinities for floats.
 Scalar lowest(DType type);
 Scalar highest(DType type);

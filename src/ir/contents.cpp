@@ -1,6 +1,7 @@
 #include "ir/contents.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <set>
 
@@ -37,7 +38,7 @@ Element fraction(DType type, Dim numerator, int64_t denominator = 1) {
 
 /// The element as a symbolic fraction, if it is one or is a constant with few binary digits.
 Maybe as_fraction(DType type, const Element& element) {
-  if (element.symbolic) return element;
+  if (element.symbolic) return element.in_bits ? std::nullopt : Maybe(element);
   if (!is_float(type)) return Element{.symbolic = element.value.integer};
   for (int64_t denominator = 1; denominator <= 256; denominator *= 2) {
     const double scaled = element.value.real * static_cast<double>(denominator);
@@ -47,6 +48,21 @@ Maybe as_fraction(DType type, const Element& element) {
   }
   return std::nullopt;
 }
+
+/// A Formula's number holds an operation and two types, a byte each.
+int64_t evaluate_encoded(int64_t a, int64_t b, int number) {
+  const auto from = static_cast<DType>(number >> 8 & 0xFF);
+  const auto to = static_cast<DType>(number & 0xFF);
+  const std::array operands{Scalar{float_from_bits(a), a}, Scalar{float_from_bits(b), b}};
+  const auto op = static_cast<ScalarOp>(number >> 16);
+  const Scalar result =
+      evaluate(op, from, to, std::span(operands).first(op < ScalarOp::add ? 1 : 2));
+  return is_float(to) ? float_bits(result.real) : result.integer;
+}
+
+constexpr Formula kToFloat{"float", evaluate_encoded, [](int64_t) { return kAnyFloat; }};
+constexpr Formula kToInteger{"integer", evaluate_encoded};
+constexpr Formula kToBool{"bool", evaluate_encoded, [](int64_t is) { return Range{is, is}; }};
 
 /// Evaluates one node from the contents of its inputs. Only a forced evaluation adds guards.
 class Evaluator {
@@ -140,18 +156,22 @@ class Evaluator {
         if (const Maybe result = symbolic(from, *a, *b); result && representable(*result))
           return result;
       }
-      // A guard on random numbers would fail in every later run.
+      // Random numbers are the device's to make.
       if (forced_ == nullptr || node_.is(ScalarOp::random)) return std::nullopt;
+      const Dim result = evaluated(node_.op, from, node_.type, encoded(from, arguments.front()),
+                                   arguments.size() > 1 ? encoded(from, arguments.back()) : 0);
+      if (!is_float(node_.type)) return fraction(node_.type, result);
+      return Element{.symbolic = result, .in_bits = true};
     }
     std::vector<Scalar> values(arguments.size());
-    std::ranges::transform(arguments, values.begin(),
-                           [&](const Element& e) { return fixed_value(symbols_, from, e); });
+    std::ranges::transform(arguments, values.begin(), &Element::value);
     return Element{evaluate(node_.op, from, node_.type, values)};
   }
 
   /// Whether the node's type holds the result without wrapping or rounding its integer part.
   bool representable(const Element& result) {
-    if (!result.symbolic || node_.type == DType::i64) return true;
+    if (!result.symbolic) return true;
+    if (node_.type == DType::i64) return !is_huge(*result.symbolic);
     if (node_.type != DType::i32 && node_.type != DType::f32) return false;
     const int64_t limit = node_.type == DType::i32 ? INT32_MAX : kExactInFloat;
     return at_most(*result.symbolic, limit).value_or(false) &&
@@ -168,6 +188,9 @@ class Evaluator {
     const Dim b = *second.symbolic;
     const int64_t scale = first.denominator;
     const bool natural = provably_at_most(0, a);
+    const bool only_compares =
+        yields_bool(node_.op) || node_.op == ScalarOp::min || node_.op == ScalarOp::max;
+    if (!only_compares && (is_huge(a) || is_huge(b))) return std::nullopt;
     // A quotient in floats has been rounded, but never across an integer: only these may follow it.
     if (node_.op == ScalarOp::floor) return fraction(type, a / scale);
     if (node_.op == ScalarOp::ceil) return fraction(type, ceil_divide(a, scale));
@@ -193,8 +216,10 @@ class Evaluator {
         return fraction(type, min(a, b));
       case ScalarOp::max:
         return fraction(type, max(a, b));
-      case ScalarOp::less:
-        return truth(at_most(a + 1, b));
+      case ScalarOp::less: {
+        const auto reaches = at_most(b, a);
+        return reaches ? truth(!*reaches) : std::nullopt;
+      }
       case ScalarOp::less_equal:
         return truth(at_most(a, b));
       case ScalarOp::equal: {
@@ -214,6 +239,7 @@ class Evaluator {
 
   std::optional<bool> unequal(Dim a, Dim b) {
     if (forced_ != nullptr || a == b) return !symbols_.equal(a, b);
+    if (is_huge(a) || is_huge(b)) return std::nullopt;
     const Range gap = (a - b).range();
     return gap.low > 0 || gap.high < 0 ? std::optional(true) : std::nullopt;
   }
@@ -225,10 +251,27 @@ class Evaluator {
 
 }  // namespace
 
+Dim evaluated(ScalarOp op, DType from, DType to, Dim a, Dim b) {
+  const Formula& formula = is_float(to) ? kToFloat : to == DType::boolean ? kToBool : kToInteger;
+  return computed(formula, a, b,
+                  static_cast<int>(op) << 16 | static_cast<int>(from) << 8 | static_cast<int>(to));
+}
+
+Dim encoded(DType type, const Element& element) {
+  if (!element.symbolic)
+    return is_float(type) ? float_bits(element.value.real) : element.value.integer;
+  if (element.in_bits || !is_float(type)) return *element.symbolic;
+  const Dim whole = evaluated(ScalarOp::cast, DType::i64, DType::f32, *element.symbolic);
+  if (element.denominator == 1) return whole;
+  return evaluated(ScalarOp::divide, DType::f32, DType::f32, whole,
+                   float_bits(static_cast<double>(element.denominator)));
+}
+
 Scalar fixed_value(Symbols& symbols, DType type, const Element& element) {
   if (!element.symbolic) return element.value;
   const int64_t numerator = symbols.fix(*element.symbolic);
   if (!is_float(type)) return make_integer(type, numerator);
+  if (element.in_bits) return {.real = float_from_bits(numerator)};
   return make_real(type, static_cast<double>(numerator) / static_cast<double>(element.denominator));
 }
 
@@ -262,7 +305,7 @@ std::optional<std::vector<Element>> Contents::of(Tensor tensor) {
     if (known_.contains(x->id) || (x != tensor && is_literal(x)) || !needed.insert(x).second)
       continue;
     if (x == tensor && is_source(x->primitive)) continue;
-    // A float input would be guarded on its exact value, which any later value fails.
+    // Floats are data, which the host should not have to fetch.
     const bool float_input = x->is(Primitive::input) && is_float(x->type);
     if (is_anchor(x->primitive) || float_input || !is_small(*x)) return std::nullopt;
     pending.insert(pending.end(), x->inputs.begin(), x->inputs.end());

@@ -12,11 +12,15 @@
 
 namespace reprise {
 
+/// The range of a Dim that holds `float_bits`.
+constexpr Range kAnyFloat{0, UINT32_MAX};
+
 /// One known element: `value`, or the exact fraction `symbolic` / `denominator`.
 struct Element {
   Scalar value;
   std::optional<Dim> symbolic;
   int64_t denominator = 1;
+  bool in_bits = false;  ///< `symbolic` is no fraction, but the `float_bits` of the element
 };
 
 /// `node` as a fill, a constant or sizes, if it is small and that takes no guard. Otherwise null.
@@ -37,6 +41,11 @@ class Contents {
   InputReader read_input_;
   std::unordered_map<int, std::vector<Element>> known_;
 };
+
+/// An integer as itself, and a float as its `float_bits`.
+Dim encoded(DType type, const Element& element);
+/// `op` on `encoded` operands of the type `from`, as the host will do it in each run.
+Dim evaluated(ScalarOp op, DType from, DType to, Dim a, Dim b = 0);
 
 /// The element's value in this run, guarded.
 Scalar fixed_value(Symbols& symbols, DType type, const Element& element);

@@ -201,9 +201,21 @@ Outputs projected_attention(Context& c) {
 }  // namespace
 
 void add_attention_operators(OperatorTable& table) {
-  table.add("Attention", 23, attention);
-  table.add("Attention", 1, projected_attention, kMicrosoftDomain);
-  table.add("MultiHeadAttention", 1, multi_head_attention, kMicrosoftDomain);
+  table.add("Attention", 23, attention)
+      .reads(
+          "kv_num_heads left_window_size q_num_heads qk_matmul_output_mode "
+          "right_window_size scale softcap")
+      .flags("is_causal")
+      .ignores("softmax_precision");
+  table.add("Attention", 1, projected_attention, kMicrosoftDomain)
+      .inputs(7)
+      .reads("mask_filter_value num_heads qkv_hidden_sizes scale")
+      .flags("do_rotary past_present_share_buffer unidirectional")
+      .ignores("rotary_embedding_dim");
+  table.add("MultiHeadAttention", 1, multi_head_attention, kMicrosoftDomain)
+      .inputs(10)
+      .reads("mask_filter_value num_heads scale")
+      .flags("unidirectional");
 }
 
 }  // namespace reprise

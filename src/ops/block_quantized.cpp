@@ -63,7 +63,8 @@ Tensor decoded_weights(Context& c, const Shape& shape, int64_t width, int64_t bl
 Tensor matmul_n_bits(Context& c) {
   const int64_t width = field_width(c);
   const int64_t block = c.integer("block_size");
-  support_only(!c.flag("weight_prepacked"), "the weights are packed for another provider");
+  support_only(c.integer("weight_prepacked", 0) == 0,
+               "the weights are packed for another provider");
   support_only(!c.has(3) || c[3]->type != DType::i32, "the zero points are packed in int32");
   require_block(block);
   const int64_t n = c.integer("N");
@@ -128,8 +129,13 @@ Tensor gather_block_quantized(Context& c) {
 }  // namespace
 
 void add_block_quantized_operators(OperatorTable& table) {
-  table.add("GatherBlockQuantized", 1, gather_block_quantized, kMicrosoftDomain);
-  table.add("MatMulNBits", 1, matmul_n_bits, kMicrosoftDomain);
+  table.add("GatherBlockQuantized", 1, gather_block_quantized, kMicrosoftDomain)
+      .inputs(4)
+      .reads("bits block_size gather_axis quantize_axis");
+  table.add("MatMulNBits", 1, matmul_n_bits, kMicrosoftDomain)
+      .inputs(6)
+      .reads("K N bits block_size weight_prepacked")
+      .ignores("accuracy_level");
 }
 
 }  // namespace reprise

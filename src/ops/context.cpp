@@ -9,7 +9,9 @@
 namespace reprise {
 namespace {
 
-bool is_size(const Element& element) { return element.symbolic && element.denominator == 1; }
+bool is_size(const Element& element) {
+  return element.symbolic && element.denominator == 1 && !element.in_bits;
+}
 
 }  // namespace
 
@@ -39,9 +41,24 @@ std::vector<Dim> Context::dims(size_t input) const {
   std::vector<Dim> values;
   for (const Element& element : elements(input)) {
     values.push_back(is_float(type) && !is_size(element)
-                         ? make_real(DType::i64, fixed_value(symbols(), type, element).real).integer
+                         ? evaluated(ScalarOp::cast, type, DType::i64, encoded(type, element))
                          : element.symbolic.value_or(element.value.integer));
   }
+  return values;
+}
+
+std::vector<Dim> Context::floats(size_t input) const {
+  const DType type = (*this)[input]->type;
+  require(is_float(type), "input ", input, " must hold floats");
+  std::vector<Dim> values;
+  for (const Element& element : elements(input)) values.push_back(encoded(type, element));
+  return values;
+}
+
+std::vector<Dim> Context::amounts(size_t input, std::string_view name) const {
+  const std::vector<Dim> values = has(input) ? dims(input) : shape_of(integers(name));
+  require(std::ranges::none_of(hints(values), is_huge), "the ", name, ' ', hints(values),
+          " are out of range");
   return values;
 }
 
@@ -91,6 +108,12 @@ int64_t Context::integer(std::string_view name) const {
 
 int64_t Context::integer(std::string_view name, int64_t otherwise) const {
   return attribute(name, otherwise);
+}
+
+bool Context::flag(std::string_view name, bool otherwise) const {
+  const int64_t value = integer(name, otherwise ? 1 : 0);
+  support_only(value == 0 || value == 1, "unknown ", name, ' ', value);
+  return value == 1;
 }
 
 double Context::real(std::string_view name, double otherwise) const {

@@ -44,9 +44,13 @@ class Context {
   /// An input that must hold one value, as a scalar.
   Tensor single(size_t input) const;
 
-  // The values of a small input. Prefer `dims`: the others guard the exact values of this run.
+  // The values of a small input. `integers` and `reals` guard the exact values of this run.
   std::vector<Dim> dims(size_t input) const;
   Dim dim(size_t input) const;
+  /// As their `float_bits`, for a Formula.
+  std::vector<Dim> floats(size_t input) const;
+  /// Lengths that fit 32 bits, from `input` or else the attribute `name`.
+  std::vector<Dim> amounts(size_t input, std::string_view name) const;
   std::vector<int64_t> integers(size_t input) const;
   std::vector<double> reals(size_t input) const;
   /// Whether `dims` loses nothing of an input that holds floats.
@@ -56,9 +60,8 @@ class Context {
   bool has(std::string_view name) const { return node_.attributes.contains(name); }
   int64_t integer(std::string_view name) const;
   int64_t integer(std::string_view name, int64_t otherwise) const;
-  bool flag(std::string_view name, bool otherwise = false) const {
-    return integer(name, otherwise ? 1 : 0) != 0;
-  }
+  /// The node is declined unless it is 0 or 1.
+  bool flag(std::string_view name, bool otherwise = false) const;
   double real(std::string_view name, double otherwise) const;
   std::string text(std::string_view name, std::string otherwise) const;
   /// A text. The node is declined unless it is one of `known`.

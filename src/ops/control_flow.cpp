@@ -2,6 +2,7 @@
 // the runtime drives: every input is present, each of the body's outputs is
 // made by a node of its own, and the stacked outputs have elements of whole words.
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "ops/compose.h"
@@ -22,14 +23,18 @@ int64_t nth(const Integers& values, size_t position) {
   return position < values.size() ? values[position] : 0;
 }
 
-/// Whether the body hands its condition on as it got it, so that it need not be read back.
-bool keeps_condition(const Subgraph& body) {
+/// Whether the body hands its condition on as it got it, or says a constant yes, so that it need
+/// not be read back.
+bool keeps_condition(const Subgraph& body, const ValueTable& values) {
   ValueId condition = body.outputs[0];
-  for (auto node = body.nodes.rbegin(); node != body.nodes.rend(); ++node) {
-    if ((*node)->type == "Identity" && (*node)->outputs[0] == condition)
-      condition = (*node)->inputs[0];
+  for (const OnnxNodePtr& node : body.nodes | std::views::reverse) {
+    const bool passes = node->domain.empty() && (node->type == "Identity" || node->type == "Cast");
+    if (passes && node->outputs[0] == condition && values[node->inputs[0]].type == DType::boolean)
+      condition = node->inputs[0];
   }
-  return condition == body.inputs[1];
+  const WeightPtr& constant = values[condition].constant;
+  return condition == body.inputs[1] ||
+         (constant && constant->bytes() == 1 && constant->data[0] != std::byte{0});
 }
 
 /// `axes` and `reversed` say how each stacked output is arranged.
@@ -40,7 +45,7 @@ void add_loop(Expansion& e, OnnxNode loop, const Integers& axes = {},
   require(body.inputs.size() == carried + 2 &&
               body.outputs.size() > std::max(carried, loop.outputs.size()),
           "node '", loop.name, "' does not fit its body");
-  loop.attributes = {{"keeps_condition", int64_t{keeps_condition(body)}}};
+  loop.attributes = {{"keeps_condition", int64_t{keeps_condition(body, e.values())}}};
   if (loop.inputs[0] == kAbsent) loop.inputs[0] = e.constant(DType::i64, INT64_MAX);
   if (loop.inputs[1] == kAbsent) loop.inputs[1] = e.constant(DType::boolean, 1);
 
@@ -186,9 +191,12 @@ Tensor arrange(Context& c) {
 }  // namespace
 
 void add_control_flow_operators(OperatorTable& table) {
-  table.add("If", 1, nullptr);
-  table.add_expansion("Loop", 1, expand_loop);
-  table.add_expansion("Scan", 8, expand_scan);
+  table.add("If", 1, nullptr).reads("else_branch then_branch");
+  table.add_expansion("Loop", 1, expand_loop).reads("body");
+  table.add_expansion("Scan", 8, expand_scan)
+      .reads(
+          "body directions num_scan_inputs scan_input_axes scan_input_directions "
+          "scan_output_axes scan_output_directions");
   table.add("ScanCut", 1, scan_cut, kInternalDomain);
   table.add("ScanFill", 1, scan_fill, kInternalDomain);
   table.add("ScanLength", 1, scan_length, kInternalDomain);

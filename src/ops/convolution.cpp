@@ -95,8 +95,8 @@ Tensor convolve(const Context& c, Tensor input, Tensor weights) {
 }
 
 void add_convolution_operators(OperatorTable& table) {
-  table.add("Conv", 1, convolution);
-  table.add("CausalConvWithState", 27, causal_convolution);
+  table.add("Conv", 1, convolution).reads("auto_pad dilations group kernel_shape pads strides");
+  table.add("CausalConvWithState", 27, causal_convolution).reads("activation");
 }
 
 }  // namespace reprise

@@ -166,6 +166,8 @@ Tensor einsum(Context& c) {
 
 }  // namespace
 
-void add_einsum_operators(OperatorTable& table) { table.add("Einsum", 12, einsum); }
+void add_einsum_operators(OperatorTable& table) {
+  table.add("Einsum", 12, einsum).reads("equation");
+}
 
 }  // namespace reprise

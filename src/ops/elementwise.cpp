@@ -77,7 +77,8 @@ Tensor modulo(Context& c) {
 
 Tensor gelu(Context& c) {
   const Tensor x = c[0];
-  if (c.text("approximate", "none") != "tanh") return apply(ScalarOp::gelu, {x});
+  if (c.choice("approximate", "none", {"none", "tanh"}) == "none")
+    return apply(ScalarOp::gelu, {x});
   return x * sigmoid(std::sqrt(8 / std::numbers::pi) * (x + 0.044715 * x * x * x));
 }
 
@@ -148,8 +149,8 @@ void add_arithmetic(OperatorTable& table) {
   });
   table.add("Mean", 6, [](Context& c) { return cast(total(c) / c.inputs().size(), c[0]->type); });
   table.add("Pow", 7, power);
-  table.add("Mod", 10, modulo);
-  table.add("Clip", 6, clip);
+  table.add("Mod", 10, modulo).flags("fmod");
+  table.add("Clip", 6, clip).reads("max min");
 }
 
 void add_logic(OperatorTable& table) {
@@ -166,42 +167,56 @@ void add_logic(OperatorTable& table) {
   table.add("BitwiseOr", 18, direct(ScalarOp::bit_or));
   table.add("BitwiseXor", 18, direct(ScalarOp::bit_xor));
   table.add("BitwiseNot", 18, direct(ScalarOp::invert));
-  table.add("BitShift", 11, bit_shift);
+  table.add("BitShift", 11, bit_shift).reads("direction");
   table.add("IsNaN", 9, direct(ScalarOp::is_nan));
-  table.add("IsInf", 10, is_infinite);
+  table.add("IsInf", 10, is_infinite).flags("detect_negative detect_positive");
   table.add("Where", 9, [](Context& c) { return where(c[0], c[1], c[2]); });
 }
 
 void add_activations(OperatorTable& table) {
   table.add("Relu", 6, [](Context& c) { return maximum(c[0], 0); });
-  table.add("LeakyRelu", 6,
-            [](Context& c) { return where(less(c[0], 0), c[0] * c.real("alpha", 0.01), c[0]); });
+  table
+      .add("LeakyRelu", 6,
+           [](Context& c) { return where(less(c[0], 0), c[0] * c.real("alpha", 0.01), c[0]); })
+      .reads("alpha");
   table.add("PRelu", 7, [](Context& c) { return where(less(c[0], 0), c[0] * c[1], c[0]); });
-  table.add("Elu", 6, [](Context& c) {
-    return where(less(c[0], 0), c.real("alpha", 1) * expm1(c[0]), c[0]);
-  });
-  table.add("Selu", 6, [](Context& c) {
-    const Tensor negative = c.real("alpha", 1.67326319217681884765625) * expm1(c[0]);
-    return c.real("gamma", 1.05070102214813232421875) * where(less(c[0], 0), negative, c[0]);
-  });
+  table
+      .add("Elu", 6,
+           [](Context& c) { return where(less(c[0], 0), c.real("alpha", 1) * expm1(c[0]), c[0]); })
+      .reads("alpha");
+  table
+      .add("Selu", 6,
+           [](Context& c) {
+             const Tensor negative = c.real("alpha", 1.67326319217681884765625) * expm1(c[0]);
+             return c.real("gamma", 1.05070102214813232421875) *
+                    where(less(c[0], 0), negative, c[0]);
+           })
+      .reads("alpha gamma");
   table.add("Sigmoid", 6, [](Context& c) { return sigmoid(c[0]); });
   table.add("Softplus", 1, [](Context& c) { return softplus(c[0]); });
-  table.add("HardSigmoid", 6, [](Context& c) {
-    return clamp(c[0] * c.real("alpha", 0.2) + c.real("beta", 0.5), 0, 1);
-  });
+  table
+      .add(
+          "HardSigmoid", 6,
+          [](Context& c) { return clamp(c[0] * c.real("alpha", 0.2) + c.real("beta", 0.5), 0, 1); })
+      .reads("alpha beta");
   table.add("HardSwish", 14, [](Context& c) { return c[0] * clamp(c[0] * (1.0 / 6) + 0.5, 0, 1); });
-  table.add("Gelu", 20, gelu);
-  table.add("Celu", 12, [](Context& c) {
-    const double alpha = c.real("alpha", 1);
-    return maximum(c[0], 0) + minimum(alpha * expm1(c[0] / alpha), 0);
-  });
-  table.add("ThresholdedRelu", 10,
-            [](Context& c) { return where(less(c.real("alpha", 1), c[0]), c[0], 0); });
+  table.add("Gelu", 20, gelu).reads("approximate");
+  table
+      .add("Celu", 12,
+           [](Context& c) {
+             const double alpha = c.real("alpha", 1);
+             return maximum(c[0], 0) + minimum(alpha * expm1(c[0] / alpha), 0);
+           })
+      .reads("alpha");
+  table
+      .add("ThresholdedRelu", 10,
+           [](Context& c) { return where(less(c.real("alpha", 1), c[0]), c[0], 0); })
+      .reads("alpha");
   table.add("Softsign", 1, [](Context& c) { return c[0] / (1 + abs(c[0])); });
   table.add("Mish", 18, [](Context& c) { return c[0] * tanh(softplus(c[0])); });
-  table.add("Swish", 24, swish);
-  table.add("SwiGLU", 28, [](Context& c) { return swish(c) * c[1]; });
-  table.add("Shrink", 9, shrink);
+  table.add("Swish", 24, swish).reads("alpha");
+  table.add("SwiGLU", 28, [](Context& c) { return swish(c) * c[1]; }).reads("alpha");
+  table.add("Shrink", 9, shrink).reads("bias lambd");
 }
 
 }  // namespace
@@ -210,10 +225,13 @@ void add_elementwise_operators(OperatorTable& table) {
   add_arithmetic(table);
   add_logic(table);
   add_activations(table);
-  table.add("Cast", 6, [](Context& c) { return converted(c[0], c.type("to")); });
-  table.add("CastLike", 15, [](Context& c) { return converted(c[0], c[1]->type); });
+  table.add("Cast", 6, [](Context& c) { return converted(c[0], c.type("to")); })
+      .reads("to")
+      .ignores("round_mode saturate");
+  table.add("CastLike", 15, [](Context& c) { return converted(c[0], c[1]->type); })
+      .ignores("round_mode saturate");
   table.add("Identity", 1, [](Context& c) { return c[0]; });
-  table.add("BitCast", 26, bit_cast);
+  table.add("BitCast", 26, bit_cast).reads("to");
   // Optional values stay on the CPU. These two also take plain tensors.
   table.add("OptionalGetElement", 18, [](Context& c) { return c[0]; });
   table.add("OptionalHasElement", 18, [](Context& c) {

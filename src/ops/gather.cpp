@@ -55,9 +55,9 @@ Tensor gather_nd(Context& c) {
 }  // namespace
 
 void add_gather_operators(OperatorTable& table) {
-  table.add("Gather", 1, gather_operator);
-  table.add("GatherElements", 11, gather_elements);
-  table.add("GatherND", 11, gather_nd);
+  table.add("Gather", 1, gather_operator).reads("axis");
+  table.add("GatherElements", 11, gather_elements).reads("axis");
+  table.add("GatherND", 11, gather_nd).reads("batch_dims");
 }
 
 }  // namespace reprise

@@ -38,8 +38,6 @@ void decline_variants(const Context& c) {
   support_only(!c.flag("sliding_window_cache"), "the cache holds only a window");
   support_only(!c.wants(3), "GroupQueryAttention gives its scores");
   support_only(!c.has(kQueryLengths), "GroupQueryAttention has query_seqlens");
-  for (size_t input = kQueryLengths + 1; input < c.inputs().size(); ++input)
-    support_only(!c.has(input), "the device does not know input ", input);
 }
 
 class GroupQueryAttention {
@@ -267,7 +265,13 @@ Outputs group_query_attention(Context& c) {
 }  // namespace
 
 void add_group_query_attention_operators(OperatorTable& table) {
-  table.add("GroupQueryAttention", 1, group_query_attention, kMicrosoftDomain);
+  table.add("GroupQueryAttention", 1, group_query_attention, kMicrosoftDomain)
+      .inputs(17)
+      .reads(
+          "k_norm_epsilon k_quant_type kv_num_heads local_window_size num_heads "
+          "q_norm_epsilon qk_norm_epsilon scale smooth_softmax softcap v_quant_type")
+      .flags("causal do_rotary rotary_interleaved sliding_window_cache")
+      .ignores("kv_cache_bit_width qk_output");
 }
 
 }  // namespace reprise

@@ -50,8 +50,9 @@ Outputs softmax_cross_entropy(Context& c) {
 }  // namespace
 
 void add_loss_operators(OperatorTable& table) {
-  table.add("NegativeLogLikelihoodLoss", 12, negative_log_likelihood);
-  table.add("SoftmaxCrossEntropyLoss", 12, softmax_cross_entropy);
+  table.add("NegativeLogLikelihoodLoss", 12, negative_log_likelihood)
+      .reads("ignore_index reduction");
+  table.add("SoftmaxCrossEntropyLoss", 12, softmax_cross_entropy).reads("ignore_index reduction");
 }
 
 }  // namespace reprise

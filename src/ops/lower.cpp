@@ -12,14 +12,6 @@
 namespace reprise {
 namespace {
 
-/// The class of values that one Program serves. Zero and -1 mean something else in a shape, and
-/// an empty tensor takes different kernels, so each of them stands alone.
-Range class_of(int64_t value) {
-  if (value > 0 && value <= INT32_MAX) return {1, INT32_MAX};
-  if (value < -1 && value >= INT32_MIN) return {INT32_MIN, -2};
-  return {value, value};
-}
-
 void check_rank(size_t rank) {
   support_only(rank <= kMaxRank, "a tensor has rank ", rank, ", and the device takes at most ",
                kMaxRank);
@@ -64,15 +56,16 @@ class Lowerer {
   Element read_input(const Node& input, int64_t position) {
     const Scalar value = read_scalar(input.type, examples_[input.number].data().data(), position);
     const bool real = is_float(input.type);
-    const int64_t hint = real ? std::bit_cast<int64_t>(value.real) : value.integer;
+    const int64_t hint = real ? float_bits(value.real) : value.integer;
     auto [known, is_new] = elements_.try_emplace({input.number, position});
     if (is_new) {
-      const bool exact = real || input.type == DType::boolean;
-      known->second =
-          symbol({input.number, position, true}, hint, exact ? Range{hint, hint} : class_of(hint));
+      const Range range = real                           ? kAnyFloat
+                          : input.type == DType::boolean ? Range{hint, hint}
+                                                         : class_of(hint);
+      known->second = symbol({input.number, position, true}, hint, range);
     }
     const Dim dim = source_->symbols->resolve(known->second);
-    return dim.is_constant() ? Element{value} : Element{.symbolic = dim};
+    return dim.is_constant() ? Element{value} : Element{.symbolic = dim, .in_bits = real};
   }
 
   Lowered lower_once() {

@@ -99,9 +99,12 @@ Tensor binarizer(Context& c) {
 }  // namespace
 
 void add_machine_learning_operators(OperatorTable& table) {
-  table.add("TfIdfVectorizer", 9, tf_idf);
+  table.add("TfIdfVectorizer", 9, tf_idf)
+      .reads(
+          "max_gram_length max_skip_count min_gram_length mode ngram_counts "
+          "ngram_indexes pool_int64s weights");
   table.add("ArrayFeatureExtractor", 1, array_feature_extractor, "ai.onnx.ml");
-  table.add("Binarizer", 1, binarizer, "ai.onnx.ml");
+  table.add("Binarizer", 1, binarizer, "ai.onnx.ml").reads("threshold");
 }
 
 }  // namespace reprise

@@ -184,11 +184,11 @@ Tensor fused_matmul(Context& c) {
   const auto activation = activation_of(c);
   const auto operand = [&](size_t input, const char* batch_transposed, const char* transposed) {
     Tensor x = c[input];
-    if (c.flag(batch_transposed)) {
+    if (c.integer(batch_transposed, 0) != 0) {
       require_rank(x, 3);
       x = move_axis(x, 0, -2);
     }
-    return c.flag(transposed) && x->rank() > 1 ? move_axis(x, -1, -2) : x;
+    return c.integer(transposed, 0) != 0 && x->rank() > 1 ? move_axis(x, -1, -2) : x;
   };
   const Tensor y = lower_as(
       c, "MatMul", {operand(0, "transBatchA", "transA"), operand(1, "transBatchB", "transB")});
@@ -198,33 +198,64 @@ Tensor fused_matmul(Context& c) {
 }  // namespace
 
 void add_microsoft_operators(OperatorTable& table) {
-  const auto add = [&](const char* name, Lowering lower) {
-    table.add(name, 1, std::move(lower), kMicrosoftDomain);
+  const auto add = [&](const char* name, Lowering lower) -> Signature& {
+    return table.add(name, 1, std::move(lower), kMicrosoftDomain);
   };
   add("Gelu", gelu("none"));
-  add("BiasGelu", gelu("none"));
-  add("FastGelu", gelu("tanh"));
-  add("QuickGelu", quick_gelu);
-  add("BiasSplitGelu", bias_split_gelu);
-  add("GemmFastGelu", gemm_fast_gelu);
-  add("BiasAdd", bias_add);
-  add("NhwcConv", with_channels_last("Conv", 2));
-  add("NhwcMaxPool", with_channels_last("MaxPool", 1));
-  add("QLinearConv", qlinear_conv);
-  add("GridSample", standard("GridSample"));
-  add("Trilu", standard("Trilu"));
+  add("BiasGelu", gelu("none")).inputs(2);
+  add("FastGelu", gelu("tanh")).inputs(2);
+  add("QuickGelu", quick_gelu).reads("alpha");
+  add("BiasSplitGelu", bias_split_gelu).inputs(2);
+  add("GemmFastGelu", gemm_fast_gelu).inputs(3);
+  add("BiasAdd", bias_add).inputs(3);
+  add("NhwcConv", with_channels_last("Conv", 2))
+      .inputs(3)
+      .reads("auto_pad dilations group kernel_shape pads strides");
+  add("NhwcMaxPool", with_channels_last("MaxPool", 1))
+      .reads("auto_pad dilations kernel_shape pads strides")
+      .flags("ceil_mode");
+  add("QLinearConv", qlinear_conv)
+      .inputs(9)
+      .reads("auto_pad dilations group kernel_shape pads strides")
+      .flags("channels_last");
+  add("GridSample", standard("GridSample"))
+      .inputs(2)
+      .reads("mode padding_mode")
+      .flags("align_corners");
+  add("Trilu", standard("Trilu")).inputs(2).flags("upper");
   // ORT registers this one in the standard domain.
-  table.add("SimplifiedLayerNormalization", 1, simplified_layer_norm);
-  add("SkipLayerNormalization", skip_layer_norm(true));
-  add("SkipSimplifiedLayerNormalization", skip_layer_norm(false));
-  add("EmbedLayerNormalization", embed_layer_norm);
-  add("GroupNorm", group_norm);
-  add("SkipGroupNorm", group_norm);
-  add("FusedConv", fused_conv);
-  add("FusedGemm", fused_gemm);
-  add("FusedMatMul", fused_matmul);
-  add("TransposeMatMul", fused_matmul);
-  add("FusedMatMulActivation", fused_matmul);
+  table.add("SimplifiedLayerNormalization", 1, simplified_layer_norm)
+      .inputs(2)
+      .reads("axis epsilon")
+      .ignores("stash_type");
+  add("SkipLayerNormalization", skip_layer_norm(true)).inputs(5).reads("epsilon");
+  add("SkipSimplifiedLayerNormalization", skip_layer_norm(false)).inputs(4).reads("epsilon");
+  add("EmbedLayerNormalization", embed_layer_norm)
+      .inputs(9)
+      .reads("epsilon")
+      .ignores("mask_index_type");
+  add("GroupNorm", group_norm).inputs(3).reads("epsilon groups").flags("activation channels_last");
+  add("SkipGroupNorm", group_norm)
+      .inputs(5)
+      .reads("epsilon groups")
+      .flags("activation channels_last");
+  add("FusedConv", fused_conv)
+      .inputs(4)
+      .reads(
+          "activation activation_params auto_pad dilations group kernel_shape pads "
+          "strides");
+  add("FusedGemm", fused_gemm)
+      .inputs(3)
+      .reads(
+          "activation activation_alpha activation_beta activation_gamma alpha beta "
+          "transA transB");
+  add("FusedMatMul", fused_matmul).inputs(2).reads("alpha transA transB transBatchA transBatchB");
+  add("TransposeMatMul", fused_matmul).inputs(2).reads("alpha transA transB");
+  add("FusedMatMulActivation", fused_matmul)
+      .inputs(2)
+      .reads(
+          "activation activation_alpha activation_axis activation_beta "
+          "activation_gamma alpha transA transB transBatchA transBatchB");
 }
 
 }  // namespace reprise

@@ -81,7 +81,12 @@ Tensor tile(Context& c) {
   Shape shape = c.dims(1);
   require(shape.size() == x->shape.size(), "the repeats ", hints(shape),
           " need one value for each axis");
-  for (int axis = 0; axis < x->rank(); ++axis) shape[axis] = shape[axis] * x->shape[axis];
+  for (int axis = 0; axis < x->rank(); ++axis) {
+    require(c.symbols().at_most(0, shape[axis]) &&
+                (x->shape[axis] == 0 || !is_huge(shape[axis].hint())),
+            "cannot repeat an axis ", shape[axis].hint(), " times");
+    shape[axis] = shape[axis] * x->shape[axis];
+  }
   Index index = axis_variables(c.symbols(), shape);
   for (int axis = 0; axis < x->rank(); ++axis) index[axis] = index[axis] % x->shape[axis];
   return view(x, shape, index);
@@ -132,7 +137,8 @@ Outputs split(Context& c) {
   const int axis = resolve_axis(c.integer("axis", 0), c[0]->rank());
   const Dim size = c[0]->shape[axis];
   const auto count = static_cast<int64_t>(c.output_count());
-  Shape lengths = c.has(1) ? c.dims(1) : shape_of(c.integers("split"));
+  Shape lengths = c.amounts(1, "split");
+  require(c.integer("num_outputs", count) == count, "num_outputs is not the number of outputs");
   if (lengths.empty()) {
     lengths.assign(count, ceil_divide(size, count));
     if (c.has("num_outputs")) lengths.back() = size - lengths[0] * (count - 1);
@@ -148,6 +154,18 @@ Outputs split(Context& c) {
     start = start + length;
   }
   return parts;
+}
+
+/// As on the CPU, the other sizes of an operand that adds nothing need not fit.
+Tensor concat_operator(Context& c) {
+  const auto full = std::ranges::find_if(c.inputs(), [](Tensor x) { return !x->empty(); });
+  const Tensor model = full == c.inputs().end() ? c[0] : *full;
+  const int axis = resolve_axis(c.integer("axis"), model->rank());
+  std::vector<Tensor> parts = c.inputs();
+  std::erase_if(parts, [&](Tensor x) {
+    return x != model && x->empty() && axis < x->rank() && c.symbols().equal(x->dim(axis), 0);
+  });
+  return concat(parts, axis);
 }
 
 /// Padding with the input's own elements.
@@ -182,7 +200,7 @@ Tensor pad_from_input(Tensor x, const Shape& before, const Shape& after, const s
 Tensor pad_operator(Context& c) {
   const std::string mode = c.choice("mode", "constant", {"constant", "edge", "reflect", "wrap"});
   const Tensor x = c[0];
-  const Shape amounts = c.has(1) ? c.dims(1) : shape_of(c.integers("pads"));
+  const Shape amounts = c.amounts(1, "pads");
   const std::vector<int> axes =
       c.has(3) ? resolve_axes(c.integers(3), x->rank()) : axes_between(0, x->rank());
   require(amounts.size() == 2 * axes.size(), "the pads ", hints(amounts),
@@ -214,22 +232,20 @@ Tensor trilu(Context& c) {
 }  // namespace
 
 void add_movement_operators(OperatorTable& table) {
-  table.add("Reshape", 5, reshape_operator);
-  table.add("Flatten", 1, flatten_operator);
-  table.add("Squeeze", 1, squeeze_operator);
-  table.add("Unsqueeze", 1, unsqueeze);
-  table.add("Transpose", 1, transpose_operator);
+  table.add("Reshape", 5, reshape_operator).flags("allowzero");
+  table.add("Flatten", 1, flatten_operator).reads("axis");
+  table.add("Squeeze", 1, squeeze_operator).reads("axes");
+  table.add("Unsqueeze", 1, unsqueeze).reads("axes");
+  table.add("Transpose", 1, transpose_operator).reads("perm");
   table.add("Expand", 8, [](Context& c) {
     return broadcast_to(c[0], broadcast_shapes(c.symbols(), c[0]->shape, c.dims(1)));
   });
   table.add("Tile", 6, tile);
-  table.add("Slice", 1, slice_operator);
-  table.add("Split", 2, split);
-  table.add("Concat", 4, [](Context& c) {
-    return concat(c.inputs(), resolve_axis(c.integer("axis"), c[0]->rank()));
-  });
-  table.add("Pad", 2, pad_operator);
-  table.add("Trilu", 14, trilu);
+  table.add("Slice", 1, slice_operator).reads("axes ends starts");
+  table.add("Split", 2, split).reads("axis num_outputs split");
+  table.add("Concat", 4, concat_operator).reads("axis");
+  table.add("Pad", 2, pad_operator).reads("mode pads value");
+  table.add("Trilu", 14, trilu).flags("upper");
 }
 
 }  // namespace reprise

@@ -39,7 +39,8 @@ Outputs layer_norm(Context& c) {
   const int axis = resolve_axis(c.integer("axis", -1), x->rank());
   Tensor y = normalized(c, axis, true) * fitted(c[1], x);
   if (c.has(2)) y = y + fitted(c[2], x);
-  y = cast(y, c[0]->type);
+  // Before opset 17 the operator is ONNX Runtime's own, and its result has the scale's type.
+  y = cast(y, c[1]->type);
   if (!c.wants(1) && !c.wants(2)) return y;
   const Moments found = moments(x, axes_between(axis, x->rank()));
   return {y, cast(found.mean, stash),
@@ -128,16 +129,18 @@ Tensor mean_variance_norm(Context& c) {
 }  // namespace
 
 void add_normalization_operators(OperatorTable& table) {
-  table.add("Softmax", 1, row_operator([](Tensor x) { return softmax(x); }));
-  table.add("LogSoftmax", 1, row_operator([](Tensor x) { return softmax(x, true); }));
-  table.add("Hardmax", 1, row_operator(hardmax));
-  table.add("LayerNormalization", 1, layer_norm);
-  table.add("RMSNormalization", 23, rms_norm);
-  table.add("InstanceNormalization", 6, instance_norm);
-  table.add("BatchNormalization", 7, batch_norm);
-  table.add("GroupNormalization", 18, group_norm);
-  table.add("LpNormalization", 1, lp_norm);
-  table.add("MeanVarianceNormalization", 9, mean_variance_norm);
+  table.add("Softmax", 1, row_operator([](Tensor x) { return softmax(x); })).reads("axis");
+  table.add("LogSoftmax", 1, row_operator([](Tensor x) { return softmax(x, true); })).reads("axis");
+  table.add("Hardmax", 1, row_operator(hardmax)).reads("axis");
+  table.add("LayerNormalization", 1, layer_norm).reads("axis epsilon stash_type");
+  table.add("RMSNormalization", 23, rms_norm).reads("axis epsilon").ignores("stash_type");
+  table.add("InstanceNormalization", 6, instance_norm).reads("epsilon");
+  table.add("BatchNormalization", 7, batch_norm)
+      .reads("epsilon momentum")
+      .flags("spatial training_mode");
+  table.add("GroupNormalization", 18, group_norm).reads("epsilon num_groups").ignores("stash_type");
+  table.add("LpNormalization", 1, lp_norm).reads("axis p");
+  table.add("MeanVarianceNormalization", 9, mean_variance_norm).reads("axes");
 }
 
 }  // namespace reprise

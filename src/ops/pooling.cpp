@@ -133,15 +133,24 @@ Tensor local_response_normalization(Context& c) {
 }  // namespace
 
 void add_pooling_operators(OperatorTable& table) {
-  table.add("MaxPool", 1, max_pool);
-  table.add("AveragePool", 1, average_pool);
-  table.add("LpPool", 2, lp_pool);
+  table.add("MaxPool", 1, max_pool)
+      .reads("auto_pad dilations kernel_shape pads strides")
+      .flags("ceil_mode storage_order");
+  table.add("AveragePool", 1, average_pool)
+      .reads("auto_pad dilations kernel_shape pads strides")
+      .flags("ceil_mode count_include_pad");
+  table.add("LpPool", 2, lp_pool)
+      .reads("auto_pad dilations kernel_shape p pads strides")
+      .flags("ceil_mode");
   table.add("GlobalAveragePool", 1, [](Context& c) { return over_plane(Reduction::mean, c[0]); });
   table.add("GlobalMaxPool", 1, [](Context& c) { return over_plane(Reduction::max, c[0]); });
-  table.add("GlobalLpPool", 2, [](Context& c) {
-    return p_norm(c, [](Tensor x) { return over_plane(Reduction::sum, x); });
-  });
-  table.add("LRN", 1, local_response_normalization);
+  table
+      .add("GlobalLpPool", 2,
+           [](Context& c) {
+             return p_norm(c, [](Tensor x) { return over_plane(Reduction::sum, x); });
+           })
+      .reads("p");
+  table.add("LRN", 1, local_response_normalization).reads("alpha beta bias size");
 }
 
 }  // namespace reprise

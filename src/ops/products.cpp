@@ -39,13 +39,15 @@ Tensor Matrices::finish(Tensor product) const {
 }
 
 Tensor gemm_operand(const Context& c, size_t input, const char* transposed) {
-  require_rank(c[input], 2, 2);
-  return c.flag(transposed) ? transpose(c[input], {1, 0}) : c[input];
+  // ONNX forbids a vector. The CPU provider takes one for the only row of A.
+  const Tensor x = input == 0 && c[0]->rank() == 1 ? along(c[0], 1, 2) : c[input];
+  require_rank(x, 2, 2);
+  return c.integer(transposed, 0) != 0 ? transpose(x, {1, 0}) : x;
 }
 
 void add_product_operators(OperatorTable& table) {
   table.add("MatMul", 1, matmul_operator);
-  table.add("Gemm", 7, gemm);
+  table.add("Gemm", 7, gemm).reads("alpha beta transA transB");
 }
 
 }  // namespace reprise

@@ -63,18 +63,21 @@ Tensor qlinear_softmax(Context& c) {
 }  // namespace
 
 void add_qlinear_operators(OperatorTable& table) {
-  const auto add = [&](const char* name, Lowering lower) {
-    table.add(name, 1, std::move(lower), kMicrosoftDomain);
+  const auto add = [&](const char* name, Lowering lower) -> Signature& {
+    return table.add(name, 1, std::move(lower), kMicrosoftDomain);
   };
-  add("QLinearAdd", wrapping("Add", 2));
-  add("QLinearMul", wrapping("Mul", 2));
-  add("QLinearSigmoid", wrapping("Sigmoid", 1));
-  add("QLinearLeakyRelu", wrapping("LeakyRelu", 1));
-  add("QLinearAveragePool", pooling("AveragePool"));
-  add("QLinearGlobalAveragePool", pooling("GlobalAveragePool"));
-  add("QLinearConcat", qlinear_concat);
-  add("QLinearWhere", qlinear_where);
-  add("QLinearSoftmax", qlinear_softmax);
+  add("QLinearAdd", wrapping("Add", 2)).inputs(8);
+  add("QLinearMul", wrapping("Mul", 2)).inputs(8);
+  add("QLinearSigmoid", wrapping("Sigmoid", 1)).inputs(5);
+  add("QLinearLeakyRelu", wrapping("LeakyRelu", 1)).inputs(5).reads("alpha");
+  add("QLinearAveragePool", pooling("AveragePool"))
+      .inputs(5)
+      .reads("auto_pad kernel_shape pads strides")
+      .flags("ceil_mode channels_last count_include_pad");
+  add("QLinearGlobalAveragePool", pooling("GlobalAveragePool")).inputs(5).flags("channels_last");
+  add("QLinearConcat", qlinear_concat).inputs(SIZE_MAX).reads("axis");
+  add("QLinearWhere", qlinear_where).inputs(9);
+  add("QLinearSoftmax", qlinear_softmax).inputs(5).reads("axis opset");
 }
 
 }  // namespace reprise

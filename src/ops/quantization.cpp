@@ -36,12 +36,14 @@ Tensor parameter(const Context& c, size_t input) {
 }
 
 DType output_type(const Context& c, DType otherwise) {
-  return c.flag("output_dtype") ? c.type("output_dtype") : otherwise;
+  return c.integer("output_dtype", 0) != 0 ? c.type("output_dtype") : otherwise;
 }
 
 Tensor quantize_linear(Context& c) {
   const DType type = c.has(2) ? c[2]->type : output_type(c, DType::u8);
   support_only(is_integer(type) && bits(type) <= 16, "the device does not quantise to ", type);
+  const DType precision = c.integer("precision", 0) != 0 ? c.type("precision") : DType::f32;
+  support_only(precision == DType::f32 || precision == c[1]->type, "the device divides in f32");
   return quantize(c[0], parameter(c, 1), parameter(c, 2), type);
 }
 
@@ -91,11 +93,13 @@ Quantized quantize_dynamically(Tensor x) {
 }
 
 void add_quantization_operators(OperatorTable& table) {
-  table.add("QuantizeLinear", 10, quantize_linear);
-  table.add("DequantizeLinear", 10, dequantize_linear);
+  table.add("QuantizeLinear", 10, quantize_linear)
+      .reads("axis block_size output_dtype precision")
+      .ignores("saturate");
+  table.add("DequantizeLinear", 10, dequantize_linear).reads("axis block_size output_dtype");
   table.add("DynamicQuantizeLinear", 11, dynamic_quantize_linear);
-  table.add("QuantizeLinear", 1, quantize_linear, kMicrosoftDomain);
-  table.add("DequantizeLinear", 1, dequantize_linear, kMicrosoftDomain);
+  table.add("QuantizeLinear", 1, quantize_linear, kMicrosoftDomain).inputs(3).reads("axis");
+  table.add("DequantizeLinear", 1, dequantize_linear, kMicrosoftDomain).inputs(3).reads("axis");
 }
 
 }  // namespace reprise

@@ -90,12 +90,14 @@ Tensor qlinear_conv(Context& c) {
 
 void add_quantized_product_operators(OperatorTable& table) {
   table.add("MatMulInteger", 10, matmul_integer);
-  table.add("ConvInteger", 10, conv_integer);
+  table.add("ConvInteger", 10, conv_integer)
+      .reads("auto_pad dilations group kernel_shape pads strides");
   table.add("QLinearMatMul", 10, qlinear_matmul);
-  table.add("QLinearConv", 10, qlinear_conv);
-  table.add("MatMulIntegerToFloat", 1, matmul_integer_to_float, kMicrosoftDomain);
-  table.add("DynamicQuantizeMatMul", 1, dynamic_quantize_matmul, kMicrosoftDomain);
-  table.add("QGemm", 1, quantized_gemm, kMicrosoftDomain);
+  table.add("QLinearConv", 10, qlinear_conv)
+      .reads("auto_pad dilations group kernel_shape pads strides");
+  table.add("MatMulIntegerToFloat", 1, matmul_integer_to_float, kMicrosoftDomain).inputs(7);
+  table.add("DynamicQuantizeMatMul", 1, dynamic_quantize_matmul, kMicrosoftDomain).inputs(5);
+  table.add("QGemm", 1, quantized_gemm, kMicrosoftDomain).inputs(9).reads("alpha transA transB");
 }
 
 }  // namespace reprise

@@ -90,13 +90,13 @@ Outputs dropout(Context& c) {
 }  // namespace
 
 void add_random_operators(OperatorTable& table) {
-  table.add("RandomUniform", 1, sampling(uniform));
-  table.add("RandomUniformLike", 1, sampling(uniform));
-  table.add("RandomNormal", 1, sampling(normal));
-  table.add("RandomNormalLike", 1, sampling(normal));
-  table.add("Bernoulli", 15, sampling(bernoulli));
-  table.add("Multinomial", 7, multinomial);
-  table.add("Dropout", 7, dropout);
+  table.add("RandomUniform", 1, sampling(uniform)).reads("dtype high low seed shape");
+  table.add("RandomUniformLike", 1, sampling(uniform)).reads("dtype high low seed");
+  table.add("RandomNormal", 1, sampling(normal)).reads("dtype mean scale seed shape");
+  table.add("RandomNormalLike", 1, sampling(normal)).reads("dtype mean scale seed");
+  table.add("Bernoulli", 15, sampling(bernoulli)).reads("dtype seed");
+  table.add("Multinomial", 7, multinomial).reads("dtype sample_size seed");
+  table.add("Dropout", 7, dropout).reads("seed").ignores("ratio");
 }
 
 }  // namespace reprise

@@ -98,11 +98,11 @@ Tensor one_hot(Context& c) {
 }  // namespace
 
 void add_rearrangement_operators(OperatorTable& table) {
-  table.add("DepthToSpace", 1, depth_to_space);
-  table.add("SpaceToDepth", 1, space_to_depth);
-  table.add("CenterCropPad", 18, center_crop_pad);
-  table.add("ReverseSequence", 10, reverse_sequence);
-  table.add("OneHot", 9, one_hot);
+  table.add("DepthToSpace", 1, depth_to_space).reads("blocksize mode");
+  table.add("SpaceToDepth", 1, space_to_depth).reads("blocksize mode");
+  table.add("CenterCropPad", 18, center_crop_pad).reads("axes");
+  table.add("ReverseSequence", 10, reverse_sequence).reads("batch_axis time_axis");
+  table.add("OneHot", 9, one_hot).reads("axis");
 }
 
 }  // namespace reprise

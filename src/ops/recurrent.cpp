@@ -176,7 +176,7 @@ std::vector<Tensor> advance(Context& c, const Layer& layer, int which, Tensor in
   if (layer.cell == "RNN") return {gate(0, input + recurrent(h, 0, 1))};
 
   if (layer.cell == "GRU") {
-    const bool resets_last = c.flag("linear_before_reset");
+    const bool resets_last = c.integer("linear_before_reset", 0) != 0;
     const Tensor sums = recurrent(h, 0, resets_last ? 3 : 2);
     const Tensor update = gate(0, block(input, 0, hidden) + block(sums, 0, hidden));
     const Tensor reset = gate(0, block(input, 1, hidden) + block(sums, 1, hidden));
@@ -367,8 +367,14 @@ class Recurrence {
 }  // namespace
 
 void add_recurrent_operators(OperatorTable& table) {
-  for (const char* name : {"RNN", "GRU", "LSTM"})
-    table.add_expansion(name, 7, [](Expansion& e) { Recurrence(e).expand(); });
+  const auto add = [&](const char* name) -> Signature& {
+    return table.add_expansion(name, 7, [](Expansion& e) { Recurrence(e).expand(); })
+        .reads("activation_alpha activation_beta activations clip direction hidden_size")
+        .flags("layout");
+  };
+  add("RNN");
+  add("GRU").reads("linear_before_reset");
+  add("LSTM").flags("input_forget");
   table.add("RecurrentStart", 1, start, kInternalDomain);
   table.add("RecurrentStep", 1, step, kInternalDomain);
   table.add("RecurrentFinish", 1, finish, kInternalDomain);

@@ -21,6 +21,8 @@ Lowering reducing(Tensor (*body)(Tensor, const Axes&)) {
     Axes axes;
     // As on the CPU, an axis may be named twice.
     for (const int64_t given : c.list("axes", 1)) {
+      // As on the CPU, a scalar stays one whatever axes are named.
+      if (x->rank() == 0) break;
       const int axis = resolve_axis(given, x->rank());
       if (!contains(axes, axis)) axes.push_back(axis);
     }
@@ -53,6 +55,7 @@ Tensor log_sum_exp(Tensor x, const Axes& axes) {
 
 Lowering finding(Reduction reduction) {
   return [reduction](Context& c) {
+    if (c[0]->rank() == 0) return fill(c.graph(), DType::i64, {}, {});
     const int axis = resolve_axis(c.integer("axis", 0), c[0]->rank());
     const Dim size = c[0]->shape[axis];
     const Tensor found = c.flag("select_last_index")
@@ -117,22 +120,45 @@ Moments moments(Tensor x, const Axes& axes, bool centred) {
 }
 
 void add_reduction_operators(OperatorTable& table) {
-  table.add("ReduceSum", 1, reducing(kSum));
-  table.add("ReduceMean", 1, reducing(mean));
-  table.add("ReduceProd", 1, reducing(plain<Reduction::product>));
-  table.add("ReduceMin", 1, reducing(plain<Reduction::min>));
-  table.add("ReduceMax", 1, reducing(plain<Reduction::max>));
-  table.add("ReduceL1", 1, reducing([](Tensor x, const Axes& axes) { return kSum(abs(x), axes); }));
-  table.add("ReduceL2", 1, reducing([](Tensor x, const Axes& axes) {
-              return sqrt(kSum(as_float(x) * as_float(x), axes));
-            }));
-  table.add("ReduceSumSquare", 1,
-            reducing([](Tensor x, const Axes& axes) { return kSum(x * x, axes); }));
-  table.add("ReduceLogSum", 1,
-            reducing([](Tensor x, const Axes& axes) { return log(as_float(kSum(x, axes))); }));
-  table.add("ReduceLogSumExp", 1, reducing(log_sum_exp));
-  table.add("ArgMax", 1, finding(Reduction::arg_max));
-  table.add("ArgMin", 1, finding(Reduction::arg_min));
+  table.add("ReduceSum", 1, reducing(kSum)).reads("axes").flags("keepdims noop_with_empty_axes");
+  table.add("ReduceMean", 1, reducing(mean)).reads("axes").flags("keepdims noop_with_empty_axes");
+  table.add("ReduceProd", 1, reducing(plain<Reduction::product>))
+      .reads("axes")
+      .flags("keepdims noop_with_empty_axes");
+  table.add("ReduceMin", 1, reducing(plain<Reduction::min>))
+      .reads("axes")
+      .flags("keepdims noop_with_empty_axes");
+  table.add("ReduceMax", 1, reducing(plain<Reduction::max>))
+      .reads("axes")
+      .flags("keepdims noop_with_empty_axes");
+  table.add("ReduceL1", 1, reducing([](Tensor x, const Axes& axes) { return kSum(abs(x), axes); }))
+      .reads("axes")
+      .flags("keepdims noop_with_empty_axes");
+  table
+      .add("ReduceL2", 1, reducing([](Tensor x, const Axes& axes) {
+             return sqrt(kSum(as_float(x) * as_float(x), axes));
+           }))
+      .reads("axes")
+      .flags("keepdims noop_with_empty_axes");
+  table
+      .add("ReduceSumSquare", 1,
+           reducing([](Tensor x, const Axes& axes) { return kSum(x * x, axes); }))
+      .reads("axes")
+      .flags("keepdims noop_with_empty_axes");
+  table
+      .add("ReduceLogSum", 1,
+           reducing([](Tensor x, const Axes& axes) { return log(as_float(kSum(x, axes))); }))
+      .reads("axes")
+      .flags("keepdims noop_with_empty_axes");
+  table.add("ReduceLogSumExp", 1, reducing(log_sum_exp))
+      .reads("axes")
+      .flags("keepdims noop_with_empty_axes");
+  table.add("ArgMax", 1, finding(Reduction::arg_max))
+      .reads("axis")
+      .flags("keepdims select_last_index");
+  table.add("ArgMin", 1, finding(Reduction::arg_min))
+      .reads("axis")
+      .flags("keepdims select_last_index");
 }
 
 }  // namespace reprise

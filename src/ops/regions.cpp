@@ -153,10 +153,13 @@ std::function<void(Expansion&)> measured_first(const char* first, const char* se
 }  // namespace
 
 void add_region_operators(OperatorTable& table) {
-  table.add_expansion("RoiAlign", 10, measured_first(".RoiSamples", ".RoiAlign"));
+  table.add_expansion("RoiAlign", 10, measured_first(".RoiSamples", ".RoiAlign"))
+      .reads("mode output_height output_width sampling_ratio spatial_scale")
+      .choice("coordinate_transformation_mode", "half_pixel output_half_pixel");
   table.add("RoiSamples", 1, most_samples, kInternalDomain);
   table.add("RoiAlign", 1, align_regions, kInternalDomain);
-  table.add_expansion("MaxRoiPool", 1, measured_first(".RoiSpans", ".MaxRoiPool"));
+  table.add_expansion("MaxRoiPool", 1, measured_first(".RoiSpans", ".MaxRoiPool"))
+      .reads("pooled_shape spatial_scale");
   table.add("RoiSpans", 1, longest_spans, kInternalDomain);
   table.add("MaxRoiPool", 1, pool_regions, kInternalDomain);
 }

@@ -25,8 +25,9 @@ struct Axis {
   Dim input;
   Dim output;
   Ratio scale;
-  double crop_start = 0;
-  double crop_end = 1;
+  // As `float_bits`.
+  Dim crop_start = float_bits(0);
+  Dim crop_end = float_bits(1);
 };
 
 /// Output position i reads the input at (slope * i + start) / denominator, which is at least -1
@@ -81,6 +82,15 @@ Ratio simplest_ratio(float scale) {
   }
 }
 
+bool is_scale(float scale) { return scale >= 0x1p-30 && scale < 0x1p24; }
+
+/// The upper (0) or the lower (1) number of `simplest_ratio`, for a scale that a run gives.
+constexpr Formula kRatio{"ratio", [](int64_t bits, int64_t, int lower) -> int64_t {
+                           if (!is_scale(float_from_bits(bits))) return 0;
+                           const Ratio ratio = simplest_ratio(float_from_bits(bits));
+                           return (lower != 0 ? ratio.below : ratio.above).hint();
+                         }};
+
 /// The whole part of `size` * `scale`, with the product rounded to a float as on the CPU.
 Dim scaled_size(Symbols& symbols, Dim size, float scale, Ratio ratio) {
   const double exact =
@@ -99,15 +109,24 @@ Dim scaled_size(Symbols& symbols, Dim size, float scale, Ratio ratio) {
   return (digits + half_unit) / (int64_t{1} << (kFloatDigits - exponent));
 }
 
-void apply_scales(Context& c, const std::vector<double>& scales, const std::vector<Axis*>& chosen) {
+/// `scales` are `float_bits`.
+void apply_scales(Context& c, const std::vector<Dim>& scales, const std::vector<Axis*>& chosen) {
   require(scales.size() == chosen.size(), "there must be ", chosen.size(), " scales, not ",
           scales.size());
   for (size_t i = 0; i < chosen.size(); ++i) {
-    require(scales[i] >= 0x1p-30 && scales[i] < 0x1p24, "the scale ", scales[i],
-            " is out of range");
-    const auto scale = static_cast<float>(scales[i]);
-    chosen[i]->scale = simplest_ratio(scale);
-    chosen[i]->output = scaled_size(c.symbols(), chosen[i]->input, scale, chosen[i]->scale);
+    Axis& axis = *chosen[i];
+    const float scale = float_from_bits(scales[i].hint());
+    require(is_scale(scale), "the scale ", scale, " is out of range");
+    if (c.symbols().equal(scales[i], float_bits(1))) continue;
+    axis.scale = {computed(kRatio, scales[i], 0, 0), computed(kRatio, scales[i], 0, 1)};
+    if (scales[i].is_constant()) {
+      axis.output = scaled_size(c.symbols(), axis.input, scale, axis.scale);
+    } else {
+      const Dim size = evaluated(ScalarOp::cast, DType::i64, DType::f32, axis.input);
+      axis.output =
+          evaluated(ScalarOp::cast, DType::f32, DType::i64,
+                    evaluated(ScalarOp::multiply, DType::f32, DType::f32, size, scales[i]));
+    }
   }
 }
 
@@ -150,16 +169,17 @@ std::vector<Axis> read_axes(Context& c, const Settings& settings) {
 
   const auto given = [&](size_t input) { return c.has(input) && !c[input]->empty(); };
   if (c.version() < 9) {
-    const std::vector<float> scales = c.reals("scales");
-    apply_scales(c, {scales.begin(), scales.end()}, chosen);
+    std::vector<Dim> scales;
+    for (const float scale : c.reals("scales")) scales.emplace_back(float_bits(scale));
+    apply_scales(c, scales, chosen);
   } else if (given(3)) {
     require(!given(2), "only one of scales and sizes may be given");
     apply_sizes(c, settings.policy, chosen);
   } else {
-    apply_scales(c, c.reals(c.version() < 11 ? 1 : 2), chosen);
+    apply_scales(c, c.floats(c.version() < 11 ? 1 : 2), chosen);
   }
   if (settings.crops() && given(1)) {
-    const std::vector<double> region = c.reals(1);
+    const std::vector<Dim> region = c.floats(1);
     require(region.size() == 2 * chosen.size(), "roi needs ", 2 * chosen.size(), " values");
     for (size_t i = 0; i < chosen.size(); ++i) {
       chosen[i]->crop_start = region[i];
@@ -169,19 +189,36 @@ std::vector<Axis> read_axes(Context& c, const Settings& settings) {
   return axes;
 }
 
+// As fine as a float near 1, and exact for the fractions that people write.
+constexpr int64_t kParts = int64_t{1024} * 9 * 625;
+constexpr int64_t kFarthestEdge = 1024;
+
+bool is_edge(float edge) { return std::abs(edge) < kFarthestEdge; }
+
+/// An edge of the roi, in parts of the axis.
+constexpr Formula kEdge{
+    "edge",
+    [](int64_t bits, int64_t, int) {
+      const float edge = float_from_bits(bits);
+      return is_edge(edge) ? static_cast<int64_t>(std::round(double{edge} * kParts)) : INT64_MAX;
+    },
+    [](int64_t) { return Range{-kFarthestEdge * kParts, kFarthestEdge * kParts}; }};
+
 Line crop_line(Symbols& symbols, const Axis& axis) {
-  // As fine as a float near 1, and exact for the fractions that people write.
-  constexpr int64_t kParts = int64_t{1024} * 9 * 625;
-  const auto parts = [](double edge) {
-    require(std::abs(edge) < 1024, "the roi's edge ", edge, " is out of range");
-    return static_cast<int64_t>(std::round(edge * kParts));
+  const auto parts = [](Dim bits) {
+    const float edge = float_from_bits(bits.hint());
+    require(is_edge(edge), "the roi's edge ", edge, " is out of range");
+    return computed(kEdge, bits);
   };
-  const int64_t common = std::gcd(std::gcd(parts(axis.crop_start), parts(axis.crop_end)), kParts);
-  const int64_t start = parts(axis.crop_start) / common;
-  const int64_t end = parts(axis.crop_end) / common;
+  Dim start = parts(axis.crop_start);
+  Dim end = parts(axis.crop_end);
+  const int64_t common =
+      is_static({start, end}) ? std::gcd(std::gcd(start.hint(), end.hint()), kParts) : 1;
+  start = start / common;
+  end = end / common;
   const int64_t unit = kParts / common;
   require(symbols.at_most(axis.input * axis.output,
-                          INT64_MAX / 4 / (std::abs(start) + std::abs(end) + unit)),
+                          INT64_MAX / 4 / (max(start, -start) + max(end, -end) + unit)),
           "the axis is too long to crop");
   const Dim last = axis.input - 1;
   if (symbols.equal(axis.output, 1)) return {0, last * (start + end), 2 * unit};
@@ -373,8 +410,12 @@ Tensor resize(Context& c) {
 }  // namespace
 
 void add_resize_operators(OperatorTable& table) {
-  table.add("Resize", 10, resize);
-  table.add("Upsample", 7, resize);
+  table.add("Resize", 10, resize)
+      .reads(
+          "axes coordinate_transformation_mode cubic_coeff_a extrapolation_value "
+          "keep_aspect_ratio_policy mode nearest_mode")
+      .flags("antialias exclude_outside");
+  table.add("Upsample", 7, resize).reads("mode scales");
 }
 
 }  // namespace reprise

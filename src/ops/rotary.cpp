@@ -86,8 +86,14 @@ Tensor rotate(Tensor x, int length_axis, const Rotation& rotation) {
 }
 
 void add_rotary_operators(OperatorTable& table) {
-  table.add("RotaryEmbedding", 23, rotary_embedding);
-  table.add("RotaryEmbedding", 1, microsoft_rotary_embedding, kMicrosoftDomain);
+  table.add("RotaryEmbedding", 23, rotary_embedding)
+      .reads("num_heads rotary_embedding_dim")
+      .flags("interleaved");
+  table.add("RotaryEmbedding", 1, microsoft_rotary_embedding, kMicrosoftDomain)
+      .inputs(4)
+      .reads("num_heads rotary_embedding_dim")
+      .flags("interleaved is_packed_batching")
+      .ignores("scale");
 }
 
 }  // namespace reprise

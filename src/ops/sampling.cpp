@@ -130,9 +130,10 @@ Tensor deformable_convolution(Context& c) {
 }  // namespace
 
 void add_sampling_operators(OperatorTable& table) {
-  table.add("GridSample", 16, grid_sample);
-  table.add("AffineGrid", 20, affine_grid);
-  table.add("DeformConv", 19, deformable_convolution);
+  table.add("GridSample", 16, grid_sample).reads("mode padding_mode").flags("align_corners");
+  table.add("AffineGrid", 20, affine_grid).flags("align_corners");
+  table.add("DeformConv", 19, deformable_convolution)
+      .reads("dilations group kernel_shape offset_group pads strides");
 }
 
 }  // namespace reprise

@@ -22,8 +22,8 @@ Lowering cumulative(ScalarOp op) {
 }  // namespace
 
 void add_scan_operators(OperatorTable& table) {
-  table.add("CumProd", 26, cumulative(ScalarOp::multiply));
-  table.add("CumSum", 11, cumulative(ScalarOp::add));
+  table.add("CumProd", 26, cumulative(ScalarOp::multiply)).flags("exclusive reverse");
+  table.add("CumSum", 11, cumulative(ScalarOp::add)).flags("exclusive reverse");
 }
 
 }  // namespace reprise

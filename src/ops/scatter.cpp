@@ -183,11 +183,11 @@ Tensor tensor_scatter(Context& c) {
 }  // namespace
 
 void add_scatter_operators(OperatorTable& table) {
-  table.add("MaxUnpool", 9, max_unpool);
-  table.add("Scatter", 9, scatter_elements);
-  table.add("ScatterElements", 11, scatter_elements);
-  table.add("ScatterND", 11, scatter_nd);
-  table.add("TensorScatter", 24, tensor_scatter);
+  table.add("MaxUnpool", 9, max_unpool).reads("kernel_shape pads strides");
+  table.add("Scatter", 9, scatter_elements).reads("axis");
+  table.add("ScatterElements", 11, scatter_elements).reads("axis reduction");
+  table.add("ScatterND", 11, scatter_nd).reads("reduction");
+  table.add("TensorScatter", 24, tensor_scatter).reads("axis mode");
 }
 
 }  // namespace reprise

@@ -168,12 +168,17 @@ Tensor kept_boxes(Context& c) {
 }  // namespace
 
 void add_selection_operators(OperatorTable& table) {
-  table.add("TopK", 1, top_k);
-  table.add_expansion("Compress", 9, in_two_nodes(".MarkCondition", ".Compress", {}, 1));
-  table.add_expansion("NonMaxSuppression", 10,
-                      in_two_nodes(".MarkKeptBoxes", ".NonMaxSuppression", {DType::i32}, 0));
+  table.add("TopK", 1, top_k).reads("axis k").flags("largest").ignores("sorted");
+  table.add_expansion("Compress", 9, in_two_nodes(".MarkCondition", ".Compress", {}, 1))
+      .reads("axis");
+  table
+      .add_expansion("NonMaxSuppression", 10,
+                     in_two_nodes(".MarkKeptBoxes", ".NonMaxSuppression", {DType::i32}, 0))
+      .flags("center_point_box");
   table.add_expansion("NonZero", 9, in_two_nodes(".MarkNonZero", ".NonZero", {}, 1));
-  table.add_expansion("Unique", 11, in_two_nodes(".MarkUnique", ".Unique", {DType::i32}, 1));
+  table.add_expansion("Unique", 11, in_two_nodes(".MarkUnique", ".Unique", {DType::i32}, 1))
+      .reads("axis")
+      .flags("sorted");
 
   table.add("MarkCondition", 1, mark_condition, kInternalDomain);
   table.add("Compress", 1, compress, kInternalDomain);

@@ -213,12 +213,18 @@ Tensor mel_weight_matrix(Context& c) {
 }  // namespace
 
 void add_signal_operators(OperatorTable& table) {
-  table.add("DFT", 17, fourier_transform);
-  table.add("STFT", 17, short_time_fourier_transform);
-  table.add("HannWindow", 17, cosine_window({0.5, -0.5}));
-  table.add("HammingWindow", 17, cosine_window({25.0 / 46, -21.0 / 46}));
-  table.add("BlackmanWindow", 17, cosine_window({0.42, -0.5, 0.08}));
-  table.add("MelWeightMatrix", 17, mel_weight_matrix);
+  table.add("DFT", 17, fourier_transform).reads("axis").flags("inverse onesided");
+  table.add("STFT", 17, short_time_fourier_transform).flags("onesided");
+  table.add("HannWindow", 17, cosine_window({0.5, -0.5}))
+      .reads("output_datatype")
+      .flags("periodic");
+  table.add("HammingWindow", 17, cosine_window({25.0 / 46, -21.0 / 46}))
+      .reads("output_datatype")
+      .flags("periodic");
+  table.add("BlackmanWindow", 17, cosine_window({0.42, -0.5, 0.08}))
+      .reads("output_datatype")
+      .flags("periodic");
+  table.add("MelWeightMatrix", 17, mel_weight_matrix).reads("output_datatype");
 }
 
 }  // namespace reprise

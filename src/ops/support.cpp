@@ -50,6 +50,7 @@ std::optional<std::string> why_unsupported(const OnnxNode& node,
   try {
     support_only(node.domain != kInternalDomain, "the domain ", kInternalDomain, " is reserved");
     const OperatorTable::Row& row = operators().find(node);
+    row.signature.check(node);
     check_types(reads_of(node), *values);
     check_types(node.outputs, *values);
     for (const auto& [name, body] : node.bodies) {

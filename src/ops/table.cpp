@@ -2,18 +2,19 @@
 
 namespace reprise {
 
-void OperatorTable::add(Key key, Row row) {
+Signature& OperatorTable::add(Key key, Row row) {
   ensure(!rows_.contains(key), "the operator ", key.second, " has two rows");
-  rows_.emplace(std::move(key), std::move(row));
+  Signature& signature = rows_.emplace(key, std::move(row)).first->second.signature;
+  return key.first == kMicrosoftDomain ? signature.inputs(1) : signature;
 }
 
-void OperatorTable::add(std::string name, int since, Lowering lower, std::string domain) {
-  add(Key{std::move(domain), std::move(name)}, Row{since, std::move(lower)});
+Signature& OperatorTable::add(std::string name, int since, Lowering lower, std::string domain) {
+  return add(Key{std::move(domain), std::move(name)}, Row{since, std::move(lower)});
 }
 
-void OperatorTable::add_expansion(std::string name, int since,
-                                  std::function<void(Expansion&)> expand) {
-  add(Key{"", std::move(name)}, Row{since, nullptr, std::move(expand)});
+Signature& OperatorTable::add_expansion(std::string name, int since,
+                                        std::function<void(Expansion&)> expand) {
+  return add(Key{"", std::move(name)}, Row{since, nullptr, std::move(expand)});
 }
 
 const OperatorTable::Row& OperatorTable::find(const OnnxNode& node) const {

@@ -8,6 +8,7 @@
 
 #include "ops/context.h"
 #include "ops/desugar.h"
+#include "ops/signature.h"
 
 namespace reprise {
 
@@ -38,19 +39,21 @@ class OperatorTable {
     int since;       ///< the oldest version of the operator that `lower` understands
     Lowering lower;  ///< null for If, which `lower` inlines, and for operators that expand
     std::function<void(Expansion&)> expand;
+    Signature signature;
   };
   using Key = std::pair<std::string, std::string>;  ///< domain and name
 
-  void add(std::string name, int since, Lowering lower, std::string domain = "");
-  /// An operator that becomes several nodes. Every version from `since` on must work, with any
-  /// attributes: there is no lowering for the support query to try.
-  void add_expansion(std::string name, int since, std::function<void(Expansion&)> expand);
+  /// The caller completes the signature, which starts with no attribute.
+  Signature& add(std::string name, int since, Lowering lower, std::string domain = "");
+  /// An operator that becomes several nodes. Every version from `since` on must work, with all
+  /// that its signature allows: there is no lowering for the support query to try.
+  Signature& add_expansion(std::string name, int since, std::function<void(Expansion&)> expand);
   /// Fails as unsupported if there is no row for this version of the node's operator.
   const Row& find(const OnnxNode& node) const;
   const std::map<Key, Row>& rows() const { return rows_; }
 
  private:
-  void add(Key key, Row row);
+  Signature& add(Key key, Row row);
 
   std::map<Key, Row> rows_;
 };

@@ -188,11 +188,17 @@ Tensor columns_to_image(Context& c) {
 }  // namespace
 
 void add_transposed_convolution_operators(OperatorTable& table) {
-  table.add("ConvTranspose", 1, transposed_convolution);
-  table.add("Col2Im", 18, [](Context& c) {
-    support_only(c[0]->type != DType::boolean, "Col2Im of bools");
-    return columns_to_image(c);
-  });
+  table.add("ConvTranspose", 1, transposed_convolution)
+      .reads(
+          "auto_pad dilations group kernel_shape output_padding output_shape pads "
+          "strides");
+  table
+      .add("Col2Im", 18,
+           [](Context& c) {
+             support_only(c[0]->type != DType::boolean, "Col2Im of bools");
+             return columns_to_image(c);
+           })
+      .reads("dilations pads strides");
 }
 
 }  // namespace reprise

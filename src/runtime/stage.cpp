@@ -50,8 +50,7 @@ std::optional<std::vector<int64_t>> symbol_values(const Program& program, StageI
     if (source.position >= element_count(tensor.shape)) return std::nullopt;
     const Scalar element =
         read_scalar(tensor.type, inputs.data(source.input).data(), source.position);
-    values.push_back(is_float(tensor.type) ? std::bit_cast<int64_t>(element.real)
-                                           : element.integer);
+    values.push_back(is_float(tensor.type) ? float_bits(element.real) : element.integer);
   }
   return values;
 }

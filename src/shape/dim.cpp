@@ -60,28 +60,9 @@ Dim extremum(Atom::Kind kind, Dim a, Dim b) {
   return a.polynomial()->owner->operation(kind, a, b);
 }
 
-std::string to_string(const Atom& atom) {
-  switch (atom.kind) {
-    case Atom::Kind::symbol:
-      return cat('s', atom.number);
-    case Atom::Kind::index:
-      return cat('i', atom.number);
-    case Atom::Kind::alias:
-      return cat('a', atom.id);
-    case Atom::Kind::divide:
-      return cat("div(", atom.a, ',', atom.b, ')');
-    case Atom::Kind::modulo:
-      return cat("mod(", atom.a, ',', atom.b, ')');
-    case Atom::Kind::min:
-      return cat("min(", atom.a, ',', atom.b, ')');
-    default:
-      return cat("max(", atom.a, ',', atom.b, ')');
-  }
-}
-
 Dim substitute(const Atom& atom, const std::function<Dim(const Atom&)>& leaf) {
   if (atom.kind == Atom::Kind::symbol || atom.kind == Atom::Kind::index) return leaf(atom);
-  if (atom.kind == Atom::Kind::alias) return dim_of(atom);
+  if (atom.kind == Atom::Kind::alias || atom.kind == Atom::Kind::computed) return dim_of(atom);
   const Dim a = substitute(atom.a, leaf);
   const Dim b = substitute(atom.b, leaf);
   if (a == atom.a && b == atom.b) return dim_of(atom);
@@ -174,6 +155,27 @@ Dim operator*(Dim a, Dim b) {
 Dim min(Dim a, Dim b) { return extremum(Atom::Kind::min, a, b); }
 Dim max(Dim a, Dim b) { return extremum(Atom::Kind::max, a, b); }
 
+Dim ceil_divide(Dim a, Dim b) {
+  return a.is_constant() && b.is_constant() ? ceil_divide(a.hint(), b.hint()) : (a + b - 1) / b;
+}
+
+Range class_of(int64_t value) {
+  if (value > 0 && value <= INT32_MAX) return {1, INT32_MAX};
+  if (value < -1 && value >= INT32_MIN) return {INT32_MIN, -2};
+  return {value, value};
+}
+
+Dim computed(const Formula& formula, Dim a, Dim b, int number) {
+  if (a.is_constant() && b.is_constant()) return formula.apply(a.hint(), b.hint(), number);
+  return (a.is_constant() ? b : a).polynomial()->owner->computed(formula, a, b, number);
+}
+
+bool is_huge(Dim dim) {
+  return std::ranges::any_of(dim.terms(), [](const Term& term) {
+    return term.coefficient < INT32_MIN || term.coefficient > INT32_MAX;
+  });
+}
+
 bool provably_at_most(Dim a, Dim b) {
   if (a == b || (a.is_constant() && b.is_constant())) return a.hint() <= b.hint();
   const Range x = a.range();
@@ -195,6 +197,27 @@ Dim substitute(Dim dim, const std::function<Dim(const Atom&)>& leaf) {
     total = total + product;
   }
   return total;
+}
+
+std::string to_string(const Atom& atom) {
+  switch (atom.kind) {
+    case Atom::Kind::symbol:
+      return cat('s', atom.number);
+    case Atom::Kind::index:
+      return cat('i', atom.number);
+    case Atom::Kind::alias:
+      return cat('a', atom.id);
+    case Atom::Kind::computed:
+      return cat(atom.formula->name, '(', atom.a, ',', atom.b, ')');
+    case Atom::Kind::divide:
+      return cat("div(", atom.a, ',', atom.b, ')');
+    case Atom::Kind::modulo:
+      return cat("mod(", atom.a, ',', atom.b, ')');
+    case Atom::Kind::min:
+      return cat("min(", atom.a, ',', atom.b, ')');
+    default:
+      return cat("max(", atom.a, ',', atom.b, ')');
+  }
 }
 
 std::string to_string(Dim dim) {

@@ -54,6 +54,19 @@ class Dim {
   const Polynomial* polynomial_ = nullptr;
 };
 
+/// The class of values that one Program serves. Zero and -1 mean something else in a shape, and
+/// an empty tensor takes different kernels, so each of them stands alone.
+Range class_of(int64_t value);
+
+/// Arithmetic that no polynomial can state, such as a float's. The host does it for each run.
+struct Formula {
+  const char* name;
+  /// Defined for every operand. `number` tells the members of a family apart.
+  int64_t (*apply)(int64_t a, int64_t b, int number);
+  /// The results that one Program serves, given the first. Leaving them fails a guard.
+  Range (*range)(int64_t first) = class_of;
+};
+
 struct Atom {
   enum class Kind : uint8_t {
     symbol,  ///< a size or a value that is read from the inputs at each run
@@ -62,10 +75,12 @@ struct Atom {
     modulo,
     min,
     max,
-    alias,  ///< the size `a`, whose form nothing looks into
+    alias,     ///< the size `a`, whose form nothing looks into
+    computed,  ///< `formula` of `a` and `b`
   };
   Kind kind;
-  int number = 0;  ///< which symbol or index
+  int number = 0;  ///< which symbol, index or member of a formula
+  const Formula* formula = nullptr;
   Dim a;
   Dim b;
   Range range;
@@ -106,7 +121,11 @@ Dim operator/(Dim a, Dim b);
 Dim operator%(Dim a, Dim b);
 Dim min(Dim a, Dim b);
 Dim max(Dim a, Dim b);
-inline Dim ceil_divide(Dim a, Dim b) { return (a + b - 1) / b; }
+Dim ceil_divide(Dim a, Dim b);
+/// Neither operand has an index.
+Dim computed(const Formula& formula, Dim a, Dim b = 0, int number = 0);
+/// Whether a coefficient is beyond 32 bits, so that arithmetic on `dim` could wrap unseen.
+bool is_huge(Dim dim);
 
 Dim sum_of(std::vector<Term> terms);
 Dim dim_of(const Atom& atom);
@@ -122,5 +141,6 @@ Dim substitute(Dim dim, const std::function<Dim(const Atom&)>& leaf);
 Dim recombine(Dim dim);
 
 std::string to_string(Dim dim);
+std::string to_string(const Atom& atom);
 
 }  // namespace reprise

@@ -108,13 +108,21 @@ Dim Symbols::operation(Atom::Kind kind, Dim a, Dim b) {
                      .has_index = a.has_index() || b.has_index()});
 }
 
+Dim Symbols::computed(const Formula& formula, Dim a, Dim b, int number) {
+  ensure(!a.has_index() && !b.has_index(), "a formula of an index");
+  const int64_t hint = formula.apply(a.hint(), b.hint(), number);
+  const Range range = formula.range(hint);
+  const Dim dim = intern(Atom{Atom::Kind::computed, number, &formula, a, b, range, hint});
+  return range.low == range.high ? Dim(hint) : lightened(dim);
+}
+
 Dim Symbols::intern(Atom atom) {
   const uint64_t hash = hash_combine(hash_combine(atom.a.hash(), atom.number),
                                      hash_combine(atom.b.hash(), static_cast<int>(atom.kind)));
   for (auto [it, end] = atom_table_.equal_range(hash); it != end; ++it) {
     const Atom& known = *it->second;
     if (known.kind == atom.kind && known.number == atom.number && known.a == atom.a &&
-        known.b == atom.b) {
+        known.b == atom.b && known.formula == atom.formula) {
       return dim_of(known);
     }
   }
@@ -231,9 +239,11 @@ Sizes::Sizes(const Symbols& symbols, std::span<const int64_t> values) : symbols_
   ensure(values.size() == static_cast<size_t>(symbols.symbol_count_), "a symbol has no value");
   atoms_.reserve(symbols.size_atoms_.size());
   for (const Atom* atom : symbols.size_atoms_) {
-    atoms_.push_back(atom->kind == Atom::Kind::symbol
-                         ? values[atom->number]
-                         : apply(atom->kind, (*this)(atom->a), (*this)(atom->b)));
+    const int64_t a = (*this)(atom->a);
+    const int64_t b = (*this)(atom->b);
+    atoms_.push_back(atom->kind == Atom::Kind::symbol ? values[atom->number]
+                     : atom->formula != nullptr       ? atom->formula->apply(a, b, atom->number)
+                                                      : apply(atom->kind, a, b));
   }
 }
 
@@ -251,9 +261,9 @@ int64_t Sizes::operator()(Dim dim) const {
 std::optional<std::string> Sizes::failed_guard() const {
   for (const Atom* atom : symbols_->size_atoms_) {
     const int64_t value = atoms_[atom->slot];
-    if (atom->kind == Atom::Kind::symbol && (value < atom->range.low || value > atom->range.high)) {
-      return cat(atom->range.low, " <= s", atom->number, " <= ", atom->range.high);
-    }
+    const bool is_promised = atom->kind == Atom::Kind::symbol || atom->formula != nullptr;
+    if (is_promised && (value < atom->range.low || value > atom->range.high))
+      return cat(atom->range.low, " <= ", *atom, " <= ", atom->range.high);
   }
   for (const Guard& guard : symbols_->guards_) {
     const int64_t a = (*this)(guard.a);

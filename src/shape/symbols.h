@@ -51,6 +51,7 @@ class Symbols {
   // For Dim's arithmetic.
   Dim intern(std::vector<Term> terms);
   Dim operation(Atom::Kind kind, Dim a, Dim b);
+  Dim computed(const Formula& formula, Dim a, Dim b, int number);
 
  private:
   friend class Sizes;
