@@ -61,7 +61,8 @@ class Attention {
     e_.k.loop("first_key", all_.begin, all_.end, b_.keys(),
               [&](Value first_key) { step(first_key); });
     write();
-    return e_.launch("attention", cat(b_.queries(), 'x', b_.keys()));
+    e_.may_skip();
+    return e_.launch("attention", cat(b_.queries(), 'x', b_.keys()), 1.0 / b_.queries());
   }
 
  private:

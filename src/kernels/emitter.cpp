@@ -87,7 +87,10 @@ Number Emitter::read(Tensor x, const Index& index, Tensor placeholder, const Num
   if (placeholder)
     known_.emplace(placeholder->id,
                    std::pair(index, Number{placeholder->type, given.low, given.high}));
-  return element(x, index);
+  const size_t before = k.program().instructions.size();
+  const Number result = element(x, index);
+  if (!placeholder) longest_read_ = std::max(longest_read_, k.program().instructions.size() - before);
+  return result;
 }
 
 Number Emitter::finish(const Index& index, const Number& anchor) {
@@ -301,10 +304,21 @@ Value Emitter::read_partial(Dim offset) {
   return storage({Kind::scratch}, Access::read).load(address(offset)).low;
 }
 
-Launch Emitter::launch(std::string kernel, std::string variant) {
+std::pair<Value, Value> Emitter::rounds(Dim count) {
+  rounds_.emplace(count, static_cast<int>(at.parameters().size()));
+  const Value first = at.variable_parameter(0);
+  return {first, at.variable_parameter(count)};
+}
+
+Launch Emitter::launch(std::string kernel, std::string variant, double reads) {
+  // Most instructions compute addresses, and a load takes as long as several of them.
+  constexpr double kInstruction = 4;
+  constexpr size_t kShortestRead = 10;
   flush();
-  return {std::move(kernel), std::move(variant), job_.target.print(k.program()),
-          groups_,           at.parameters(),    bindings_};
+  const auto time_of = [](size_t instructions) { return kInstruction * static_cast<double>(instructions); };
+  const Cost cost{reads > 0 ? 1 + reads * time_of(std::max(longest_read_, kShortestRead)) : 0,
+                  time_of(k.program().instructions.size()), k.threads(), may_skip_};
+  return {std::move(kernel), std::move(variant), k.program(), groups_, at.parameters(), bindings_, cost, rounds_};
 }
 
 }  // namespace reprise

@@ -62,7 +62,14 @@ class Emitter {
   void write_partial(Dim split) { split_ = split; }
   Value read_partial(Dim offset);
 
-  Launch launch(std::string kernel, std::string variant);
+  /// The first and the end of those of `count` rounds that this dispatch does. A long launch is then
+  /// sliced by rounds, and not by workgroups.
+  std::pair<Value, Value> rounds(Dim count);
+  /// The data may spare the kernel most of its flops.
+  void may_skip() { may_skip_ = true; }
+
+  /// `reads` is how many elements it reads for each of the kernel's flops, if it does those.
+  Launch launch(std::string kernel, std::string variant, double reads = 0);
 
  private:
   struct PendingStore {
@@ -85,6 +92,9 @@ class Emitter {
 
   const Job& job_;
   Dim groups_ = 1;
+  std::optional<std::pair<Dim, int>> rounds_;
+  bool may_skip_ = false;
+  size_t longest_read_ = 0;  ///< in instructions
   std::optional<Dim> split_;
   Value twin_;
   std::pair<Value, Value> norm_{0.0, 1.0};

@@ -86,6 +86,12 @@ Value Indexer::value(const Atom& atom, Computed& computed) {
   return computed.emplace(&atom, apply(atom.kind, a, b)).first->second;
 }
 
+Value Indexer::variable_parameter(Dim initial) {
+  parameters_.push_back(initial);
+  first_shared_ = std::ssize(parameters_);
+  return k_.parameter(static_cast<int>(first_shared_) - 1);
+}
+
 Value Indexer::value(Dim dim) {
   Computed computed;
   return value(dim, computed);
@@ -94,7 +100,7 @@ Value Indexer::value(Dim dim) {
 Value Indexer::value(Dim dim, Computed& computed) {
   if (dim.is_constant()) return dim.hint();
   if (!dim.has_index()) {
-    const auto number = std::ranges::find(parameters_, dim) - parameters_.begin();
+    const auto number = std::find(parameters_.begin() + first_shared_, parameters_.end(), dim) - parameters_.begin();
     if (number == std::ssize(parameters_)) parameters_.push_back(dim);
     return k_.parameter(static_cast<int>(number));
   }

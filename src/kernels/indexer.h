@@ -38,6 +38,8 @@ class Indexer {
 
   /// Modulo 2^32.
   Value value(Dim dim);
+  /// A parameter of its own, for the runtime to change between submits.
+  Value variable_parameter(Dim initial);
   const std::vector<Dim>& parameters() const { return parameters_; }
 
  private:
@@ -51,6 +53,7 @@ class Indexer {
   std::vector<Value> positions_;
   std::map<std::pair<int, uint64_t>, Dim> indices_;
   std::vector<Dim> parameters_;
+  ptrdiff_t first_shared_ = 0;  ///< the parameters before it are not used again
 };
 
 /// `dim` as `4 * quad + lane`, if it is known which lane.

@@ -17,6 +17,7 @@ struct Target {
   Tuning tuning;
   shader::Printer print = nullptr;
   bool rounds_operands = false;  ///< f32 operands may be rounded to f16, for the matrix units
+  Pace pace;
 
   /// The invocations of a workgroup that gains from having many. Every device allows 128.
   int wide_group() const { return limits.workgroup_threads >= 256 ? 256 : 128; }
@@ -48,13 +49,24 @@ struct ErrorRecord {
   int64_t position;
 };
 
+/// What a launch takes, in the time of one operation on registers.
+struct Cost {
+  double of_flop = 0;  ///< for each of the kernel's `flops`; zero if another launch does them
+  double of_thread = 0;
+  int threads = 1;        ///< in a workgroup
+  bool may_skip = false;  ///< depending on the data, it does far fewer than `flops`
+};
+
 struct Launch {
   std::string kernel;
   std::string variant;
-  shader::Source source;
+  shader::Program program;
   Dim groups;
   std::vector<Dim> parameters;
   std::vector<KernelBinding> bindings;
+  Cost cost;
+  /// See `Emitter::rounds`: how many there are, and the first of its two parameters.
+  std::optional<std::pair<Dim, int>> rounds;
 };
 
 /// One way to compute the job. A second launch sums what the first left in the scratch tensor.

@@ -86,7 +86,8 @@ class MatrixAttention {
     });
     e_.k.barrier();
     write(across_parts(Op::add, total.get()));
-    return e_.launch("attention", cat('m', b_.queries(), 'x', b_.keys));
+    e_.may_skip();
+    return e_.launch("attention", cat('m', b_.queries(), 'x', b_.keys), 0.5 / b_.queries());
   }
 
  private:

@@ -67,7 +67,7 @@ class MatrixProduct {
     multiply(loops ? stage(place.end - 1) : 0);
     if (tile_.splits > 1) e_.write_partial(place.split);
     write();
-    return e_.launch("matmul", to_string(tile_));
+    return e_.launch("matmul", to_string(tile_), tile_.reads_per_flop());
   }
 
  private:

@@ -119,7 +119,7 @@ Schedule matrix_vector_product(const Job& job, bool few_rows) {
     e.write(joined(batch, {row.index}), {few_rows ? &place : &vector, 1}, {&total, 1}, row.inside);
     e.flush();
   });
-  return {{e.launch("matvec", cat(count, 'x', span, '/', team.size()))}};
+  return {{e.launch("matvec", cat(count, 'x', span, '/', team.size()), 0.5)}};
 }
 
 }  // namespace reprise

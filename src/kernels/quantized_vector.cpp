@@ -71,7 +71,7 @@ class QuantizedVector {
       });
     }
     write();
-    return e_.launch("matvec", cat('q', matrices_[0]->number, ' ', span_, '/', b_.members));
+    return e_.launch("matvec", cat('q', matrices_[0]->number, ' ', span_, '/', b_.members), 0.125);
   }
 
  private:

@@ -163,7 +163,7 @@ Kernel reduce_kernel(const Job& job) {
     e.flush();
   });
   return {
-      .schedules = {{{e.launch("reduce", cat(plan.along_rows ? "rows/" : "columns/", plan.team))}}},
+      .schedules = {{{e.launch("reduce", cat(plan.along_rows ? "rows/" : "columns/", plan.team), 1)}}},
       .flops = x->count()};
 }
 

@@ -120,7 +120,7 @@ Kernel row_kernel(const Job& job) {
     normalize(row, node, convert(e.at.value(width), shader::Type::f32));
   }
   const std::string variant = cat(Row::is_kept(width) ? "kept/" : "streamed/", team);
-  return {.schedules = {{{e.launch(to_string(node.primitive), variant)}}},
+  return {.schedules = {{{e.launch(to_string(node.primitive), variant, 0.6)}}},
           .flops = node.count() * 5};
 }
 

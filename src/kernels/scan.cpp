@@ -101,7 +101,7 @@ Kernel scan_kernel(const Job& job) {
     include_earlier(e.k, team, own.get(), running);
   }
   go_through(running, true);
-  return {.schedules = {{{e.launch("scan", cat("rows/", team.size()))}}}, .flops = node.count()};
+  return {.schedules = {{{e.launch("scan", cat("rows/", team.size()), 3)}}}, .flops = node.count()};
 }
 
 }  // namespace reprise

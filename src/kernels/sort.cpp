@@ -10,6 +10,10 @@ namespace {
 
 constexpr int kThreads = 64;
 
+int halvings(Dim longest) {
+  return std::bit_width(static_cast<uint64_t>(std::min(longest.range().high, kMaxElements)));
+}
+
 /// The first position from `begin` to `end` where `is_before` is false, or `end`. It is true up to
 /// some position and false from there on, and the range holds at most `longest` positions.
 Value partition_point(shader::Builder& k, Value begin, Value end, Dim longest,
@@ -17,8 +21,7 @@ Value partition_point(shader::Builder& k, Value begin, Value end, Dim longest,
   if (longest == 1) return begin + select(is_before(begin), 1, 0);
   const shader::Variable low = k.variable("low", begin);
   const shader::Variable high = k.variable("high", end);
-  const auto most = static_cast<uint64_t>(std::min(longest.range().high, kMaxElements));
-  k.loop("halving", 0, std::bit_width(most), 1, [&](Value) {
+  k.loop("halving", 0, halvings(longest), 1, [&](Value) {
     const Value from = low.get();
     const Value to = high.get();
     k.when(from >= to, [&] { k.leave_loop(); });
@@ -129,7 +132,8 @@ Kernel merge_kernel(const Job& job) {
   const Value target = min(set * kept + place.get(), e.at.value(node.dim(-1) - 1));
   const Index result = joined(row, {e.at.index(target, node.dim(-1))});
   e.store(flatten(result, node.shape), {e.finish(result, own)});
-  return {.schedules = {{{e.launch("merge", cat(node.number, " runs"))}}},
+  e.may_skip();
+  return {.schedules = {{{e.launch("merge", cat(node.number, " runs"), 2 * halvings(run))}}},
           .flops = positions->count() * node.number};
 }
 
@@ -145,7 +149,7 @@ Kernel search_kernel(const Job& job) {
     return e.read(sorted, joined(part(index, 0, -1), {e.at.index(column, width)})).low < sought;
   });
   e.store(offset, {e.finish(index, {DType::i32, found})});
-  return {.schedules = {{{e.launch("search", "")}}}, .flops = node.count()};
+  return {.schedules = {{{e.launch("search", "", halvings(width))}}}, .flops = node.count()};
 }
 
 }  // namespace reprise

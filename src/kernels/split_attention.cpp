@@ -70,7 +70,7 @@ class SplitAttention {
     e_.k.loop("first_key", all.begin + e_.at.value(cell.back()) * tile, all.end,
               tile * partials_.splits, [&](Value first) { step(first, all.end); });
     join_teams(cell.back());
-    return e_.launch("attention", cat(count_, 'x', tile, '/', partials_.splits));
+    return e_.launch("attention", cat(count_, 'x', tile, '/', partials_.splits), 0.5);
   }
 
  private:

@@ -36,7 +36,7 @@ Kernel stencil_kernel(const Job& job) {
     }
     e.write(row, columns, sums);
   }
-  return {.schedules = {{{e.launch("stencil", cat(places, 'x', channels))}}},
+  return {.schedules = {{{e.launch("stencil", cat(places, 'x', channels), 0.25)}}},
           .flops = count * 2 * taps};
 }
 

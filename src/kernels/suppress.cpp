@@ -51,17 +51,20 @@ Kernel suppress_kernel(const Job& job) {
   const Value limit = e.read(node.inputs[2], {}).low;
   const shader::Variable next = e.k.variable("next", kNone);
   const shader::Variable end = e.k.variable("end", 0);
+  const auto [first_round, last_round] = e.rounds(node.dims[0]);
+  const Value starts = equal(first_round, 0);
   e.k.loop("box", team.member(), e.at.value(width), kThreads, [&](Value column) {
-    const Value eligible = e.read(node.inputs[1], at(column)).low;
-    set_state(column, select(eligible, kUndecided, kDropped));
-    e.k.when(eligible, [&] {
+    e.k.when(starts, [&] {
+      set_state(column, select(e.read(node.inputs[1], at(column)).low, kUndecided, kDropped));
+    });
+    e.k.when(equal(e.read_result(offset(column)).low, kUndecided), [&] {
       next.set(min(next.get(), column));
       end.set(column + 1);
     });
   });
 
   // The loop is not left early: a barrier may not depend on what was read from memory.
-  e.k.loop("round", 0, e.at.value(node.dims[0]), 1, [&](Value) {
+  e.k.loop("round", first_round, last_round, 1, [&](Value) {
     const Value chosen = team.combine({next.get()}, [](const Team::Words& a, const Team::Words& b) {
       return Team::Words{min(a[0], b[0])};
     })[0];
@@ -81,7 +84,8 @@ Kernel suppress_kernel(const Job& job) {
       });
     });
   });
-  return {.schedules = {{{e.launch("suppress", "")}}}, .flops = node.count() * node.dims[0]};
+  e.may_skip();
+  return {.schedules = {{{e.launch("suppress", "", 1)}}}, .flops = node.count() * node.dims[0]};
 }
 
 }  // namespace reprise

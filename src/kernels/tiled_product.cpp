@@ -157,7 +157,7 @@ class TiledProduct {
     } else {
       for (int quad = 0; quad < sum_quads(); ++quad) write(quad, sums(quad));
     }
-    return e_.launch("matmul", to_string(tile_));
+    return e_.launch("matmul", to_string(tile_), tile_.reads_per_flop());
   }
 
  private:

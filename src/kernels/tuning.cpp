@@ -37,6 +37,7 @@ struct Row {
   AdapterKind kind;
   const char* name;  ///< part of the adapter's name; the first row that matches is taken
   int cores;
+  double flops;  ///< see `Pace`
   bool unroll;
   std::span<const Tile> tiles;
 
@@ -44,13 +45,19 @@ struct Row {
 };
 
 constexpr std::array kDevices{
-    Row{AdapterKind::discrete, "H100", 132, true, kGpuTiles},
-    Row{AdapterKind::discrete, "H200", 132, true, kGpuTiles},
-    Row{AdapterKind::discrete, "", 48, true, kGpuTiles},
-    Row{AdapterKind::integrated, "", 12, true, kGpuTiles},
-    Row{AdapterKind::other, "", 24, true, kGpuTiles},
-    Row{AdapterKind::software, "", 4, false, kSoftwareTiles},
+    Row{AdapterKind::discrete, "H100", 132, 1e13, true, kGpuTiles},
+    Row{AdapterKind::discrete, "H200", 132, 1e13, true, kGpuTiles},
+    Row{AdapterKind::discrete, "", 48, 1.5e12, true, kGpuTiles},
+    Row{AdapterKind::integrated, "", 12, 2e11, true, kGpuTiles},
+    Row{AdapterKind::other, "", 24, 4e11, true, kGpuTiles},
+    Row{AdapterKind::software, "", 4, 1.6e10, false, kSoftwareTiles},
 };
+
+const Row& row_of(const Capabilities& device) {
+  return *std::ranges::find_if(kDevices, [&](const Row& row) {
+    return row.kind == device.kind && device.name.find(row.name) != std::string::npos;
+  });
+}
 
 /// What one core does of a product.
 struct Share {
@@ -147,14 +154,9 @@ std::optional<Tile> parse_tile(std::string_view text) {
                                                                         : std::nullopt;
 }
 
-Tuning tuning_for(const Capabilities& device) {
-  return std::ranges::find_if(kDevices,
-                              [&](const Row& row) {
-                                return row.kind == device.kind &&
-                                       device.name.find(row.name) != std::string::npos;
-                              })
-      ->tuning();
-}
+Tuning tuning_for(const Capabilities& device) { return row_of(device).tuning(); }
+
+Pace pace_of(const Capabilities& device) { return {row_of(device).cores, row_of(device).flops}; }
 
 Tuning large_gpu_tuning() { return kDevices[0].tuning(); }
 

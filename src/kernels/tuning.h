@@ -26,6 +26,7 @@ struct Tile {
   bool matrix = false;
 
   int threads() const { return rows / thread_rows * (columns / thread_columns) * slices; }
+  double reads_per_flop() const { return (1.0 / rows + 1.0 / columns) / 2; }
   /// In the worst case, where both operands' rows are padded.
   int shared_bytes() const;
   bool fits(const Limits& limits) const;
@@ -50,6 +51,14 @@ struct Winner {
   ProductSize size;
   Tile tile;
 };
+
+/// How fast a device is, roughly, for cutting work into submits.
+struct Pace {
+  int cores = 1;
+  double flops = 1e9;  ///< in a second, which the slow devices of its kind keep up
+};
+
+Pace pace_of(const Capabilities& device);
 
 struct Tuning {
   int cores = 1;  ///< units that run workgroups side by side

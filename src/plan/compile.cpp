@@ -11,6 +11,7 @@
 #include "passes/passes.h"
 #include "plan/layout.h"
 #include "plan/program.h"
+#include "plan/submits.h"
 
 namespace reprise {
 namespace {
@@ -37,6 +38,7 @@ class Planner {
     program_.symbols = graph_.source()->symbols;
     program_.symbol_sources = graph_.source()->symbol_sources;
     program_.limits = target_.limits;
+    program_.pace = target_.pace;
     for (const auto& [type, shape] : graph_.source()->inputs)
       program_.inputs.push_back({type, shape});
     for (size_t i = 0; i < graph_.outputs.size(); ++i) {
@@ -202,7 +204,7 @@ class Planner {
                      "' (", step.op, ") needs ", launch.bindings.size(), " bindings of ",
                      target_.limits.binding_bytes, " bytes for ", hints(group.root->shape),
                      ", and the device has ", target_.limits.storage_bindings);
-        variant.dispatches.push_back(dispatch_of(launch, variant));
+        variant.dispatches.push_back(dispatch_of(launch, variant, kernel.flops));
       }
     }
     step.measure = kernel.measure;
@@ -220,13 +222,27 @@ class Planner {
     for (const Dim size : node->shape) note(size, {size});
   }
 
-  Program::Dispatch dispatch_of(Launch& launch, const Program::Variant& variant) {
+  /// A dispatch that is always short keeps its workgroups' numbers as they are.
+  void allow_slices(Launch& launch, Program::Dispatch& dispatch, Dim flops) const {
+    if (launch.rounds) {
+      std::tie(dispatch.rounds, dispatch.slice_parameter) = *launch.rounds;
+    } else if (may_run_long(program_, dispatch, flops)) {
+      dispatch.slice_parameter = launch.program.first_group = launch.program.parameters;
+      launch.program.parameters += 2;
+      launch.parameters.resize(launch.program.parameters, 0);
+    }
+  }
+
+  Program::Dispatch dispatch_of(Launch& launch, const Program::Variant& variant, Dim flops) {
     Program::Dispatch dispatch{launch.kernel, launch.variant};
     dispatch.groups = launch.groups;
     dispatch.finishes_split = !variant.dispatches.empty();
+    dispatch.cost = launch.cost;
+    allow_slices(launch, dispatch, flops);
+    shader::Source source = target_.print(launch.program);
     const auto [shader, is_new] =
-        shader_of_.emplace(launch.source.text, static_cast<int>(program_.shaders.size()));
-    if (is_new) program_.shaders.push_back(std::move(launch.source));
+        shader_of_.emplace(source.text, static_cast<int>(program_.shaders.size()));
+    if (is_new) program_.shaders.push_back(std::move(source));
     dispatch.shader = shader->second;
     if (auto& blocks = program_.parameter_blocks; !launch.parameters.empty()) {
       dispatch.parameters =

@@ -39,6 +39,11 @@ struct Program {
     Dim groups;
     std::vector<Binding> bindings;
     bool finishes_split = false;
+    Cost cost;
+    /// If it may run long, where its block holds the first and the end of the units that one submit
+    /// does. The units are its `rounds` if it has any, and else its workgroups.
+    int slice_parameter = -1;
+    std::optional<Dim> rounds;
   };
 
   struct Variant {
@@ -84,6 +89,7 @@ struct Program {
   std::shared_ptr<const Symbols> symbols;
   std::vector<SymbolSource> symbol_sources;
   Limits limits;
+  Pace pace;
   std::vector<Value> inputs;
   std::vector<Value> outputs;
   std::vector<Cache> caches;

@@ -29,7 +29,7 @@ Run& begin_run(Session& session, std::optional<int> graph_id) {
   active.push_back({session.id, graph_id != Run::kNoGraph, Run(session, graph_id)});
   ended = {};
   Run& run = active.back().run;
-  run.trace().run.number = ++session.runs;
+  run.trace().run.number = session.begin_run();
   return run;
 }
 

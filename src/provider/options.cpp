@@ -199,7 +199,7 @@ Options parse_options(const std::map<std::string, std::string>& given) {
 Target target_for(const Options& options, const Device& device) {
   Target target{options.limits.value_or(device.capabilities().limits),
                 options.gpu_tuning ? large_gpu_tuning() : tuning_for(device.capabilities()),
-                device.printer(), options.rounds_operands};
+                device.printer(), options.rounds_operands, pace_of(device.capabilities())};
   target.limits.binding_bytes = std::min(target.limits.binding_bytes, options.binding_bytes);
   // A software driver takes many minutes to compile one of a GPU's matrix tiles.
   if (options.gpu_tuning && device.capabilities().kind == AdapterKind::software)

@@ -76,6 +76,12 @@ StagePtr loop_stage(const Subgraph& subgraph, const std::shared_ptr<const Compil
     shape.insert(shape.begin(), 0);
     plan.stacked_if_empty.push_back({*value.type, shape});
   }
+  const auto declared = [&](ValueId id) {
+    const auto& shape = values[id].shape;
+    return std::vector<int64_t>(shape && !shape->empty() ? 1 : 0, 1);
+  };
+  plan.iteration_shape = declared(body.inputs[0]);
+  plan.condition_shape = declared(body.inputs[1]);
   plan.keeps_condition = std::get<int64_t>(node.attributes.at("keeps_condition")) != 0;
   plan.body = stage_for(remainder(body, body.nodes), compilation, 0);
   plan.next = stage_for(remainder(subgraph, {subgraph.nodes.begin() + 1, subgraph.nodes.end()}),

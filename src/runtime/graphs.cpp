@@ -33,14 +33,15 @@ void CapturedGraph::give_back(std::unique_ptr<Instance> instance) {
   const std::lock_guard lock(mutex_);
   idle_.emplace(executable, Idle{std::move(instance), bytes});
   bytes_ += bytes;
-  if (idle_.size() <= sweep_at_) return;
+  used_ = true;
+  if (idle_.size() <= retire_at_) return;
   std::erase_if(idle_, [&](const auto& entry) {
     const bool retired = entry.first->retired;
     if (retired) bytes_ -= entry.second.bytes;
     return retired;
   });
-  // A graph of very many stages would otherwise be swept for each of them.
-  sweep_at_ = idle_.size() + idle_.size() / 64;
+  // A graph of very many stages would otherwise be searched for each of them.
+  retire_at_ = idle_.size() + idle_.size() / 64;
 }
 
 bool CapturedGraph::drop_idle() {
@@ -56,6 +57,25 @@ bool CapturedGraph::unbind_idle() {
   bool any = false;
   for (auto& [executable, idle] : idle_) any |= idle.instance->unbind();
   return any;
+}
+
+bool CapturedGraph::sweep() {
+  std::vector<std::unique_ptr<Instance>> dropped;  // destroyed outside the lock
+  const std::lock_guard lock(mutex_);
+  used_ = false;
+  std::vector<decltype(idle_)::iterator> oversized;
+  int64_t excess = 0;
+  for (auto entry = idle_.begin(); entry != idle_.end(); ++entry) {
+    const int64_t bytes = entry->second.instance->take_excess();
+    if (bytes > 0) oversized.push_back(entry);
+    excess += bytes;
+  }
+  if (excess < Memory::kWorthFreeing) return false;
+  for (const auto entry : oversized) {
+    bytes_ -= entry->second.bytes;
+    dropped.push_back(std::move(idle_.extract(entry).mapped().instance));
+  }
+  return true;
 }
 
 int64_t CapturedGraph::dispatches() const {
@@ -126,6 +146,18 @@ bool Graphs::make_room() {
     return true;
   }
   return std::ranges::any_of(named_, [](const auto& entry) { return entry.second->unbind_idle(); });
+}
+
+bool Graphs::sweep() {
+  std::vector<CapturedGraphPtr> graphs;
+  {
+    const std::lock_guard lock(mutex_);
+    for (const auto& [first, graph] : unnamed_) graphs.push_back(graph);
+    for (const auto& [id, graph] : named_) {
+      if (graph->is_used()) graphs.push_back(graph);
+    }
+  }
+  return std::ranges::count_if(graphs, &CapturedGraph::sweep) > 0;
 }
 
 std::vector<GraphReport> Graphs::report_all() {

@@ -16,6 +16,11 @@ class CapturedGraph {
   /// Returns whether there was an idle Instance to drop.
   bool drop_idle();
   bool unbind_idle();
+  /// Drops the idle Instances that hold far more than the runs since the last sweep needed, if that
+  /// is worth it. Says whether it did.
+  bool sweep();
+  /// Whether a run has used it since the last sweep.
+  bool is_used() const { return used_; }
 
   // Of the idle Instances.
   int64_t bytes() const { return bytes_; }
@@ -30,7 +35,8 @@ class CapturedGraph {
   mutable std::mutex mutex_;
   std::unordered_multimap<const Executable*, Idle> idle_;
   std::atomic<int64_t> bytes_ = 0;
-  size_t sweep_at_ = 0;
+  std::atomic<bool> used_ = false;
+  size_t retire_at_ = 0;
 };
 using CapturedGraphPtr = std::shared_ptr<CapturedGraph>;
 
@@ -61,6 +67,10 @@ class Graphs {
   /// Frees the least recently used memory of the cache, or else the callers' old tensors that named
   /// graphs are still bound to. False if there is neither.
   bool make_room();
+
+  /// Sweeps each graph, but leaves a named one that is not in use as it is: its caller says when it
+  /// goes. Says whether anything was dropped.
+  bool sweep();
 
   /// Of every session in the process.
   static std::vector<GraphReport> report_all();

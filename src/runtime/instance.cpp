@@ -1,6 +1,9 @@
 #include "runtime/instance.h"
 
 #include <algorithm>
+#include <numeric>
+#include <unordered_set>
+#include <utility>
 
 #include "base/arithmetic.h"
 #include "base/counters.h"
@@ -19,13 +22,13 @@ BufferRange whole(const BufferPtr& buffer) { return {buffer, 0, buffer->size()};
 
 }  // namespace
 
-Instance::Instance(ExecutablePtr executable, std::shared_ptr<Memory> memory, bool poison,
-                   bool names_tensors)
+Instance::Instance(ExecutablePtr executable, std::shared_ptr<Memory> memory, const RuntimeOptions& options)
     : executable_(std::move(executable)),
       program_(executable_->program),
       memory_(std::move(memory)),
-      poison_(poison),
-      names_tensors_(names_tensors),
+      poison_(options.poison_scratch),
+      names_tensors_(options.names_tensors),
+ dispatches_per_submit_(options.dispatches_per_submit),
       shared_(program_.caches.size()),
       used_(program_.inputs.size() + program_.outputs.size()),
       slots_(program_.slots),
@@ -51,6 +54,23 @@ bool Instance::unbind() {
   recordings_.clear();
   bound_.clear();
   return had;
+}
+
+int64_t Instance::take_excess() {
+  // A buffer may be several times the size of the tensor in it, and none is very small.
+  constexpr int64_t kSlack = 4;
+  constexpr int64_t kLeastExcess = 256 << 10;
+  int64_t held = bytes();
+  // Of the callers' tensors, those that only this Instance remembers.
+  std::unordered_set<const Buffer*> seen;
+  for (const Recorded& recorded : recordings_) {
+    const bool is_current = most_needed_ > 0 && &recorded == &recordings_.front();
+    for (const BufferRange& range : recorded.key.tensors) {
+      if (range.buffer && seen.insert(range.buffer.get()).second && !is_current)
+        held += range.buffer->size();
+    }
+  }
+  return held > kSlack * std::exchange(most_needed_, 0) + kLeastExcess ? held : 0;
 }
 
 void Instance::reserve(BufferPtr& buffer, int64_t bytes, Buffer::Usage usage,
@@ -100,9 +120,14 @@ std::vector<bool> Instance::shared_caches(std::span<const DeviceTensor> inputs,
   return shared;
 }
 
-void Instance::bind_sizes(const Sizes& sizes) {
+void Instance::bind_sizes(const Sizes& sizes, const RunClock& clock) {
   Layout layout = reprise::bind(program_, sizes, shared_);
-  if (layout.dispatches != layout_.dispatches) recordings_.clear();
+  if (const double least = least_seconds(program_, layout, sizes); clock.would_pass(least))
+    clock.expect(least, "the model, at these sizes,");
+  std::vector<Submit> submits = cut_into_submits(program_, layout, sizes, dispatches_per_submit_);
+  const auto cut_of = [](const Submit& submit) { return std::pair(submit.end, submit.slices); };
+  if (layout.dispatches != layout_.dispatches || !std::ranges::equal(submits, submits_, {}, cut_of, cut_of))
+    recordings_.clear();
   // Each slot that grows searches the bindings for its own, which is too slow for many.
   constexpr size_t kMostSearches = 64;
   size_t outgrown = 0;
@@ -116,8 +141,10 @@ void Instance::bind_sizes(const Sizes& sizes) {
     reserve(parameters_, std::ssize(bytes), Buffer::Usage::parameters, "sizes");
     memory_->device()->write(*parameters_, 0, bytes);
   }
+  slot_bytes_ = std::reduce(layout.slot_bytes.begin(), layout.slot_bytes.end());
   layout_ = std::move(layout);
-  kernels_.reset();
+  submits_ = std::move(submits);
+  kernels_.clear();
 }
 
 std::unique_lock<std::mutex> Instance::stage_outputs(Key& key, size_t first_output) {
@@ -223,35 +250,32 @@ DispatchCommand Instance::command_for(const Layout::Dispatch& planned,
   return command;
 }
 
-const Instance::Recorded& Instance::recording_for(const Key& key) {
+Replay& Instance::recording_for(const Key& key) {
   const auto known = std::ranges::find(recordings_, key, &Recorded::key);
   if (known != recordings_.end()) {
     ++counters().replays;
     recordings_.splice(recordings_.begin(), recordings_, known);
-    known->replayed = true;
-    return *known;
+    return known->replay;
   }
-  std::vector<Command> commands;
-  std::vector<Command> after;
-  const std::vector<BufferRange> tensors = bindable(key, commands, after);
+
+  Replay::Commands commands;
+  const std::vector<BufferRange> tensors = bindable(key, commands.before, commands.after);
   if (key.reads_errors) {
-    commands.emplace_back(ClearCommand{whole(error_record_)});
-    after.emplace_back(CopyCommand{whole(error_record_), staging_, 0});
+    commands.before.emplace_back(ClearCommand{whole(error_record_)});
+    commands.after.emplace_back(CopyCommand{whole(error_record_), staging_, 0});
   }
   for (const Layout::Dispatch& dispatch : layout_.dispatches)
-    commands.emplace_back(command_for(dispatch, tensors));
-  commands.insert(commands.end(), after.begin(), after.end());
+    commands.dispatches.push_back(command_for(dispatch, tensors));
   for (size_t i = 0; i < key.staged.size(); ++i) {
     const size_t output = program_.inputs.size() + i;
     const BufferRange from{tensors[output].buffer, tensors[output].offset,
                            round_up(key.tensors[output].size, 4)};
-    if (key.staged[i] >= 0) commands.emplace_back(CopyCommand{from, staging_, key.staged[i]});
+    if (key.staged[i] >= 0) commands.after.emplace_back(CopyCommand{from, staging_, key.staged[i]});
   }
   ++counters().captures;
   if (recordings_.size() == kMostRecordings) recordings_.pop_back();
-  std::unique_ptr<Recording> recording = memory_->device()->record(commands);
-  recordings_.push_front({key, std::move(commands), std::move(recording)});
-  return recordings_.front();
+  recordings_.push_front({key, Replay(*memory_->device(), commands, layout_, submits_)});
+  return recordings_.front().replay;
 }
 
 std::vector<DeviceTensor> Instance::provided_outputs(std::span<const DeviceTensor> inputs,
@@ -296,20 +320,15 @@ void Instance::poison_slots() {
   }
 }
 
-void Instance::submit(const Recorded& recorded, const Sizes& sizes, const RunTrace* trace) {
-  if (trace == nullptr) {
-    recorded.recording->submit();
-  } else {
-    if (!kernels_) kernels_ = describe_kernels(layout_, sizes);
-    trace->tracer.submit(*recorded.recording, recorded.commands, *trace, kernels_,
-                         recorded.replayed);
-  }
-  counters().dispatches += layout_.dispatches.size();
+void Instance::submit(Replay& replay, const Sizes& sizes, RunClock& clock, const RunTrace* trace) {
+  for (size_t i = kernels_.size(); trace != nullptr && i < submits_.size(); ++i)
+    kernels_.push_back(describe_kernels(layout_, submits_[i], sizes));
+  replay.submit({layout_, submits_, parameters_, clock, trace, kernels_});
 }
 
 void Instance::run(const std::vector<int64_t>& symbols, const Sizes& sizes,
                    std::span<const DeviceTensor> inputs, const OutputProvider& provide,
-                   const RunTrace* trace) {
+ RunClock& clock, const RunTrace* trace) {
   const bool reads_errors = !check_indices_on_host(program_, sizes, inputs) && error_record_;
   if (symbols_ != symbols) {
     symbols_.reset();
@@ -322,7 +341,7 @@ void Instance::run(const std::vector<int64_t>& symbols, const Sizes& sizes,
   if (std::vector<bool> shared = shared_caches(inputs, outputs); !symbols_ || shared != shared_) {
     symbols_.reset();
     shared_ = std::move(shared);
-    bind_sizes(sizes);
+    bind_sizes(sizes, clock);
     symbols_ = symbols;
   }
   if (layout_.dispatches.empty()) return;
@@ -330,14 +349,28 @@ void Instance::run(const std::vector<int64_t>& symbols, const Sizes& sizes,
   Key key{.tensors = ranges_of(inputs, outputs), .reads_errors = reads_errors};
   if (poison_) poison_slots();
   const auto lock = stage_outputs(key, inputs.size());
-  const Recorded& recorded = recording_for(key);
-  submit(recorded, sizes, trace);
+  Replay& replay = recording_for(key);
+  int64_t needed = slot_bytes_;
+  for (const BufferRange& range : key.tensors) needed += range.size;
+  most_needed_ = std::max(most_needed_, needed);
+  const auto mark_written = [&](bool staged) {
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (outputs[i].bytes() == 0) continue;
     outputs[i].allocation->written(outputs[i].offset, outputs[i].bytes(),
-                                   {readback_, readback_->run, i, key.staged[i]});
+                                   staged ? Ticket{readback_, readback_->run, i, key.staged[i]} : Ticket());
   }
-  recorded.recording->prepare();
+  };
+  try {
+    submit(replay, sizes, clock, trace);
+  } catch (const Error&) {
+    // Some of the submits may have gone, and the parameters may be those of a slice.
+    mark_written(false);
+    symbols_.reset();
+    layout_.parameters.clear();
+    throw;
+  }
+  mark_written(true);
+  replay.prepare();
   if (reads_errors) check_error_record(program_, sizes, staging_->map());
 }
 

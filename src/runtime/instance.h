@@ -5,8 +5,9 @@
 
 #include "plan/layout.h"
 #include "runtime/executable.h"
+#include "runtime/options.h"
+#include "runtime/replay.h"
 #include "runtime/tensor.h"
-#include "runtime/tracer.h"
 
 namespace reprise {
 
@@ -16,20 +17,21 @@ using OutputProvider =
 
 class Instance {
  public:
-  /// A buffer is named when it is made, and ONNX Runtime does not say what the callers' tensors
-  /// are. So with `names_tensors`, kernels use named copies of them.
-  Instance(ExecutablePtr executable, std::shared_ptr<Memory> memory, bool poison,
-           bool names_tensors = false);
+  Instance(ExecutablePtr executable, std::shared_ptr<Memory> memory, const RuntimeOptions& options);
 
   /// Submits the Program. It waits only if an index that the host could not check may be out of
-  /// range. `symbols` are the values that `sizes` was made from. With `trace`, the kernels are
+  /// range, or if `clock` has to. `symbols` are the values that `sizes` was made from. With `trace`, the kernels are
   /// timed.
   void run(const std::vector<int64_t>& symbols, const Sizes& sizes,
            std::span<const DeviceTensor> inputs, const OutputProvider& provide,
-           const RunTrace* trace = nullptr);
+           RunClock& clock, const RunTrace* trace = nullptr);
 
   /// Lets go of the callers' tensors, which its recordings keep alive. Says if it had any.
   bool unbind();
+
+  /// The bytes that it keeps alive, if they are far more than any run since the last call needed.
+  /// Otherwise zero.
+  int64_t take_excess();
 
   const ExecutablePtr& executable() const { return executable_; }
   /// Of the buffers that it alone holds.
@@ -52,9 +54,7 @@ class Instance {
 
   struct Recorded {
     Key key;
-    std::vector<Command> commands;  ///< for timing them one by one
-    std::unique_ptr<Recording> recording;
-    bool replayed = false;
+    Replay replay;
   };
 
   bool has_labels() const { return memory_->device()->debugging() != Debugging::none; }
@@ -63,14 +63,14 @@ class Instance {
                                              const OutputProvider& provide) const;
   std::vector<bool> shared_caches(std::span<const DeviceTensor> inputs,
                                   std::span<const DeviceTensor> outputs) const;
-  void bind_sizes(const Sizes& sizes);
+  void bind_sizes(const Sizes& sizes, const RunClock& clock);
   std::vector<BufferRange> ranges_of(std::span<const DeviceTensor> inputs,
                                      std::span<const DeviceTensor> outputs) const;
   void poison_slots();
-  void submit(const Recorded& recorded, const Sizes& sizes, const RunTrace* trace);
+  void submit(Replay& replay, const Sizes& sizes, RunClock& clock, const RunTrace* trace);
   void reserve(BufferPtr& buffer, int64_t bytes, Buffer::Usage usage, const std::string& label);
   std::unique_lock<std::mutex> stage_outputs(Key& key, size_t first_output);
-  const Recorded& recording_for(const Key& key);
+  Replay& recording_for(const Key& key);
   std::vector<BufferRange> bindable(const Key& key, std::vector<Command>& before,
                                     std::vector<Command>& after);
   DispatchCommand command_for(const Layout::Dispatch& planned,
@@ -81,12 +81,16 @@ class Instance {
   std::shared_ptr<Memory> memory_;
   bool poison_;
   bool names_tensors_;
+  int64_t dispatches_per_submit_;
 
   std::optional<std::vector<int64_t>> symbols_;  ///< nothing unless the layout is theirs
   std::vector<std::vector<int64_t>> output_shapes_;
   std::vector<bool> shared_;  ///< for each of the Program's caches, as the layout has it
   Layout layout_;
-  KernelList kernels_;      ///< describes the layout, once a run has been timed
+  std::vector<Submit> submits_;
+  int64_t slot_bytes_ = 0;   ///< that the layout needs
+  int64_t most_needed_ = 0;  ///< see `take_excess`
+  std::vector<KernelList> kernels_;  ///< describes each submit, once a run has been timed
   std::vector<bool> used_;  ///< for each input and output, whether a kernel binds it
   std::vector<BufferPtr> slots_;
   std::vector<BufferPtr> stand_ins_;  ///< for the inputs and outputs that cannot be bound directly

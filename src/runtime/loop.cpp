@@ -1,9 +1,7 @@
 #include "runtime/loop.h"
 
-#include <algorithm>
-
-#include "base/arithmetic.h"
 #include "base/error.h"
+#include "runtime/stack.h"
 
 namespace reprise {
 namespace {
@@ -24,16 +22,17 @@ class LoopStage final : public Stage {
     const int64_t most = only_value(given[0]);
     bool goes_on = only_value(given[1]) != 0;
     std::vector<DeviceTensor> carried(given.begin() + 2, given.end());
-    std::vector<std::vector<DeviceTensor>> stacks(plan_.stacked_if_empty.size());
-
-    frame.values[plan_.body_inputs[1]] = given[1];
+    std::vector stacks(plan_.stacked_if_empty.size(), Stack(memory, plan_.name));
+    (frame.values[plan_.body_inputs[1]] = given[1]).shape = plan_.condition_shape;
+    RunClock& clock = frame.run.clock();
+    std::optional<Forecast> forecast = goes_on ? forecast_for(most, clock) : std::nullopt;
     for (int64_t iteration = 0; iteration < most && goes_on; ++iteration) {
       const Scalar number{.integer = iteration};
       // The last one goes first, so that its buffer comes back and the body's recording still fits.
       frame.values.erase(plan_.body_inputs[0]);
       frame.values[plan_.body_inputs[0]] = uploaded(
           memory,
-          *weight_of(DType::i64, std::vector<int64_t>(given[0].shape.size(), 1), {&number, 1}));
+          *weight_of(DType::i64, plan_.iteration_shape, {&number, 1}));
       for (size_t i = 0; i < carried.size(); ++i)
         frame.values[plan_.body_inputs[i + 2]] = carried[i];
       frame.values.erase(plan_.body_outputs[0]);
@@ -42,14 +41,16 @@ class LoopStage final : public Stage {
         return std::move(frame.values.extract(plan_.body_outputs[i + 1]).mapped());
       };
       for (size_t i = 0; i < carried.size(); ++i) carried[i] = result(i);
-      for (size_t i = 0; i < stacks.size(); ++i) stacks[i].push_back(result(carried.size() + i));
+      for (size_t i = 0; i < stacks.size(); ++i) stacks[i].push(result(carried.size() + i));
       goes_on = plan_.keeps_condition || only_value(frame.values.at(plan_.body_outputs[0])) != 0;
+      clock.advance(0);
+      if (forecast) forecast->count();
     }
 
     for (size_t i = 0; i < carried.size(); ++i) frame.values[plan_.outputs[i]] = carried[i];
     for (size_t i = 0; i < stacks.size(); ++i) {
       frame.values[plan_.outputs[carried.size() + i]] =
-          stacks[i].empty() ? plan_.stacked_if_empty[i] : stacked(memory, stacks[i]);
+          stacks[i].empty() ? plan_.stacked_if_empty[i] : stacks[i].joined();
     }
     return plan_.next;
   }
@@ -68,25 +69,14 @@ class LoopStage final : public Stage {
     return read_scalar(tensor.type, tensor.read()->data(), 0).integer;
   }
 
-  DeviceTensor stacked(const std::shared_ptr<Memory>& memory,
-                       const std::vector<DeviceTensor>& parts) const {
-    std::vector<int64_t> shape = parts[0].shape;
-    shape.insert(shape.begin(), std::ssize(parts));
-    DeviceTensor all = DeviceTensor::allocate(memory, parts[0].type, shape);
-    const int64_t bytes = parts[0].bytes();
-    std::vector<Command> copies;
-    for (const DeviceTensor& piece : parts) {
-      require(piece.shape == parts[0].shape, "node '", plan_.name,
-              "' (Loop): cannot stack the shapes ", parts[0].shape, " and ", piece.shape);
-      if (bytes == 0) continue;
-      const int64_t offset = bytes * std::ssize(copies);
-      copies.emplace_back(
-          CopyCommand{{piece.allocation->buffer_on(memory->device()), piece.offset, bytes},
-                      all.allocation->buffer_on(memory->device()),
-                      offset});
-    }
-    if (!copies.empty()) memory->device()->record(std::move(copies))->submit();
-    return all;
+  /// Nothing for a Loop that can stop by its condition: exporters give that the largest count.
+  std::optional<Forecast> forecast_for(int64_t steps, RunClock& clock) const {
+    constexpr double kFastestStep = 1e-6;
+    constexpr int64_t kPatience = 1024;
+    if (!plan_.keeps_condition) return std::nullopt;
+    const std::string what = cat("the ", steps, " steps of node '", plan_.name, "'");
+    clock.expect(static_cast<double>(steps) * kFastestStep, what);
+    return Forecast(clock, steps, kPatience, what);
   }
 
   LoopPlan plan_;

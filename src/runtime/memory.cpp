@@ -71,7 +71,7 @@ BufferPtr Memory::take(int64_t bytes) {
         !fits && found != spare_.begin() && bytes <= largest_for(std::prev(found)->first.first);
     if (replaces) --found;
     if (fits || replaces) {
-      BufferPtr buffer = std::move(spare_.extract(found).mapped());
+      BufferPtr buffer = std::move(spare_.extract(found).mapped().buffer);
       spare_bytes_ -= buffer->size();
       if (fits) return buffer;
     }
@@ -89,16 +89,29 @@ void Memory::give_back(BufferPtr buffer) {
     return;
   spare_bytes_ += buffer->size();
   const std::pair key(buffer->size(), buffer.get());
-  spare_.emplace(key, std::move(buffer));
+  spare_.emplace(key, Spare{std::move(buffer)});
 }
 
 void Memory::trim() {
   const std::lock_guard lock(mutex_);
   std::erase_if(spare_, [&](const auto& entry) {
-    const bool unbound = entry.second.use_count() == 1;
-    if (unbound) spare_bytes_ -= entry.second->size();
+    const bool unbound = entry.second.buffer.use_count() == 1;
+    if (unbound) spare_bytes_ -= entry.first.first;
     return unbound;
   });
+}
+
+bool Memory::sweep() {
+  const std::lock_guard lock(mutex_);
+  int64_t stale = 0;
+  for (const auto& [key, spare] : spare_) stale += spare.stale ? key.first : 0;
+  const bool frees = stale >= kWorthFreeing;
+  if (frees) {
+    std::erase_if(spare_, [](const auto& entry) { return entry.second.stale; });
+    spare_bytes_ -= stale;
+  }
+  for (auto& [key, spare] : spare_) spare.stale = true;
+  return frees;
 }
 
 void Memory::set_owner(std::function<bool()> drop_something) {

@@ -13,6 +13,8 @@ namespace reprise {
 class Memory : public std::enable_shared_from_this<Memory> {
  public:
   static constexpr int64_t kNoBudget = INT64_MAX;
+  /// Fewer unneeded bytes than this are kept, since making buffers again takes time.
+  static constexpr int64_t kWorthFreeing = 8 << 20;
 
   Memory(std::shared_ptr<Device> device, int64_t budget)
       : device_(std::move(device)), budget_(budget) {}
@@ -28,12 +30,19 @@ class Memory : public std::enable_shared_from_this<Memory> {
   void give_back(BufferPtr buffer);
   /// Frees the returned buffers that no recording is bound to.
   void trim();
+  /// Frees those that nothing has taken since the last sweep, if that is worth it. Says whether it did.
+  bool sweep();
 
   /// While the owner is set, returned buffers are kept, and `drop_something` is called to make room
   /// until it answers that nothing is left.
   void set_owner(std::function<bool()> drop_something);
 
  private:
+  struct Spare {
+    BufferPtr buffer;
+    bool stale = false;  ///< the last sweep found it here already
+  };
+
   bool make_room();
 
   std::shared_ptr<Device> device_;
@@ -42,7 +51,7 @@ class Memory : public std::enable_shared_from_this<Memory> {
 
   std::mutex mutex_;
   std::function<bool()> drop_something_;
-  std::map<std::pair<int64_t, Buffer*>, BufferPtr> spare_;
+  std::map<std::pair<int64_t, Buffer*>, Spare> spare_;
   int64_t spare_bytes_ = 0;
 };
 

@@ -1,6 +1,7 @@
 #include "runtime/session.h"
 
 #include "base/error.h"
+#include "base/platform.h"
 
 namespace reprise {
 namespace {
@@ -27,6 +28,16 @@ Session::Session(std::shared_ptr<Device> device, const RuntimeOptions& options)
 
 Session::~Session() { memory->set_owner(nullptr); }
 
+uint64_t Session::begin_run() {
+  constexpr uint64_t kRunsBetweenSweeps = 64;
+  const uint64_t number = ++runs;
+  if (number % kRunsBetweenSweeps == 0) {
+    const bool dropped = graphs->sweep();
+    if (memory->sweep() || dropped) return_free_memory();
+  }
+  return number;
+}
+
 void Run::with_instance(const ExecutablePtr& executable,
                         const std::function<void(Instance&)>& use) {
   if (!graph_) {
@@ -35,10 +46,7 @@ void Run::with_instance(const ExecutablePtr& executable,
                                      : session_.graphs->named(*graph_id_);
   }
   std::unique_ptr<Instance> instance = graph_->lease(*executable);
-  if (!instance)
-    instance =
-        std::make_unique<Instance>(executable, session_.memory, session_.options.poison_scratch,
-                                   session_.options.names_tensors);
+  if (!instance) instance = std::make_unique<Instance>(executable, session_.memory, session_.options);
   try {
     use(*instance);
   } catch (const Error& error) {

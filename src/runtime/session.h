@@ -8,22 +8,15 @@
 
 namespace reprise {
 
-struct RuntimeOptions {
-  int64_t memory_budget = Memory::kNoBudget;
-  int64_t dispatches_per_submit = INT64_MAX;
-  double run_seconds = 600;  ///< the longest that a run may take, or 0 for no limit
-  bool checked_shaders = false;
-  bool poison_scratch = false;
-  bool names_tensors = false;
-  TraceOptions trace;
-};
-
 class Session {
  public:
   Session(std::shared_ptr<Device> device, const RuntimeOptions& options);
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
   ~Session();
+
+  /// Returns the new run's number. Now and then it frees what recent runs have not needed.
+  uint64_t begin_run();
 
   /// Another each time. Both words are below 2 ^ 31.
   Draw draw() { return {draws_++ & INT32_MAX, salt_ & INT32_MAX}; }
@@ -50,10 +43,12 @@ class Run {
   Run(Session& session, std::optional<int> graph_id)
       : session_(session),
         graph_id_(graph_id),
-        trace_{session.tracer, {session.id, graph_id, session.runs}} {}
+        trace_{session.tracer, {session.id, graph_id, session.runs}},
+        clock_(*session.memory->device(), session.options.run_seconds) {}
 
   Session& session() const { return session_; }
   RunTrace& trace() { return trace_; }
+  RunClock& clock() { return clock_; }
 
   /// Calls `use` with an Instance of this run's graph that no other run has.
   void with_instance(const ExecutablePtr& executable, const std::function<void(Instance&)>& use);
@@ -62,6 +57,7 @@ class Run {
   Session& session_;
   std::optional<int> graph_id_;
   RunTrace trace_;
+  RunClock clock_;
   CapturedGraphPtr graph_;
 };
 

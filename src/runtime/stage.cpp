@@ -115,7 +115,6 @@ void ProgramStage::explain_misses(const Tracer& tracer, StageInputs& inputs) con
 
 ProgramStage::Match ProgramStage::find_or_compile(Session& session, const RunInfo& run,
                                                   StageInputs& inputs) {
-  if (auto found = find(inputs)) return std::move(*found);
   const std::lock_guard compiling(compile_mutex_);
   if (auto found = find(inputs)) return std::move(*found);
 
@@ -155,7 +154,13 @@ StagePtr ProgramStage::run(Frame& frame) {
                          [&](int value) { return frame.values.at(value); });
   StageInputs inputs(std::move(tensors), frame.run.session().draw());
   const RunTrace& trace = frame.run.trace();
-  const Match found = find_or_compile(frame.run.session(), trace.run, inputs);
+  std::optional<Match> known = find(inputs);
+  if (!known) {
+    const int64_t start = host_time();
+    known = find_or_compile(frame.run.session(), trace.run, inputs);
+    frame.run.clock().leave_out({start, host_time()});
+  }
+  const Match& found = *known;
   frame.in_last_stage = !found.entry->next && frame.open_chains == 1;
   frame.run.with_instance(found.entry->executable, [&](Instance& instance) {
     instance.run(
@@ -163,7 +168,7 @@ StagePtr ProgramStage::run(Frame& frame) {
         [&](size_t number, DType type, const auto& shape) {
           return frame.define(found.entry->outputs[number], type, shape);
         },
-        trace.tracer.times(trace) ? &trace : nullptr);
+        frame.run.clock(), trace.tracer.times(trace) ? &trace : nullptr);
   });
   return found.entry->next;
 }

@@ -1,5 +1,6 @@
 #include "runtime/tracer.h"
 
+#include <cmath>
 #include <set>
 #include <utility>
 
@@ -26,11 +27,18 @@ KernelInfo describe(const Program::Step& step, const Program::Dispatch& dispatch
 
 }  // namespace
 
-KernelList describe_kernels(const Layout& layout, const Sizes& sizes) {
+KernelList describe_kernels(const Layout& layout, const Submit& submit, const Sizes& sizes) {
   auto kernels = std::make_shared<std::vector<KernelInfo>>();
-  kernels->reserve(layout.dispatches.size());
-  for (const Layout::Dispatch& planned : layout.dispatches)
-    kernels->push_back(describe(*planned.step, *planned.dispatch, layout, sizes));
+  kernels->reserve(submit.end - submit.begin);
+  for (size_t i = submit.begin; i < submit.end; ++i) {
+    const auto& [step, dispatch, groups] = layout.dispatches[i];
+    KernelInfo& kernel = kernels->emplace_back(describe(*step, *dispatch, layout, sizes));
+    if (submit.slices.count == 0) continue;
+    const double share = static_cast<double>(submit.slices.length) /
+                         static_cast<double>(dispatch->rounds ? sizes(*dispatch->rounds) : groups);
+    for (int64_t* whole : {&kernel.flops, &kernel.bytes})
+      *whole = std::llround(static_cast<double>(*whole) * share);
+  }
   return kernels;
 }
 

@@ -1,7 +1,7 @@
 // Times a session's submits, and describes its Programs, for the profile and the verbose log.
 #pragma once
 
-#include "plan/layout.h"
+#include "plan/submits.h"
 #include "runtime/executable.h"
 #include "trace/profile.h"
 #include "trace/verbose.h"
@@ -25,7 +25,8 @@ struct RunTrace {
   bool inject_failure = false;       ///< behaves as if the driver lost this run's timestamps
 };
 
-KernelList describe_kernels(const Layout& layout, const Sizes& sizes);
+/// A slice has its share of the flops and the bytes.
+KernelList describe_kernels(const Layout& layout, const Submit& submit, const Sizes& sizes);
 
 class Tracer {
  public:

@@ -147,7 +147,7 @@ class GlslPrinter final : public TextPrinter {
       case Op::literal:
         return literal(in);
       case Op::group_index:
-        return "gl_WorkGroupID.x + gl_WorkGroupID.y * gl_NumWorkGroups.x";
+        return "gl_WorkGroupID.x + gl_WorkGroupID.y * gl_NumWorkGroups.x" + plus_first_group();
       case Op::divide:
       case Op::remainder:
       case Op::bit_and:

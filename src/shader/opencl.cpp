@@ -157,7 +157,7 @@ class OpenClPrinter final : public TextPrinter {
       case Op::literal:
         return literal_text(in);
       case Op::group_index:
-        return "(uint)get_group_id(0)";
+        return "(uint)get_group_id(0)" + plus_first_group();
       case Op::parameter:
         return cat("size", in.number);
       case Op::add:

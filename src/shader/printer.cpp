@@ -15,6 +15,8 @@ const char* spelling(Op op) {
   return kNames[static_cast<size_t>(op) - static_cast<size_t>(Op::add)];
 }
 
+std::string parameter(uint32_t number) { return cat("sizes[", number / 4, "].", "xyzw"[number % 4]); }
+
 }  // namespace
 
 Source TextPrinter::print() {
@@ -50,6 +52,10 @@ std::string TextPrinter::call(std::string_view function, const Instruction& in) 
   return text + ')';
 }
 
+std::string TextPrinter::plus_first_group() const {
+  return program_.first_group < 0 ? "" : " + " + parameter(program_.first_group);
+}
+
 std::string TextPrinter::element(const Instruction& in, int lane) const {
   const std::string& name = memory(in).name;
   if (lane >= 0) return cat(name, '[', operand(in, 0), " * 4u + ", lane, "u]");
@@ -67,7 +73,7 @@ std::string TextPrinter::expression(const Instruction& in) {
       // A grid has one layer. A compiler may know that a layer's number has few bits.
       return cat("0u - ", layer());
     case Op::parameter:
-      return cat("sizes[", in.number / 4, "].", "xyzw"[in.number % 4]);
+      return parameter(in.number);
     case Op::negate:
       return '-' + operand(in, 0);
     case Op::invert:

@@ -41,6 +41,8 @@ class TextPrinter {
   const std::string& bare(const Instruction& in, size_t n) const { return texts_[in.operands[n]]; }
   std::string operand(const Instruction& in, size_t n) const;
   std::string call(std::string_view function, const Instruction& in) const;
+  /// What follows the number of a workgroup within its dispatch.
+  std::string plus_first_group() const;
   /// What a load or store names. With a `lane`, one element of a quad in a memory of scalars.
   std::string element(const Instruction& in, int lane = -1) const;
 

@@ -80,7 +80,7 @@ class WgslPrinter final : public TextPrinter {
       case Op::literal:
         return literal(in);
       case Op::group_index:
-        return "group.x + group.y * groups.x";
+        return "group.x + group.y * groups.x" + plus_first_group();
       case Op::from_half:
         return cat("unpack2x16float(", bare(in, 0), ").x");
       case Op::to_half:
