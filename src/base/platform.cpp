@@ -1,6 +1,7 @@
 #include "base/platform.h"
 
 #include <cerrno>
+#include <csignal>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
@@ -80,6 +81,8 @@ bool is_library_loaded(std::string_view stem) {
   return GetModuleHandleA(cat(stem, ".dll").c_str()) != nullptr;
 }
 
+void without_sigpipe(const std::function<void()>& write) { write(); }
+
 int64_t process_id() { return GetCurrentProcessId(); }
 
 #else
@@ -132,6 +135,22 @@ bool is_library_loaded(std::string_view stem) {
   };
   return dl_iterate_phdr(matches, &file) != 0;
 #endif
+}
+
+void without_sigpipe(const std::function<void()>& write) {
+  sigset_t pipe;
+  sigset_t earlier;
+  sigemptyset(&pipe);
+  sigaddset(&pipe, SIGPIPE);
+  pthread_sigmask(SIG_BLOCK, &pipe, &earlier);
+  const auto is_pending = [] {
+    sigset_t pending;
+    return sigpending(&pending) == 0 && sigismember(&pending, SIGPIPE) == 1;
+  };
+  const bool is_hosts = is_pending();
+  write();
+  if (int taken = 0; !is_hosts && is_pending()) sigwait(&pipe, &taken);
+  pthread_sigmask(SIG_SETMASK, &earlier, nullptr);
 }
 
 int64_t process_id() { return getpid(); }
@@ -192,11 +211,14 @@ std::string cache_folder() {
 }
 
 void append_to_file(const std::string& path, std::string_view text) {
-  std::ofstream file;
-  file.rdbuf()->pubsetbuf(nullptr, 0);
-  file.open(path_of(path), std::ios::app | std::ios::binary);
-  file << text << std::flush;
-  require(file.good(), "cannot write to '", path, "': ", std::generic_category().message(errno));
+  std::optional<int> error;
+  without_sigpipe([&, name = path_of(path)] {
+    std::ofstream file;
+    file.rdbuf()->pubsetbuf(nullptr, 0);
+    file.open(name, std::ios::app | std::ios::binary);
+    if (!(file << text << std::flush)) error = errno;
+  });
+  require(!error, "cannot write to '", path, "': ", std::generic_category().message(error.value_or(0)));
 }
 
 }  // namespace reprise

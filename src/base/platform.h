@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -41,6 +42,10 @@ class TemporaryVariable {
   const char* name_;
   std::string earlier_;
 };
+
+/// Calls `write`, in which a pipe without a reader gives an error, and not a signal that ends the
+/// process.
+void without_sigpipe(const std::function<void()>& write);
 
 int64_t process_id();
 /// Whether this thread ends only with the process. False where that is not known.

@@ -6,8 +6,10 @@
 
 #include "base/contains.h"
 #include "base/error.h"
+#include "base/parse.h"
 #include "base/platform.h"
-#include "device/open_devices.h"
+#include "base/subprocess.h"
+#include "device/exit.h"
 #include "device/opencl/backend.h"
 #include "device/vulkan/backend.h"
 #include "device/webgpu/backend.h"
@@ -40,7 +42,7 @@ constexpr std::array kBackends{
 /// that work. But the objects of the thread that exits are destroyed before them all.
 void finish_before_exit_handlers() {
   struct Finisher {
-    ~Finisher() { finish_all_devices(); }
+    ~Finisher() { prepare_exit(); }
   };
   if (is_main_thread()) {
     thread_local const Finisher finisher;
@@ -79,6 +81,27 @@ const Adapters& adapters(const std::string& backend) {
                              [](const Adapter& adapter) { return adapter.capabilities.kind; });
   });
   return all;
+}
+
+std::vector<AdapterName> adapter_names(const std::string& backend) {
+  const auto as_lines = [&] {
+    std::string lines;
+    for (const Adapter& adapter : adapters(backend).list) {
+      lines += cat(static_cast<int>(adapter.capabilities.kind), ' ', adapter.vendor_id, ' ',
+                   adapter.device_id, ' ', adapter.capabilities.name, '\n');
+    }
+    return lines;
+  };
+  const bool starts_threads = backend == "opencl" && !opencl::is_loaded();
+  const std::optional<std::string> apart = starts_threads ? answer_in_child(as_lines) : std::nullopt;
+  const std::string lines = apart ? *apart : as_lines();
+  std::vector<AdapterName> names;
+  for (std::string_view rest = lines; !rest.empty();) {
+    const auto number = [&] { return parse_integer<uint32_t>(take_until(rest, ' ')).value_or(0); };
+    names.push_back({static_cast<AdapterKind>(number()), number(), number(),
+                     std::string(take_until(rest, '\n'))});
+  }
+  return names;
 }
 
 const Adapter& find_adapter(const std::string& backend, size_t id) {

@@ -18,6 +18,13 @@ struct Adapter {
   std::function<std::shared_ptr<Device>(Debugging)> open;
 };
 
+struct AdapterName {
+  AdapterKind kind = AdapterKind::software;
+  uint32_t vendor_id = 0;
+  uint32_t device_id = 0;
+  std::string name;
+};
+
 struct Adapters {
   std::vector<Adapter> list;  ///< fastest kind first; a position here is a `deviceId`
   std::string problem;        ///< why the list is empty
@@ -29,6 +36,10 @@ std::string default_backend();
 
 /// The backend's libraries are loaded by the first call.
 const Adapters& adapters(const std::string& backend);
+/// The same list. OpenCL's drivers start threads when they are asked, and a process forked after that
+/// could not use them, so they are asked in a process of their own.
+std::vector<AdapterName> adapter_names(const std::string& backend);
+
 /// Fails, with the reason, if there is none.
 const Adapter& find_adapter(const std::string& backend, size_t id);
 

@@ -1,6 +1,7 @@
 #include "device/open_devices.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstdlib>
 #include <deque>
 #include <map>
@@ -10,6 +11,7 @@
 #include "base/counters.h"
 #include "base/error.h"
 #include "base/platform.h"
+#include "device/exit.h"
 
 namespace reprise {
 namespace {
@@ -40,6 +42,9 @@ Registry& registry() {
   return instance;
 }
 
+/// Of the process that opened the first device.
+std::atomic<const Health*> first_user;
+
 Debugging debugging_of_process() {
   const std::string value = environment_variable("REPRISE_DEBUGGER");
   require(value.empty() || value == "none" || value == "labels" || value == "renderdoc",
@@ -53,8 +58,8 @@ Debugging debugging_of_process() {
 
 std::shared_ptr<Device> open_device(const Adapter& adapter, Debugging wanted) {
   // A driver's threads and locks are the whole process's, so another adapter would hang as well.
-  static const Health& first_user = *new Health;
-  first_user.check();
+  static const Health& health = *(first_user = new Health);
+  health.check();
   support_only(wanted == Debugging::none || adapter.has_frames, "the backend ", adapter.backend,
                " has no frames to capture: captureFrames and enablePIXCapture need another");
   const std::lock_guard lock(registry().mutex);
@@ -62,13 +67,19 @@ std::shared_ptr<Device> open_device(const Adapter& adapter, Debugging wanted) {
   if (!opened.device || opened.device->is_lost()) {
     opened = {adapter.open(std::max(wanted, debugging_of_process()))};
     // Registered after the driver's own handlers, so it runs before them.
-    std::atexit(finish_all_devices);
+    std::atexit(prepare_exit);
   }
   opened.device->check();
   return opened.device;
 }
 
+bool has_inherited_devices() {
+  const Health* health = first_user;
+  return health != nullptr && health->is_forked();
+}
+
 void finish_all_devices() noexcept {
+  if (has_inherited_devices()) return;
   try {
     std::vector<std::shared_ptr<Device>> devices;
     {

@@ -9,6 +9,9 @@ namespace reprise {
 /// what REPRISE_DEBUGGER asks for.
 std::shared_ptr<Device> open_device(const Adapter& adapter, Debugging wanted = Debugging::none);
 
+/// Whether this process was forked from one that had opened a device.
+bool has_inherited_devices();
+
 /// Waits for the work of every device, and saves its pipelines. A driver's threads must be idle
 /// when its library is torn down.
 void finish_all_devices() noexcept;

@@ -23,6 +23,7 @@ struct OnnxValue {
   /// As the model declares it, with -1 for a dynamic size. Nothing if the rank is unknown.
   std::optional<std::vector<int64_t>> shape;
   WeightPtr constant;
+  bool is_initializer = false;  ///< a constant, or an input with a default
 };
 using ValueTable = std::vector<OnnxValue>;
 

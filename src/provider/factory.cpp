@@ -5,6 +5,7 @@
 
 #include "device/open_devices.h"
 #include "provider/coexistence.h"
+#include "provider/offers.h"
 #include "provider/provider.h"
 #include "provider/transfer.h"
 #include "provider/tuning_file.h"
@@ -12,8 +13,6 @@
 
 namespace reprise {
 namespace {
-
-constexpr const char* kVendor = "Reprise";
 
 std::map<std::string, std::string> options_of(const OrtSessionOptions* session) {
   std::string prefix = cat("ep.", kProviderName, '.');
@@ -31,16 +30,6 @@ std::map<std::string, std::string> options_of(const OrtSessionOptions* session) 
       options.emplace(keys[i] + prefix.size(), values[i]);
   }
   return options;
-}
-
-/// The default backend's, or none if its name is wrong, which creating a session will say.
-const std::vector<Adapter>& default_adapters() {
-  static const auto& none = *new std::vector<Adapter>;
-  try {
-    return adapters(default_backend()).list;
-  } catch (const Error&) {
-    return none;
-  }
 }
 
 std::atomic<const Adapter*> last_chosen;
@@ -67,7 +56,7 @@ class Factory : public OrtEpFactory {
     IsStreamAware = [](const OrtEpFactory*) noexcept { return false; };
     GetSupportedDevices = [](OrtEpFactory* self, const OrtHardwareDevice* const*, size_t,
                              OrtEpDevice** devices, size_t room, size_t* count) noexcept {
-      return guarded([&] { *count = static_cast<Factory*>(self)->offer_devices(devices, room); });
+      return guarded([&] { *count = static_cast<Factory*>(self)->offers_.make(self, devices, room); });
     };
     CreateEp = [](OrtEpFactory* self, const OrtHardwareDevice* const* devices,
                   const OrtKeyValuePairs* const*, size_t count, const OrtSessionOptions* options,
@@ -77,7 +66,8 @@ class Factory : public OrtEpFactory {
                                                            options, logger);
       });
     };
-    ReleaseEp = [](OrtEpFactory*, OrtEp* ep) noexcept { delete static_cast<Provider*>(ep); };
+    ReleaseEp = [](OrtEpFactory*, OrtEp* ep) noexcept {
+ if (ep != idle_provider()) delete static_cast<Provider*>(ep); };
     CreateAllocator = [](OrtEpFactory*, const OrtMemoryInfo* info, const OrtKeyValuePairs*,
                          OrtAllocator** allocator) noexcept {
       return guarded([&] {
@@ -97,64 +87,18 @@ class Factory : public OrtEpFactory {
   }
 
  private:
-  /// ONNX Runtime's own list misses GPUs in containers, so these are made from the adapters. With
-  /// no adapter there is still one, so that creating a session can say what is wrong.
-  size_t offer_devices(OrtEpDevice** devices, size_t room) {
-    const std::vector<Adapter>& list = default_adapters();
-    offered_ = &list;
-    const size_t count = std::min(std::max<size_t>(list.size(), 1), room);
-    for (size_t i = 0; i < count; ++i) {
-      const Adapter adapter = i < list.size() ? list[i] : Adapter{};
-      OrtKeyValuePairs* pairs = nullptr;
-      ort().CreateKeyValuePairs(&pairs);
-      const Owned<OrtKeyValuePairs> metadata(pairs, ort().ReleaseKeyValuePairs);
-      ort().AddKeyValuePair(pairs, "adapter", adapter.capabilities.name.c_str());
-      if (i == hardware_.size()) {
-        hardware_.emplace_back(
-            get<OrtHardwareDevice*>(ort_ep().CreateHardwareDevice, OrtHardwareDeviceType_GPU,
-                                    adapter.vendor_id, adapter.device_id, kVendor, pairs),
-            ort_ep().ReleaseHardwareDevice);
-        // This name and vendor 0 are what Python's device string "webgpu" stands for.
-        memories_.emplace_back(
-            get<OrtMemoryInfo*>(ort().CreateMemoryInfo_V2, "WebGPU_Buf",
-                                OrtMemoryInfoDeviceType_GPU, memory_vendor(),
-                                static_cast<int32_t>(i), OrtDeviceMemoryType_DEFAULT, size_t{0},
-                                OrtDeviceAllocator),
-            ort().ReleaseMemoryInfo);
-      }
-      // Python's option device_id chooses by this entry.
-      ort().CreateKeyValuePairs(&pairs);
-      const Owned<OrtKeyValuePairs> options(pairs, ort().ReleaseKeyValuePairs);
-      ort().AddKeyValuePair(pairs, "device_id", cat(i).c_str());
-      check(ort_ep().CreateEpDevice(this, hardware_[i].get(), metadata.get(), options.get(),
-                                    &devices[i]));
-      check(ort_ep().EpDevice_AddAllocatorInfo(devices[i], memories_[i].get()));
-    }
-    return count;
-  }
-
   size_t choose_adapter(const Options& options, const OrtHardwareDevice* chosen) const {
     if (options.device_id) return *options.device_id;
     const std::vector<Adapter>& list = adapters(options.backend).list;
     const auto integrated = std::ranges::find(list, AdapterKind::integrated,
                                               [](const Adapter& a) { return a.capabilities.kind; });
     if (options.low_power && integrated != list.end()) return integrated - list.begin();
-    const auto found = std::ranges::find(hardware_, chosen, &Owned<OrtHardwareDevice>::get);
-    const size_t place = found == hardware_.end() ? 0 : found - hardware_.begin();
-    if (place == 0 || list.empty()) return 0;
-    // ONNX Runtime's devices are the default backend's. Others may order the cards otherwise.
-    const auto name_of = [](const Adapter& a) { return a.capabilities.name; };
-    const std::string name = name_of(offered_->at(place));
-    auto twins = std::ranges::count(std::span(*offered_).first(place), name, name_of);
-    for (size_t id = 0; id < list.size(); ++id) {
-      if (name_of(list[id]) == name && twins-- == 0) return id;
-    }
-    fail(Fault::invalid, "backend=", options.backend, " has no adapter ", name,
-         ": choose one with deviceId");
+    return offers_.adapter_of(chosen, options.backend);
   }
 
-  Provider* create_provider(const OrtHardwareDevice* chosen, const OrtSessionOptions* session,
+  OrtEp* create_provider(const OrtHardwareDevice* chosen, const OrtSessionOptions* session,
                             const OrtLogger* logger) {
+    if (offers_.is_decoy(chosen)) return idle_provider();
     Options options = parse_options(options_of(session));
     const Adapter& adapter = find_adapter(options.backend, choose_adapter(options, chosen));
     std::shared_ptr<Device> device = open_device(adapter, options.frames.needs());
@@ -170,13 +114,11 @@ class Factory : public OrtEpFactory {
                 device->capabilities().name, ", which is slow."));
       });
     }
-    return new Provider(std::move(options), device, copy_kernels_.get(), logger);
+    return new Provider(std::move(options), device, session, copy_kernels_.get(), logger);
   }
 
   Owned<OrtKernelRegistry> copy_kernels_;
-  const std::vector<Adapter>* offered_ = nullptr;
-  std::vector<Owned<OrtHardwareDevice>> hardware_;
-  std::vector<Owned<OrtMemoryInfo>> memories_;
+  Offers offers_;
   std::once_flag software_warning_;
 };
 
@@ -200,8 +142,13 @@ REPRISE_API OrtStatus* CreateEpFactories(const char* /*name*/, const OrtApiBase*
 
 REPRISE_API OrtStatus* ReleaseEpFactory(OrtEpFactory* factory) {
   reprise::finish_all_devices();
-  delete static_cast<reprise::Factory*>(factory);
-  return nullptr;
+  // ONNX Runtime goes on calling it, to free the sessions and tensors that are left.
+  return reprise::guarded([&] {
+    static std::mutex mutex;
+    static auto& kept = *new std::vector<OrtEpFactory*>;
+    const std::lock_guard lock(mutex);
+    kept.push_back(factory);
+  });
 }
 
 }  // extern "C"

@@ -97,7 +97,9 @@ std::vector<const OrtValueInfo*> outputs_of(const OrtNode* node) {
 ValueId Importer::define(const OrtValueInfo* info) {
   OnnxValue value{name_of(info)};
   read_type(info, value);
-  if (value.type && get<bool>(ort().ValueInfo_IsConstantInitializer, info)) {
+  const bool is_constant = get<bool>(ort().ValueInfo_IsConstantInitializer, info);
+  value.is_initializer = is_constant || get<bool>(ort().ValueInfo_IsOptionalGraphInput, info);
+  if (value.type && is_constant) {
     const auto* tensor = get<const OrtValue*>(ort().ValueInfo_GetInitializerValue, info);
     if (const WeightPtr weight = weight_from(tensor, weights_)) {
       auto named = std::make_shared<Weight>(*weight);

@@ -94,6 +94,12 @@ void parse_binding_size(const Given& given, Options& options) {
     options.binding_bytes = given.number(kAlignment) / kAlignment * kAlignment;
 }
 
+/// Kernels are fused for no fewer than every device has.
+void parse_bindings(const Given& given, Options& options) {
+  if (const int64_t most = given.number(0); most > 0)
+    options.storage_bindings = static_cast<int>(std::clamp<int64_t>(most, Limits().storage_bindings, INT32_MAX));
+}
+
 void parse_pending_dispatches(const Given& given, Options& options) {
   if (const int64_t most = given.number(0); most > 0) options.runtime.dispatches_per_submit = most;
 }
@@ -108,11 +114,15 @@ void parse_tuning(const Given& given, Options& options) {
 
 const std::map<std::string, Parser>& parsers() {
   static const auto& table = *new std::map<std::string, Parser>{
+      // Options are read in the order of their names, so this one wins over deviceId.
+      {"adapterIndex", [](const Given& g, Options& o) { o.device_id = g.number(0); }},
       {"backend", parse_backend},
       {"captureFrameCount", [](const Given& g, Options& o) { o.frames.count = g.number(1); }},
       {"captureFrames", [](const Given& g, Options& o) { o.frames.folder = g.value; }},
-      {"deviceId", [](const Given& g, Options& o) { o.device_id = g.number(0); }},
+      {"deviceId", [](const Given& g, Options& o) { o.device_id = o.device_id.value_or(g.number(0)); }},
       {"enableGraphCapture", [](const Given& g, Options& o) { o.graph_capture = g.flag(); }},
+      // Sums are always f32, which both values allow.
+      {"enableMatmulFp32Accumulation", [](const Given& g, Options&) { g.flag(); }},
       {"enablePIXCapture", [](const Given& g, Options& o) { o.frames.present = g.flag(); }},
       {"explainFile", [](const Given& g, Options& o) { o.explain_file = g.value; }},
       {"forceCpuNodeNames", parse_cpu_nodes},
@@ -121,6 +131,7 @@ const std::map<std::string, Parser>& parsers() {
       {"maxNumPendingDispatches", parse_pending_dispatches},
       {"maxRunSeconds", [](const Given& g, Options& o) { o.runtime.run_seconds = g.seconds(); }},
       {"maxStorageBufferBindingSize", parse_binding_size},
+      {"maxStorageBuffersPerShaderStage", parse_bindings},
       {"memoryBudget", [](const Given& g, Options& o) { o.runtime.memory_budget = g.number(1); }},
       {"multiRotaryCacheConcatOffset",
        [](const Given& g, Options& o) { o.second_rotary_table = g.number(0); }},
@@ -144,6 +155,7 @@ const std::map<std::string, Parser>& parsers() {
       {"defaultBufferCacheMode", ignore_cache_mode},
       {"enableInt64", ignore_flag},
       {"enableRobustness", ignore_flag},
+      {"enableUMAWeightLoading", ignore_flag},
       {"kvCacheQuantizationBits", ignore_number},
       {"preferredLayout",
        [](const Given& g, Options& o) { g.one_of({"NCHW", "NHWC"}), ignore(g, o); }},
@@ -155,6 +167,8 @@ const std::map<std::string, Parser>& parsers() {
       {"uniformBufferCacheMode", ignore_cache_mode},
       {"webgpuDevice", ignore},
       {"webgpuInstance", ignore},
+      {"weightLoadAcceleration",
+ [](const Given& g, Options& o) { g.one_of({"off", "preferred", "required"}), ignore(g, o); }},
   };
   return table;
 }
@@ -201,6 +215,7 @@ Target target_for(const Options& options, const Device& device) {
                 options.gpu_tuning ? large_gpu_tuning() : tuning_for(device.capabilities()),
                 device.printer(), options.rounds_operands, pace_of(device.capabilities())};
   target.limits.binding_bytes = std::min(target.limits.binding_bytes, options.binding_bytes);
+  target.limits.storage_bindings = std::min(target.limits.storage_bindings, options.storage_bindings);
   // A software driver takes many minutes to compile one of a GPU's matrix tiles.
   if (options.gpu_tuning && device.capabilities().kind == AdapterKind::software)
     target.limits.matrix = {};

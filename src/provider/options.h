@@ -20,6 +20,7 @@ struct Options {
   bool graph_capture = false;
   std::set<std::string> cpu_nodes;
   int64_t binding_bytes = INT64_MAX;
+  int storage_bindings = INT32_MAX;
   int64_t second_rotary_table = 0;  ///< the row at which it starts, if there is one
   std::optional<Limits> limits;     ///< instead of the device's
   bool rounds_operands = false;     ///< see `Target`

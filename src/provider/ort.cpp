@@ -12,11 +12,14 @@ const OrtApi* api = nullptr;
 int minor_version = 0;
 
 OrtStatus* logged_status(OrtErrorCode code, const char* message) noexcept {
+  std::string text;
   try {
-    Verbose::from_environment().error(message);
+    // Python cannot raise a message that is not UTF-8, and names come from the model.
+    text = valid_utf8(message);
+    Verbose::from_environment().error(text);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the status still tells
   }
-  return ort().CreateStatus(code, message);
+  return ort().CreateStatus(code, text.empty() ? message : text.c_str());
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 
 #include "provider/options.h"
 #include "provider/ort.h"
+#include "provider/shared_weights.h"
 
 namespace reprise {
 
@@ -17,11 +18,13 @@ struct Placement {
   std::vector<Node> nodes;
   /// As few and as large as they can be without a cycle through the CPU's nodes.
   std::vector<std::vector<const OrtNode*>> partitions;
+  /// Set if the device could have run nodes that it does not, which a user would not expect.
+  std::string warning;
 
   /// The record for `explainFile`: one line of JSON.
   std::string explain() const;
 };
 
-Placement place_nodes(const OrtGraph* graph, const Options& options, const Limits& limits);
+Placement place_nodes(const OrtGraph* graph, const Options& options, const Limits& limits, SharedWeights& shared);
 
 }  // namespace reprise

@@ -9,7 +9,7 @@ thread_local std::weak_ptr<Profile> started_here;
 
 /// Before 1.31, ONNX Runtime writes a name into its JSON as it is.
 std::string safe_name(const std::string& name) {
-  if (ort_minor_version() >= 31) return name;
+  if (ort_minor_version() >= 31) return valid_utf8(name);
   const std::string quoted = json_string(name);
   return quoted.substr(1, quoted.size() - 2);
 }

@@ -1,6 +1,7 @@
 #include "provider/provider.h"
 
 #include <climits>
+#include <utility>
 
 #include "base/parse.h"
 #include "base/platform.h"
@@ -35,6 +36,22 @@ RuntimeOptions runtime_options(const Options& options, const OrtLogger* logger) 
   return runtime;
 }
 
+/// Fails if the file cannot be opened. Later a failure only warns, and ends the file: ONNX Runtime
+/// would answer an error by running the model on the CPU.
+std::function<void(const std::string&)> explainer(const std::string& path, const OrtLogger* logger) {
+  append_to_file(path, "");
+  return [path, logger, failed = std::make_shared<bool>()](const std::string& record) {
+    static std::mutex mutex;
+    const std::lock_guard lock(mutex);
+    try {
+      if (!*failed) append_to_file(path, record);
+    } catch (const Error& error) {
+      *failed = true;
+      log(logger, ORT_LOGGING_LEVEL_WARNING, cat("explainFile is incomplete: ", error.what()));
+    }
+  };
+}
+
 int graph_id_of(const OrtRunOptions* options) {
   const char* given = run_option(options, "gpu_graph_id");
   const std::string_view text = given == nullptr || *given == '\0' ? "0" : given;
@@ -47,9 +64,10 @@ int graph_id_of(const OrtRunOptions* options) {
 }  // namespace
 
 Provider::Provider(Options options, const std::shared_ptr<Device>& device,
-                   const OrtKernelRegistry* copy_kernels, const OrtLogger* logger)
+const OrtSessionOptions* session_options, const OrtKernelRegistry* copy_kernels, const OrtLogger* logger)
     : OrtEp27{{kProviderVersion}},
       options_(std::move(options)),
+      shared_weights_(session_options),
       session_(device, runtime_options(options_, logger)),
       frames_(session_.id, device, options_.frames, session_.options.trace.warn),
       compilation_(std::make_shared<Compilation>()),
@@ -58,14 +76,7 @@ Provider::Provider(Options options, const std::shared_ptr<Device>& device,
   compilation_->options = {target_for(options_, *device), options_.fuse,
                            !options_.explain_file.empty()};
   compilation_->second_rotary_table = options_.second_rotary_table;
-  if (!options_.explain_file.empty()) {
-    compilation_->explain = [path = options_.explain_file](const std::string& record) {
-      static std::mutex mutex;
-      const std::lock_guard lock(mutex);
-      append_to_file(path, record);
-    };
-    compilation_->explain("");
-  }
+  if (!options_.explain_file.empty()) compilation_->explain = explainer(options_.explain_file, logger);
   for (const std::string& name : options_.without_effect) {
     log(logger_, ORT_LOGGING_LEVEL_WARNING, cat("The option ", name, " has no effect in Reprise."));
   }
@@ -154,7 +165,9 @@ void Provider::claim(const OrtGraph* graph, OrtEpGraphSupportInfo* support) {
   // The body of an If or a Loop is offered before its parent. It is taken with the parent, or not
   // at all.
   if (get<const OrtNode*>(ort().Graph_GetParentNode, graph) != nullptr) return;
-  const Placement placement = place_nodes(graph, options_, compilation_->options.target.limits);
+  const Placement placement = place_nodes(graph, options_, compilation_->options.target.limits, shared_weights_);
+  if (!placement.warning.empty() && std::exchange(placement_warning_, placement.warning) != placement.warning)
+ log(logger_, ORT_LOGGING_LEVEL_WARNING, placement.warning);
   const OrtNodeFusionOptions fusion{kHeaderVersion, true};
   for (const auto& nodes : placement.partitions) {
     check(ort_ep().EpGraphSupportInfo_AddNodesToFuse(support, nodes.data(), nodes.size(), &fusion));

@@ -3,6 +3,7 @@
 
 #include "provider/options.h"
 #include "provider/ort.h"
+#include "provider/shared_weights.h"
 #include "provider/stages.h"
 
 namespace reprise {
@@ -19,7 +20,7 @@ class Provider : public OrtEp27 {
  public:
   /// `copy_kernels` and `logger` outlive the provider.
   Provider(Options options, const std::shared_ptr<Device>& device,
-           const OrtKernelRegistry* copy_kernels, const OrtLogger* logger);
+           const OrtSessionOptions* session_options, const OrtKernelRegistry* copy_kernels, const OrtLogger* logger);
 
   uint64_t session_id() const { return session_.id; }
 
@@ -32,12 +33,14 @@ class Provider : public OrtEp27 {
   void warn_if_capture_is_limited() const;
 
   Options options_;
+  SharedWeights shared_weights_;
   Session session_;
   Frames frames_;
   std::shared_ptr<Compilation> compilation_;
   const OrtKernelRegistry* copy_kernels_;
   const OrtLogger* logger_;
   std::vector<std::string> cpu_nodes_;
+  std::string placement_warning_;
   mutable std::once_flag capture_warning_;
 };
 

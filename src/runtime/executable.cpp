@@ -4,6 +4,7 @@
 
 #include "base/parallel.h"
 #include "base/platform.h"
+#include "device/exit.h"
 #include "device/open_devices.h"
 #include "ir/host_copy.h"
 #include "runtime/tensor.h"
@@ -56,7 +57,8 @@ Executable::Executable(Program compiled, const std::shared_ptr<Device>& device, 
                        bool checked)
     : program(std::move(compiled)), pipelines(program.shaders.size()), creations(pipelines.size()) {
   // The weights go first, since they are the longest job.
-  parallel_for(pipelines.size() + 1, [&](size_t job) {
+  parallel_for(pipelines.size() + 1, [&, owner = std::this_thread::get_id()](size_t job) {
+    stop_if_exiting(owner);
     if (job == 0) {
       weights = store.buffers(program.weights);
       return;

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "device/device.h"
+#include "device/exit.h"
 
 namespace reprise {
 
@@ -52,6 +53,7 @@ class Turn {
   ~Turn();
 
  private:
+  DriverUse use_;
   bool counted_ = false;
 };
 

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "device/exit.h"
 
 namespace reprise {
 namespace {
@@ -23,6 +24,7 @@ void RunClock::wait() {
 }
 
 void RunClock::advance(double seconds) {
+  stop_if_exiting();
   pending_seconds_ += seconds;
   if (++pending_ >= kMostPending ||
       (limit_ > 0 && pending_seconds_ >= std::min(limit_ / 4, kMostPendingSeconds)))

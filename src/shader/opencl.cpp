@@ -89,6 +89,7 @@ class OpenClPrinter final : public TextPrinter {
     return waits ? "  barrier(CLK_LOCAL_MEM_FENCE);\n" : "";
   }
 
+  std::string parameter(uint32_t number) const override { return cat("size", number); }
   const char* layer() const override { return "(uint)get_group_id(2)"; }
 
   std::string declaration(const Instruction& in, const std::string& name) const override {
@@ -158,8 +159,6 @@ class OpenClPrinter final : public TextPrinter {
         return literal_text(in);
       case Op::group_index:
         return "(uint)get_group_id(0)" + plus_first_group();
-      case Op::parameter:
-        return cat("size", in.number);
       case Op::add:
         return wrapping(in, " + ");
       case Op::subtract:

@@ -15,8 +15,6 @@ const char* spelling(Op op) {
   return kNames[static_cast<size_t>(op) - static_cast<size_t>(Op::add)];
 }
 
-std::string parameter(uint32_t number) { return cat("sizes[", number / 4, "].", "xyzw"[number % 4]); }
-
 }  // namespace
 
 Source TextPrinter::print() {
@@ -51,6 +49,8 @@ std::string TextPrinter::call(std::string_view function, const Instruction& in) 
   for (size_t n = 1; in.operands[n] >= 0; ++n) text += cat(", ", bare(in, n));
   return text + ')';
 }
+
+std::string TextPrinter::parameter(uint32_t number) const { return cat("sizes[", number / 4, "].", "xyzw"[number % 4]); }
 
 std::string TextPrinter::plus_first_group() const {
   return program_.first_group < 0 ? "" : " + " + parameter(program_.first_group);

@@ -24,6 +24,7 @@ class TextPrinter {
   virtual std::string declaration(const Instruction& in, const std::string& name) const = 0;
   /// The workgroup's position along the grid's third axis, as a u32.
   virtual const char* layer() const = 0;
+  virtual std::string parameter(uint32_t number) const;
   /// Here, the operators and the functions that have one name in all the languages.
   virtual std::string expression(const Instruction& in);
   /// Prints an instruction that has a line of its own. `name` is its result's, if it has one. Here,

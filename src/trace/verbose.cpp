@@ -50,7 +50,7 @@ int64_t since_epoch(int64_t time) {
 }
 
 /// Writes whole lines, in pieces that a pipe keeps apart from other writers' output.
-void print(std::string_view lines) {
+void write_lines(std::string_view lines) {
   constexpr size_t kAtomicWrite = 4096;
   while (!lines.empty()) {
     size_t last = lines.rfind('\n', kAtomicWrite - 1);
@@ -60,6 +60,10 @@ void print(std::string_view lines) {
     std::ignore = std::fflush(stdout);
     lines.remove_prefix(last + 1);
   }
+}
+
+void print(std::string_view lines) {
+  without_sigpipe([text = valid_utf8(lines)] { write_lines(text); });
 }
 
 void print_in_order(std::string lines) {

@@ -5,10 +5,12 @@ and run(arguments), which returns a Report. It needs one row in COMMANDS.
 """
 
 import argparse
+import contextlib
+import gc
 import json
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
 from .. import _interrupt
@@ -55,6 +57,33 @@ def _build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+@contextlib.contextmanager
+def _log_on_standard_error() -> Iterator[None]:
+    """The library prints REPRISE_VERBOSE's log to standard output, which --json needs alone."""
+    output = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        gc.collect()  # A session prints the rest of its log when it goes.
+        os.dup2(output, 1)
+        os.close(output)
+
+
+def _run(arguments: argparse.Namespace) -> Report:
+    diverts = arguments.json and os.environ.get("REPRISE_VERBOSE")
+    try:
+        with _log_on_standard_error() if diverts else contextlib.nullcontext():
+            report: Report = COMMANDS[arguments.command].run(arguments)
+    except UnicodeDecodeError as error:
+        if "model" not in arguments:
+            raise
+        raise UsageError(
+            f"{arguments.model} has a name that is not UTF-8, as ONNX demands: {error.object!r}"
+        ) from error
+    return report
+
+
 def _print(report: Report, as_json: bool) -> None:
     if as_json:
         text = json.dumps(report.data, indent=2, allow_nan=False)
@@ -78,7 +107,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = _build_parser().parse_args(argv)
         if "model" in arguments:
             arguments.model = model_files.locate(arguments.model)
-        report: Report = COMMANDS[arguments.command].run(arguments)
+        report = _run(arguments)
         _print(report, arguments.json)
     except (UsageError, OSError, MemoryError) as error:
         words = (str(error) or "out of memory").split()

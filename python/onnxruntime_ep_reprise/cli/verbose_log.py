@@ -26,6 +26,8 @@ TEXT_COLUMNS = (
 _COLUMNS = (*TEXT_COLUMNS, "flops", "bytes", "time")
 
 _START = re.compile(r"reprise_verbose,v(\d+),")
+# Another separator, quotes around the first cell or the line, or a short row filled up with cells.
+_FROM_SPREADSHEET = re.compile(r'reprise_verbose[;\t]|"reprise_verbose\b|reprise_verbose,v1,info,.*,,$')
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _TEMPLATE = "template:"
 _OTHER_OPERATIONS = {"info", "error", "dispatch"}
@@ -72,6 +74,12 @@ class Log:
                 yield from itertools.chain([first, second], text) if second else first.split("\r")
 
     def _read_line(self, number: int, line: str) -> Iterator[Kernel]:
+        if _FROM_SPREADSHEET.match(line):
+            raise UsageError(
+                f"{self.path} was saved by a spreadsheet, which rounds its times and adds "
+                f"semicolons, tabs, quotes or empty cells (line {number}). Give the log as Reprise "
+                "printed it"
+            )
         # A later start is the next process's, after a cut line; or else part of a node's name.
         starts = list(_START.finditer(line))
         for start in starts:

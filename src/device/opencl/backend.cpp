@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/platform.h"
 #include "device/opencl/resources.h"
 
 namespace reprise::opencl {
@@ -87,6 +88,8 @@ Adapter describe(cl_platform_id platform, cl_device_id device) {
 }
 
 }  // namespace
+
+bool is_loaded() { return SharedLibrary::if_loaded("libOpenCL.so.1").has_value(); }
 
 std::vector<Adapter> list_adapters() {
   std::vector<Adapter> list;

@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstring>
 
+#include "base/platform.h"
 #include "device/renderdoc.h"
 #include "device/vulkan/context.h"
 
@@ -190,15 +191,21 @@ std::vector<Found> enumerate(VkInstance instance, Debugging debugging) {
   return found;
 }
 
-/// Layers belong to an instance, and the first was made before any session could ask for one.
-std::shared_ptr<Device> open_under_renderdoc(const Found& wanted) {
+/// Layers belong to an instance, and the first was made before any session could ask for one. And
+/// an instance may have memory that a fork shares, as lavapipe's has.
+std::shared_ptr<Device> open_anew(const Found& wanted, Debugging debugging) {
   VkInstance instance{};
-  renderdoc::load_with([&] { instance = make_instance(); });
+  if (debugging == Debugging::renderdoc && wanted.origin.debugging != debugging) {
+    renderdoc::load_with([&] { instance = make_instance(); });
+  } else {
+    instance = make_instance();
+  }
   // A debugger may hide features.
-  for (const Found& seen : enumerate(instance, Debugging::renderdoc)) {
+  for (const Found& seen : enumerate(instance, debugging)) {
     if (seen.uuid == wanted.uuid) return open(seen.origin, seen.adapter.capabilities);
   }
-  fail(Fault::device, "the debugger does not offer the adapter ", wanted.adapter.capabilities.name);
+  fail(Fault::device, debugging == Debugging::renderdoc ? "the debugger" : "the driver",
+       " does not offer the adapter ", wanted.adapter.capabilities.name);
 }
 
 }  // namespace
@@ -214,11 +221,11 @@ std::vector<Adapter> list_adapters() {
   for (const Found& found : enumerate(
            instance, renderdoc::started_the_program() ? Debugging::renderdoc : Debugging::none)) {
     list.push_back(found.adapter);
-    list.back().open = [found](Debugging debugging) {
+    list.back().open = [found, process = process_id()](Debugging debugging) {
       Origin origin = found.origin;
-      if (debugging == Debugging::renderdoc && origin.debugging != debugging)
-        return open_under_renderdoc(found);
       origin.debugging = std::max(origin.debugging, debugging);
+      const bool needs_layer = debugging == Debugging::renderdoc && found.origin.debugging != debugging;
+      if (needs_layer || process != process_id()) return open_anew(found, origin.debugging);
       choose_queue(origin);
       return open(origin, found.adapter.capabilities);
     };

@@ -88,11 +88,12 @@ bool are_alike(const Adapter& a, const Adapter& b) {
 }
 
 /// Labels and layers belong to an instance, and the first was made before any session could ask for
-/// them. So the adapter is found again in a new one, after `twins` cards of the same kind.
-std::shared_ptr<Device> open_for_debugger(const Adapter& adapter, int64_t twins,
+/// them. And an instance may have memory that a fork shares, as lavapipe's has. So the adapter is found
+/// again in a new one, after `twins` cards of the same kind.
+std::shared_ptr<Device> open_anew(const Adapter& adapter, int64_t twins,
                                           Debugging debugging) {
   std::vector<Origin> origins;
-  if (debugging == Debugging::renderdoc) {
+  if (debugging == Debugging::renderdoc && !renderdoc::started_the_program()) {
     support_only(adapter.api == "Vulkan",
                  "Reprise can load RenderDoc only for a Vulkan adapter, and this one is ",
                  adapter.api);
@@ -105,7 +106,7 @@ std::shared_ptr<Device> open_for_debugger(const Adapter& adapter, int64_t twins,
     const Adapter seen = describe(origin.adapter);
     if (are_alike(seen, adapter) && twins-- == 0) return open(origin, seen.capabilities);
   }
-  fail(Fault::device, "the debugger does not offer the adapter ", adapter.capabilities.name);
+  fail(Fault::device, debugging == Debugging::none ? "the driver" : "the debugger", " does not offer the adapter ", adapter.capabilities.name);
 }
 
 }  // namespace
@@ -137,9 +138,10 @@ std::vector<Adapter> list_adapters() {
     Adapter adapter = describe(origin.adapter);
     const int64_t twins = std::ranges::count_if(
         list, [&](const Adapter& other) { return are_alike(other, adapter); });
-    adapter.open = [origin, adapter, twins](Debugging debugging) {
-      return debugging <= origin.debugging ? open(origin, adapter.capabilities)
-                                           : open_for_debugger(adapter, twins, debugging);
+    adapter.open = [origin, adapter, twins, process = process_id()](Debugging debugging) {
+      return debugging <= origin.debugging && process == process_id()
+                 ? open(origin, adapter.capabilities)
+                 : open_anew(adapter, twins, std::max(debugging, origin.debugging));
     };
     list.push_back(std::move(adapter));
   }

@@ -22,7 +22,7 @@ void on_error(const WGPUDevice*, WGPUErrorType type, WGPUStringView message, voi
 
 void on_lost(const WGPUDevice*, WGPUDeviceLostReason, WGPUStringView message, void* context,
              void*) {
-  static_cast<Context*>(context)->lose(text_of(message));
+  static_cast<Context*>(context)->lose_to_driver(text_of(message));
 }
 
 /// Orders a token's making before its use on another thread. wgpu-native's locks do that too, but
@@ -108,7 +108,7 @@ Context::Context(Origin origin, Capabilities capabilities)
 
 Context::~Context() {
   // Releasing a device waits for it, and that aborts if the driver has lost it.
-  if (!is_lost() && !is_forked()) return;
+  if (!lost_to_driver_ && !is_forked()) return;
   std::ignore = queue_.release();
   std::ignore = device_.release();
 }
@@ -123,6 +123,34 @@ void Context::submit(WGPUCommandBuffer commands) {
   check("prepare a submit");
   const std::unique_lock alone = hold_queue();
   api().QueueSubmit(queue(), commands == nullptr ? 0 : 1, &commands);
+  unsubmitted_bytes_ = 0;
+}
+
+void Context::note_write(size_t bytes) {
+  constexpr size_t kMostUnsubmitted = 256 << 20;
+  // However small, a write is a buffer and a command.
+  constexpr size_t kLeastWrite = kMostUnsubmitted / 1024;
+  if ((unsubmitted_bytes_ += std::max(bytes, kLeastWrite)) > kMostUnsubmitted) submit(nullptr);
+}
+
+uint64_t Context::keep(CommandBufferHandle commands) {
+  constexpr size_t kMostKept = 128;
+  decltype(kept_)::node_type oldest;  // destroyed outside the lock
+  const std::lock_guard lock(kept_mutex_);
+  if (kept_.size() == kMostKept) oldest = kept_.extract(kept_.begin());
+  kept_.emplace_hint(kept_.end(), ++last_ticket_, std::move(commands));
+  return last_ticket_;
+}
+
+CommandBufferHandle Context::redeem(uint64_t ticket) {
+  const std::lock_guard lock(kept_mutex_);
+  auto found = kept_.extract(ticket);
+  return found ? std::move(found.mapped()) : nullptr;
+}
+
+void Context::lose_to_driver(const std::string& reason) {
+  lost_to_driver_ = true;
+  lose(reason);
 }
 
 void Context::wait(const Signal& signal) const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <map>
 #include <mutex>
 
 #include "device/device.h"
@@ -53,6 +54,19 @@ class Context : public Health {
 
   /// A null buffer submits only the pending writes.
   void submit(WGPUCommandBuffer commands);
+  /// Each write holds staging memory until a submit has carried it out, so this makes one if much is
+  /// held.
+  void note_write(size_t bytes);
+
+  /// Keeps commands that were encoded ahead of their submit, and returns their ticket. Each holds a
+  /// pool that wgpu-native reuses but never frees, so only the latest are kept.
+  uint64_t keep(CommandBufferHandle commands);
+  /// Null if they are gone.
+  CommandBufferHandle redeem(uint64_t ticket);
+
+  /// The driver, and not Reprise, says that the device is lost.
+  void lose_to_driver(const std::string& reason);
+
   /// No thread submits while the lock is held.
   std::unique_lock<std::mutex> hold_queue() { return std::unique_lock(queue_mutex_); }
   /// Polls without blocking, since a blocking poll would hold up other threads' submits.
@@ -63,8 +77,13 @@ class Context : public Health {
   Capabilities capabilities_;
   bool stamps_inside_passes_ = false;
   std::mutex queue_mutex_;
+  std::atomic<size_t> unsubmitted_bytes_ = 0;
+  std::atomic<bool> lost_to_driver_ = false;
   DeviceHandle device_;
   QueueHandle queue_;
+  std::mutex kept_mutex_;
+  uint64_t last_ticket_ = 0;
+  std::map<uint64_t, CommandBufferHandle> kept_;
 };
 
 std::shared_ptr<Device> open(Origin origin, const Capabilities& capabilities);

@@ -81,9 +81,7 @@ class WebDevice final : public Device {
   }
 
   void write(Buffer& buffer, int64_t offset, std::span<const std::byte> data) override {
-    // Each write holds staging memory until a submit has carried it out.
     constexpr size_t kLargestWrite = 64 << 20;
-    constexpr size_t kMostPending = 256 << 20;
     check();
     while (!data.empty()) {
       std::array<std::byte, 4> word{};
@@ -95,11 +93,7 @@ class WebDevice final : public Device {
       context_->check("write a buffer");
       offset += static_cast<int64_t>(taken);
       data = data.subspan(taken);
-      written_ += taken;
-      if (written_ > kMostPending) {
-        written_ = 0;
-        context_->submit(nullptr);
-      }
+      context_->note_write(taken);
     }
   }
 
@@ -140,7 +134,6 @@ class WebDevice final : public Device {
 
   std::shared_ptr<Context> context_;
   std::shared_ptr<Stopwatch> stopwatch_;
-  std::atomic<size_t> written_ = 0;
 };
 
 }  // namespace

@@ -1,5 +1,7 @@
 // A WebGPU command buffer can be submitted once, so a recording keeps its commands and encodes them
 // again while the device runs the last encoding.
+#include <utility>
+
 #include "base/arithmetic.h"
 #include "base/counters.h"
 #include "device/webgpu/resources.h"
@@ -82,6 +84,7 @@ class WebRecording final : public Recording {
  public:
   WebRecording(std::shared_ptr<Stopwatch> stopwatch, std::vector<Command> commands)
       : stopwatch_(std::move(stopwatch)), commands_(std::move(commands)) {}
+  ~WebRecording() override { stopwatch_->context().redeem(ticket_); }
 
   void submit() override {
     stopwatch_->context().submit(take(false).get());
@@ -96,8 +99,9 @@ class WebRecording final : public Recording {
   }
 
   void prepare() override {
+    if (ticket_ != 0 || evicted_) return;
     try {
-      encode();
+      ticket_ = stopwatch_->context().keep(encode());
     } catch (const Error&) {
       // The last submit went well. If timestamps fail again, the next one says so.
       if (!timed_) throw;
@@ -105,28 +109,29 @@ class WebRecording final : public Recording {
   }
 
  private:
-  void encode() {
-    if (next_) return;
+  CommandBufferHandle encode() {
     const Context& context = stopwatch_->context();
     context.check();
     stamps_ = timed_ ? std::make_unique<Stamps>(stopwatch_) : nullptr;
     Encoder encoder(context, stamps_.get());
     for (const Command& command : commands_) std::visit(encoder, command);
-    next_ = encoder.finish();
+    return encoder.finish();
   }
 
   CommandBufferHandle take(bool timed) {
-    if (timed != timed_) next_.reset();
-    timed_ = timed;
-    encode();
-    return std::move(next_);
+    CommandBufferHandle ahead = stopwatch_->context().redeem(ticket_);
+    evicted_ = std::exchange(ticket_, 0) != 0 && !ahead;
+    if (std::exchange(timed_, timed) == timed && ahead) return ahead;
+    ahead.reset();
+    return encode();
   }
 
   std::shared_ptr<Stopwatch> stopwatch_;
   std::vector<Command> commands_;
   bool timed_ = false;
   std::unique_ptr<Stamps> stamps_;
-  CommandBufferHandle next_;  ///< last, so that it goes before the buffers that it names
+  uint64_t ticket_ = 0;   ///< of the commands that were encoded ahead, if any were
+  bool evicted_ = false;  ///< the last ones were encoded in vain, so the next are not
 };
 
 }  // namespace
