@@ -56,6 +56,20 @@ def _download(packages: tuple[str, ...], folder: Path) -> list[Path]:
     return sorted((folder / "archives").glob("*.deb"))
 
 
+def _complete(root: Path) -> None:
+    """Links in what the system has of the tree's private folders.
+
+    A program looks for its parts beside itself, and they may be in a package that is installed.
+    """
+    for private in (root / "usr/lib").glob("*/"):
+        if private == root / LIBRARIES or private.is_symlink():
+            continue
+        for folder in [private, *private.rglob("*/")]:
+            for entry in Path("/", folder.relative_to(root)).glob("*"):
+                if not folder.is_symlink() and not os.path.lexists(folder / entry.name):
+                    (folder / entry.name).symlink_to(entry)
+
+
 def unpack(*packages: str) -> Tree:
     """Fetches the packages, unless that was done before."""
 
@@ -66,6 +80,7 @@ def unpack(*packages: str) -> Tree:
         root.mkdir()
         for archive in _download(packages, scratch):
             run("dpkg-deb", "--extract", archive, root)
+        _complete(root)
         return root
 
     return Tree(make_once(ROOT / ".cache" / "debian" / "_".join(packages), make))

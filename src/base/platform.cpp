@@ -218,7 +218,8 @@ void append_to_file(const std::string& path, std::string_view text) {
     file.open(name, std::ios::app | std::ios::binary);
     if (!(file << text << std::flush)) error = errno;
   });
-  require(!error, "cannot write to '", path, "': ", std::generic_category().message(error.value_or(0)));
+  require(!error, "cannot write to '", path,
+          "': ", std::generic_category().message(error.value_or(0)));
 }
 
 }  // namespace reprise

@@ -10,6 +10,7 @@
 #include "base/platform.h"
 #include "base/subprocess.h"
 #include "device/exit.h"
+#include "device/llvm_clash.h"
 #include "device/opencl/backend.h"
 #include "device/vulkan/backend.h"
 #include "device/webgpu/backend.h"
@@ -49,6 +50,28 @@ void finish_before_exit_handlers() {
   }
 }
 
+/// A software adapter whose driver came with a clashing LLVM is listed, but refuses to open.
+std::vector<Adapter> list_safely(const Backend& backend) {
+  // WebGPU and Vulkan share their drivers.
+  static auto& clashes = *new std::array<std::string, 2>;
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  std::string& clash = clashes[std::string_view(backend.name) == "opencl" ? 1 : 0];
+  const size_t earlier = clashing_llvms().size();
+  std::vector<Adapter> list = backend.list_adapters();
+  if (const auto now = clashing_llvms(); now.size() > earlier) clash = now[earlier];
+  for (Adapter& adapter : list) {
+    if (clash.empty() || adapter.capabilities.kind != AdapterKind::software) continue;
+    adapter.open = [why = cat("the driver of ", adapter.capabilities.name,
+                              " would end the process: its ", clash,
+                              " cannot work beside the other version of LLVM that an earlier "
+                              "driver has loaded. Start the process with REPRISE_BACKEND=",
+                              backend.name, ", and use no other backend in it")](
+                       Debugging) -> std::shared_ptr<Device> { fail(Fault::device, why); };
+  }
+  return list;
+}
+
 }  // namespace
 
 std::vector<std::string> backends() {
@@ -73,7 +96,7 @@ const Adapters& adapters(const std::string& backend) {
   Adapters& all = found[row].second;
   std::call_once(found[row].first, [&] {
     try {
-      all.list = kBackends[row].list_adapters();
+      all.list = list_safely(kBackends[row]);
     } catch (const Error& error) {
       all.problem = error.what();
     }
@@ -93,7 +116,8 @@ std::vector<AdapterName> adapter_names(const std::string& backend) {
     return lines;
   };
   const bool starts_threads = backend == "opencl" && !opencl::is_loaded();
-  const std::optional<std::string> apart = starts_threads ? answer_in_child(as_lines) : std::nullopt;
+  const std::optional<std::string> apart =
+      starts_threads ? answer_in_child(as_lines) : std::nullopt;
   const std::string lines = apart ? *apart : as_lines();
   std::vector<AdapterName> names;
   for (std::string_view rest = lines; !rest.empty();) {

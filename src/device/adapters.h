@@ -36,8 +36,8 @@ std::string default_backend();
 
 /// The backend's libraries are loaded by the first call.
 const Adapters& adapters(const std::string& backend);
-/// The same list. OpenCL's drivers start threads when they are asked, and a process forked after that
-/// could not use them, so they are asked in a process of their own.
+/// The same list. OpenCL's drivers start threads when they are asked, and a process forked after
+/// that could not use them, so they are asked in a process of their own.
 std::vector<AdapterName> adapter_names(const std::string& backend);
 
 /// Fails, with the reason, if there is none.

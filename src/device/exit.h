@@ -6,8 +6,11 @@
 
 namespace reprise {
 
-/// Held around all work that may reach a driver. The end of the process waits for it, and from then
-/// on only the thread that ends the process can have one.
+/// Held around all work that may reach a driver. The end of the process waits for it.
+///
+/// From then on, other threads are held at both ends of one: they must not enter a driver, and
+/// Python's end the process if they return. After some seconds they are let go, since the host is
+/// then evidently waiting for them.
 class DriverUse {
  public:
   DriverUse();
@@ -16,7 +19,7 @@ class DriverUse {
   ~DriverUse();
 };
 
-/// Fails if the process is ending, and not by `thread`. Long work calls it now and then.
+/// Fails if another thread than `thread` is ending the process. Long work calls it now and then.
 void stop_if_exiting(std::thread::id thread = std::this_thread::get_id());
 
 /// Waits until other threads have left the drivers, and every device is idle.

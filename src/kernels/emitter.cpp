@@ -89,7 +89,8 @@ Number Emitter::read(Tensor x, const Index& index, Tensor placeholder, const Num
                    std::pair(index, Number{placeholder->type, given.low, given.high}));
   const size_t before = k.program().instructions.size();
   const Number result = element(x, index);
-  if (!placeholder) longest_read_ = std::max(longest_read_, k.program().instructions.size() - before);
+  if (!placeholder)
+    longest_read_ = std::max(longest_read_, k.program().instructions.size() - before);
   return result;
 }
 
@@ -315,10 +316,13 @@ Launch Emitter::launch(std::string kernel, std::string variant, double reads) {
   constexpr double kInstruction = 4;
   constexpr size_t kShortestRead = 10;
   flush();
-  const auto time_of = [](size_t instructions) { return kInstruction * static_cast<double>(instructions); };
+  const auto time_of = [](size_t instructions) {
+    return kInstruction * static_cast<double>(instructions);
+  };
   const Cost cost{reads > 0 ? 1 + reads * time_of(std::max(longest_read_, kShortestRead)) : 0,
                   time_of(k.program().instructions.size()), k.threads(), may_skip_};
-  return {std::move(kernel), std::move(variant), k.program(), groups_, at.parameters(), bindings_, cost, rounds_};
+  return {std::move(kernel), std::move(variant), k.program(), groups_,
+          at.parameters(),   bindings_,          cost,        rounds_};
 }
 
 }  // namespace reprise

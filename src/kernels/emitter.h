@@ -62,8 +62,8 @@ class Emitter {
   void write_partial(Dim split) { split_ = split; }
   Value read_partial(Dim offset);
 
-  /// The first and the end of those of `count` rounds that this dispatch does. A long launch is then
-  /// sliced by rounds, and not by workgroups.
+  /// The first and the end of those of `count` rounds that this dispatch does. A long launch is
+  /// then sliced by rounds, and not by workgroups.
   std::pair<Value, Value> rounds(Dim count);
   /// The data may spare the kernel most of its flops.
   void may_skip() { may_skip_ = true; }

@@ -100,7 +100,8 @@ Value Indexer::value(Dim dim) {
 Value Indexer::value(Dim dim, Computed& computed) {
   if (dim.is_constant()) return dim.hint();
   if (!dim.has_index()) {
-    const auto number = std::find(parameters_.begin() + first_shared_, parameters_.end(), dim) - parameters_.begin();
+    const auto number = std::find(parameters_.begin() + first_shared_, parameters_.end(), dim) -
+                        parameters_.begin();
     if (number == std::ssize(parameters_)) parameters_.push_back(dim);
     return k_.parameter(static_cast<int>(number));
   }

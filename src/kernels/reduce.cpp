@@ -162,9 +162,9 @@ Kernel reduce_kernel(const Job& job) {
     e.store(block.index * plan.outputs, results);
     e.flush();
   });
-  return {
-      .schedules = {{{e.launch("reduce", cat(plan.along_rows ? "rows/" : "columns/", plan.team), 1)}}},
-      .flops = x->count()};
+  return {.schedules = {{{e.launch("reduce", cat(plan.along_rows ? "rows/" : "columns/", plan.team),
+                                   1)}}},
+          .flops = x->count()};
 }
 
 }  // namespace reprise

@@ -25,8 +25,7 @@ double estimate(const Program& program, const Program::Dispatch& dispatch, int64
                 int64_t groups) {
   const Cost& cost = dispatch.cost;
   const double work = amount(flops) * cost.of_flop + amount(groups) * cost.threads * cost.of_thread;
-  const double idleness =
-      amount(groups_to_fill(program, dispatch)) / std::max(amount(groups), 1.0);
+  const double idleness = amount(groups_to_fill(program, dispatch)) / std::max(amount(groups), 1.0);
   return kSecondsToStart + work * std::max(idleness, 1.0) / program.pace.flops;
 }
 

@@ -20,8 +20,8 @@ struct Slices {
   bool operator==(const Slices&) const = default;
 };
 
-/// The layout's dispatches from `begin` up to `end`. With `slices` there is one, and it is submitted
-/// once for each.
+/// The layout's dispatches from `begin` up to `end`. With `slices` there is one, and it is
+/// submitted once for each.
 struct Submit {
   size_t begin = 0;
   size_t end = 0;

@@ -56,7 +56,8 @@ class Factory : public OrtEpFactory {
     IsStreamAware = [](const OrtEpFactory*) noexcept { return false; };
     GetSupportedDevices = [](OrtEpFactory* self, const OrtHardwareDevice* const*, size_t,
                              OrtEpDevice** devices, size_t room, size_t* count) noexcept {
-      return guarded([&] { *count = static_cast<Factory*>(self)->offers_.make(self, devices, room); });
+      return guarded(
+          [&] { *count = static_cast<Factory*>(self)->offers_.make(self, devices, room); });
     };
     CreateEp = [](OrtEpFactory* self, const OrtHardwareDevice* const* devices,
                   const OrtKeyValuePairs* const*, size_t count, const OrtSessionOptions* options,
@@ -67,7 +68,8 @@ class Factory : public OrtEpFactory {
       });
     };
     ReleaseEp = [](OrtEpFactory*, OrtEp* ep) noexcept {
- if (ep != idle_provider()) delete static_cast<Provider*>(ep); };
+      if (ep != idle_provider()) delete static_cast<Provider*>(ep);
+    };
     CreateAllocator = [](OrtEpFactory*, const OrtMemoryInfo* info, const OrtKeyValuePairs*,
                          OrtAllocator** allocator) noexcept {
       return guarded([&] {
@@ -97,7 +99,7 @@ class Factory : public OrtEpFactory {
   }
 
   OrtEp* create_provider(const OrtHardwareDevice* chosen, const OrtSessionOptions* session,
-                            const OrtLogger* logger) {
+                         const OrtLogger* logger) {
     if (offers_.is_decoy(chosen)) return idle_provider();
     Options options = parse_options(options_of(session));
     const Adapter& adapter = find_adapter(options.backend, choose_adapter(options, chosen));

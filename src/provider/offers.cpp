@@ -22,10 +22,10 @@ Owned<OrtHardwareDevice> hardware_of(OrtHardwareDeviceType type, const AdapterNa
                                      bool preferred) {
   const auto metadata = pairs_of(
       {{"adapter", adapter.name}, {"Discrete", adapter.kind == AdapterKind::discrete ? "1" : "0"}});
-  return {get<OrtHardwareDevice*>(ort_ep().CreateHardwareDevice, type, adapter.vendor_id,
-                                  adapter.device_id, preferred ? kVendor : "Software",
-                                  metadata.get()),
-          ort_ep().ReleaseHardwareDevice};
+  return {
+      get<OrtHardwareDevice*>(ort_ep().CreateHardwareDevice, type, adapter.vendor_id,
+                              adapter.device_id, preferred ? kVendor : "Software", metadata.get()),
+      ort_ep().ReleaseHardwareDevice};
 }
 
 }  // namespace
@@ -90,9 +90,8 @@ OrtEp* idle_provider() {
   static OrtEp provider = [] {
     OrtEp made{kHeaderVersion};
     made.GetName = [](const OrtEp*) noexcept { return kProviderName; };
-    made.GetCapability = [](OrtEp*, const OrtGraph*, OrtEpGraphSupportInfo*) noexcept -> OrtStatus* {
-      return nullptr;
-    };
+    made.GetCapability = [](OrtEp*, const OrtGraph*,
+                            OrtEpGraphSupportInfo*) noexcept -> OrtStatus* { return nullptr; };
     return made;
   }();
   return &provider;

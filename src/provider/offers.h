@@ -20,7 +20,9 @@ class Offers {
   /// Returns how many it made, of at most `room`.
   size_t make(OrtEpFactory* factory, OrtEpDevice** devices, size_t room);
 
-  bool is_decoy(const OrtHardwareDevice* device) const { return device != nullptr && device == decoy_.get(); }
+  bool is_decoy(const OrtHardwareDevice* device) const {
+    return device != nullptr && device == decoy_.get();
+  }
   /// The id, in `backend`, of the adapter that `device` stands for.
   size_t adapter_of(const OrtHardwareDevice* device, const std::string& backend) const;
 

@@ -97,7 +97,8 @@ void parse_binding_size(const Given& given, Options& options) {
 /// Kernels are fused for no fewer than every device has.
 void parse_bindings(const Given& given, Options& options) {
   if (const int64_t most = given.number(0); most > 0)
-    options.storage_bindings = static_cast<int>(std::clamp<int64_t>(most, Limits().storage_bindings, INT32_MAX));
+    options.storage_bindings =
+        static_cast<int>(std::clamp<int64_t>(most, Limits().storage_bindings, INT32_MAX));
 }
 
 void parse_pending_dispatches(const Given& given, Options& options) {
@@ -119,7 +120,8 @@ const std::map<std::string, Parser>& parsers() {
       {"backend", parse_backend},
       {"captureFrameCount", [](const Given& g, Options& o) { o.frames.count = g.number(1); }},
       {"captureFrames", [](const Given& g, Options& o) { o.frames.folder = g.value; }},
-      {"deviceId", [](const Given& g, Options& o) { o.device_id = o.device_id.value_or(g.number(0)); }},
+      {"deviceId",
+       [](const Given& g, Options& o) { o.device_id = o.device_id.value_or(g.number(0)); }},
       {"enableGraphCapture", [](const Given& g, Options& o) { o.graph_capture = g.flag(); }},
       // Sums are always f32, which both values allow.
       {"enableMatmulFp32Accumulation", [](const Given& g, Options&) { g.flag(); }},
@@ -168,7 +170,9 @@ const std::map<std::string, Parser>& parsers() {
       {"webgpuDevice", ignore},
       {"webgpuInstance", ignore},
       {"weightLoadAcceleration",
- [](const Given& g, Options& o) { g.one_of({"off", "preferred", "required"}), ignore(g, o); }},
+       [](const Given& g, Options& o) {
+         g.one_of({"off", "preferred", "required"}), ignore(g, o);
+       }},
   };
   return table;
 }
@@ -215,7 +219,8 @@ Target target_for(const Options& options, const Device& device) {
                 options.gpu_tuning ? large_gpu_tuning() : tuning_for(device.capabilities()),
                 device.printer(), options.rounds_operands, pace_of(device.capabilities())};
   target.limits.binding_bytes = std::min(target.limits.binding_bytes, options.binding_bytes);
-  target.limits.storage_bindings = std::min(target.limits.storage_bindings, options.storage_bindings);
+  target.limits.storage_bindings =
+      std::min(target.limits.storage_bindings, options.storage_bindings);
   // A software driver takes many minutes to compile one of a GPU's matrix tiles.
   if (options.gpu_tuning && device.capabilities().kind == AdapterKind::software)
     target.limits.matrix = {};

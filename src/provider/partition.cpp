@@ -38,7 +38,8 @@ bool is_forced(const OnnxNode& node, const Options& options) {
 }
 
 /// The name of a weight that `node` or its bodies read, and that the caller has replaced.
-const std::string* shared_weight_of(const OnnxNode& node, const ValueTable& values, SharedWeights& shared) {
+const std::string* shared_weight_of(const OnnxNode& node, const ValueTable& values,
+                                    SharedWeights& shared) {
   std::vector<ValueId> ids = reads_of(node);
   for (const auto& [name, body] : node.bodies) {
     ids.insert(ids.end(), body.outputs.begin(), body.outputs.end());
@@ -67,15 +68,18 @@ void refuse_split(Placement& placement) {
   const auto on_cpu = [](const Placement::Node& node) { return node.why_on_cpu.has_value(); };
   const auto first = std::ranges::find_if(placement.nodes, on_cpu);
   if (first == placement.nodes.end() || placement.partitions.empty()) return;
-  const std::string reason = cat("a model in the .ort format cannot be split, and node '", first->name, "' needs the CPU");
-  placement.warning = cat("The whole model runs on the CPU: ", reason, ". Load an .onnx file whose graph has a name.");
+  const std::string reason =
+      cat("a model in the .ort format cannot be split, and node '", first->name, "' needs the CPU");
+  placement.warning = cat("The whole model runs on the CPU: ", reason,
+                          ". Load an .onnx file whose graph has a name.");
   for (Placement::Node& node : placement.nodes) node.why_on_cpu = node.why_on_cpu.value_or(reason);
   placement.partitions.clear();
 }
 
 }  // namespace
 
-Placement place_nodes(const OrtGraph* graph, const Options& options, const Limits& limits, SharedWeights& shared) {
+Placement place_nodes(const OrtGraph* graph, const Options& options, const Limits& limits,
+                      SharedWeights& shared) {
   Placement placement{get<const char*>(ort().Graph_GetName, graph)};
   const std::vector<const OrtNode*> offered = nodes_of(graph);
   Importer importer(Importer::Weights::borrow);
@@ -92,9 +96,13 @@ Placement place_nodes(const OrtGraph* graph, const Options& options, const Limit
                   : is_forced(node, options) ? "forceCpuNodeNames names it"
                                              : why_too_large(node, *importer.table(), limits);
     if (!reason) reason = why_unsupported(node, importer.table());
-    if (const std::string* weight = reason ? nullptr : shared_weight_of(node, *importer.table(), shared)) {
+    if (const std::string* weight =
+            reason ? nullptr : shared_weight_of(node, *importer.table(), shared)) {
       reason = cat("add_initializer replaces its weight '", *weight, "'");
-      placement.warning = "Nodes whose weights come from add_initializer run on the CPU, since ONNX Runtime does not show those values to a plugin. With add_external_initializers they stay on the device.";
+      placement.warning =
+          "Nodes whose weights come from add_initializer run on the CPU, since ONNX Runtime does "
+          "not show those values to a plugin. With add_external_initializers they stay on the "
+          "device.";
     }
     claimed.back() = !reason;
     placement.nodes.push_back({node.name, node.type, std::move(reason)});

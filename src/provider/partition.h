@@ -25,6 +25,7 @@ struct Placement {
   std::string explain() const;
 };
 
-Placement place_nodes(const OrtGraph* graph, const Options& options, const Limits& limits, SharedWeights& shared);
+Placement place_nodes(const OrtGraph* graph, const Options& options, const Limits& limits,
+                      SharedWeights& shared);
 
 }  // namespace reprise

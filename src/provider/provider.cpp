@@ -38,7 +38,8 @@ RuntimeOptions runtime_options(const Options& options, const OrtLogger* logger) 
 
 /// Fails if the file cannot be opened. Later a failure only warns, and ends the file: ONNX Runtime
 /// would answer an error by running the model on the CPU.
-std::function<void(const std::string&)> explainer(const std::string& path, const OrtLogger* logger) {
+std::function<void(const std::string&)> explainer(const std::string& path,
+                                                  const OrtLogger* logger) {
   append_to_file(path, "");
   return [path, logger, failed = std::make_shared<bool>()](const std::string& record) {
     static std::mutex mutex;
@@ -64,7 +65,8 @@ int graph_id_of(const OrtRunOptions* options) {
 }  // namespace
 
 Provider::Provider(Options options, const std::shared_ptr<Device>& device,
-const OrtSessionOptions* session_options, const OrtKernelRegistry* copy_kernels, const OrtLogger* logger)
+                   const OrtSessionOptions* session_options, const OrtKernelRegistry* copy_kernels,
+                   const OrtLogger* logger)
     : OrtEp27{{kProviderVersion}},
       options_(std::move(options)),
       shared_weights_(session_options),
@@ -76,7 +78,8 @@ const OrtSessionOptions* session_options, const OrtKernelRegistry* copy_kernels,
   compilation_->options = {target_for(options_, *device), options_.fuse,
                            !options_.explain_file.empty()};
   compilation_->second_rotary_table = options_.second_rotary_table;
-  if (!options_.explain_file.empty()) compilation_->explain = explainer(options_.explain_file, logger);
+  if (!options_.explain_file.empty())
+    compilation_->explain = explainer(options_.explain_file, logger);
   for (const std::string& name : options_.without_effect) {
     log(logger_, ORT_LOGGING_LEVEL_WARNING, cat("The option ", name, " has no effect in Reprise."));
   }
@@ -165,9 +168,11 @@ void Provider::claim(const OrtGraph* graph, OrtEpGraphSupportInfo* support) {
   // The body of an If or a Loop is offered before its parent. It is taken with the parent, or not
   // at all.
   if (get<const OrtNode*>(ort().Graph_GetParentNode, graph) != nullptr) return;
-  const Placement placement = place_nodes(graph, options_, compilation_->options.target.limits, shared_weights_);
-  if (!placement.warning.empty() && std::exchange(placement_warning_, placement.warning) != placement.warning)
- log(logger_, ORT_LOGGING_LEVEL_WARNING, placement.warning);
+  const Placement placement =
+      place_nodes(graph, options_, compilation_->options.target.limits, shared_weights_);
+  if (!placement.warning.empty() &&
+      std::exchange(placement_warning_, placement.warning) != placement.warning)
+    log(logger_, ORT_LOGGING_LEVEL_WARNING, placement.warning);
   const OrtNodeFusionOptions fusion{kHeaderVersion, true};
   for (const auto& nodes : placement.partitions) {
     check(ort_ep().EpGraphSupportInfo_AddNodesToFuse(support, nodes.data(), nodes.size(), &fusion));

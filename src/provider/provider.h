@@ -20,7 +20,8 @@ class Provider : public OrtEp27 {
  public:
   /// `copy_kernels` and `logger` outlive the provider.
   Provider(Options options, const std::shared_ptr<Device>& device,
-           const OrtSessionOptions* session_options, const OrtKernelRegistry* copy_kernels, const OrtLogger* logger);
+           const OrtSessionOptions* session_options, const OrtKernelRegistry* copy_kernels,
+           const OrtLogger* logger);
 
   uint64_t session_id() const { return session_.id; }
 

@@ -22,13 +22,14 @@ BufferRange whole(const BufferPtr& buffer) { return {buffer, 0, buffer->size()};
 
 }  // namespace
 
-Instance::Instance(ExecutablePtr executable, std::shared_ptr<Memory> memory, const RuntimeOptions& options)
+Instance::Instance(ExecutablePtr executable, std::shared_ptr<Memory> memory,
+                   const RuntimeOptions& options)
     : executable_(std::move(executable)),
       program_(executable_->program),
       memory_(std::move(memory)),
       poison_(options.poison_scratch),
       names_tensors_(options.names_tensors),
- dispatches_per_submit_(options.dispatches_per_submit),
+      dispatches_per_submit_(options.dispatches_per_submit),
       shared_(program_.caches.size()),
       used_(program_.inputs.size() + program_.outputs.size()),
       slots_(program_.slots),
@@ -126,7 +127,8 @@ void Instance::bind_sizes(const Sizes& sizes, const RunClock& clock) {
     clock.expect(least, "the model, at these sizes,");
   std::vector<Submit> submits = cut_into_submits(program_, layout, sizes, dispatches_per_submit_);
   const auto cut_of = [](const Submit& submit) { return std::pair(submit.end, submit.slices); };
-  if (layout.dispatches != layout_.dispatches || !std::ranges::equal(submits, submits_, {}, cut_of, cut_of))
+  if (layout.dispatches != layout_.dispatches ||
+      !std::ranges::equal(submits, submits_, {}, cut_of, cut_of))
     recordings_.clear();
   // Each slot that grows searches the bindings for its own, which is too slow for many.
   constexpr size_t kMostSearches = 64;
@@ -328,7 +330,7 @@ void Instance::submit(Replay& replay, const Sizes& sizes, RunClock& clock, const
 
 void Instance::run(const std::vector<int64_t>& symbols, const Sizes& sizes,
                    std::span<const DeviceTensor> inputs, const OutputProvider& provide,
- RunClock& clock, const RunTrace* trace) {
+                   RunClock& clock, const RunTrace* trace) {
   const bool reads_errors = !check_indices_on_host(program_, sizes, inputs) && error_record_;
   if (symbols_ != symbols) {
     symbols_.reset();
@@ -354,11 +356,12 @@ void Instance::run(const std::vector<int64_t>& symbols, const Sizes& sizes,
   for (const BufferRange& range : key.tensors) needed += range.size;
   most_needed_ = std::max(most_needed_, needed);
   const auto mark_written = [&](bool staged) {
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    if (outputs[i].bytes() == 0) continue;
-    outputs[i].allocation->written(outputs[i].offset, outputs[i].bytes(),
-                                   staged ? Ticket{readback_, readback_->run, i, key.staged[i]} : Ticket());
-  }
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (outputs[i].bytes() == 0) continue;
+      outputs[i].allocation->written(
+          outputs[i].offset, outputs[i].bytes(),
+          staged ? Ticket{readback_, readback_->run, i, key.staged[i]} : Ticket());
+    }
   };
   try {
     submit(replay, sizes, clock, trace);

@@ -20,11 +20,11 @@ class Instance {
   Instance(ExecutablePtr executable, std::shared_ptr<Memory> memory, const RuntimeOptions& options);
 
   /// Submits the Program. It waits only if an index that the host could not check may be out of
-  /// range, or if `clock` has to. `symbols` are the values that `sizes` was made from. With `trace`, the kernels are
-  /// timed.
+  /// range, or if `clock` has to. `symbols` are the values that `sizes` was made from. With
+  /// `trace`, the kernels are timed.
   void run(const std::vector<int64_t>& symbols, const Sizes& sizes,
-           std::span<const DeviceTensor> inputs, const OutputProvider& provide,
-           RunClock& clock, const RunTrace* trace = nullptr);
+           std::span<const DeviceTensor> inputs, const OutputProvider& provide, RunClock& clock,
+           const RunTrace* trace = nullptr);
 
   /// Lets go of the callers' tensors, which its recordings keep alive. Says if it had any.
   bool unbind();
@@ -88,10 +88,10 @@ class Instance {
   std::vector<bool> shared_;  ///< for each of the Program's caches, as the layout has it
   Layout layout_;
   std::vector<Submit> submits_;
-  int64_t slot_bytes_ = 0;   ///< that the layout needs
-  int64_t most_needed_ = 0;  ///< see `take_excess`
+  int64_t slot_bytes_ = 0;           ///< that the layout needs
+  int64_t most_needed_ = 0;          ///< see `take_excess`
   std::vector<KernelList> kernels_;  ///< describes each submit, once a run has been timed
-  std::vector<bool> used_;  ///< for each input and output, whether a kernel binds it
+  std::vector<bool> used_;           ///< for each input and output, whether a kernel binds it
   std::vector<BufferPtr> slots_;
   std::vector<BufferPtr> stand_ins_;  ///< for the inputs and outputs that cannot be bound directly
   BufferPtr parameters_;

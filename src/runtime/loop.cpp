@@ -30,9 +30,8 @@ class LoopStage final : public Stage {
       const Scalar number{.integer = iteration};
       // The last one goes first, so that its buffer comes back and the body's recording still fits.
       frame.values.erase(plan_.body_inputs[0]);
-      frame.values[plan_.body_inputs[0]] = uploaded(
-          memory,
-          *weight_of(DType::i64, plan_.iteration_shape, {&number, 1}));
+      frame.values[plan_.body_inputs[0]] =
+          uploaded(memory, *weight_of(DType::i64, plan_.iteration_shape, {&number, 1}));
       for (size_t i = 0; i < carried.size(); ++i)
         frame.values[plan_.body_inputs[i + 2]] = carried[i];
       frame.values.erase(plan_.body_outputs[0]);

@@ -30,7 +30,8 @@ class Memory : public std::enable_shared_from_this<Memory> {
   void give_back(BufferPtr buffer);
   /// Frees the returned buffers that no recording is bound to.
   void trim();
-  /// Frees those that nothing has taken since the last sweep, if that is worth it. Says whether it did.
+  /// Frees those that nothing has taken since the last sweep, if that is worth it. Says whether it
+  /// did.
   bool sweep();
 
   /// While the owner is set, returned buffers are kept, and `drop_something` is called to make room

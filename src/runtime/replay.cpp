@@ -44,7 +44,8 @@ void Replay::submit_slices(size_t number, const Occasion& occasion) {
   const Submit& submit = occasion.submits[number];
   const Layout& layout = occasion.layout;
   const auto& [step, dispatch, groups] = layout.dispatches[submit.begin];
-  const int64_t word = layout.parameter_offsets[dispatch->parameters] / 4 + dispatch->slice_parameter;
+  const int64_t word =
+      layout.parameter_offsets[dispatch->parameters] / 4 + dispatch->slice_parameter;
   const auto set = [&](std::span<const uint32_t> bounds) {
     device_.write(*occasion.parameters, word * 4, std::as_bytes(bounds));
   };
@@ -53,8 +54,9 @@ void Replay::submit_slices(size_t number, const Occasion& occasion) {
   std::optional<Forecast> forecast;
   if (!dispatch->cost.may_skip &&
       occasion.clock.would_pass(submit.seconds * static_cast<double>(count) * kDoubt)) {
-    forecast.emplace(occasion.clock, count, 1,
-                     cat("node '", step->nodes.empty() ? "" : step->nodes[0], "' (", step->op, ')'));
+    forecast.emplace(
+        occasion.clock, count, 1,
+        cat("node '", step->nodes.empty() ? "" : step->nodes[0], "' (", step->op, ')'));
   }
   for (int64_t begin = first; begin < first + length * count; begin += length) {
     set(std::array{static_cast<uint32_t>(begin), static_cast<uint32_t>(begin + length)});

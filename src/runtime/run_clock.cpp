@@ -17,6 +17,7 @@ constexpr const char* kAdvice = ". Raise it, or set it to 0 for no limit";
 }  // namespace
 
 void RunClock::wait() {
+  stop_if_exiting();
   device_.finish();
   ++waits_;
   pending_ = 0;
@@ -24,7 +25,6 @@ void RunClock::wait() {
 }
 
 void RunClock::advance(double seconds) {
-  stop_if_exiting();
   pending_seconds_ += seconds;
   if (++pending_ >= kMostPending ||
       (limit_ > 0 && pending_seconds_ >= std::min(limit_ / 4, kMostPendingSeconds)))
@@ -53,7 +53,8 @@ void Forecast::count() {
   // The first stretch has earlier work in it, and any may have another session's. So it takes two
   // more, and half of the faster.
   if (last_) {
-    const double pace = (now.seconds - last_->seconds) / static_cast<double>(now.done - last_->done);
+    const double pace =
+        (now.seconds - last_->seconds) / static_cast<double>(now.done - last_->done);
     if (fastest_)
       clock_.expect(std::min(*fastest_, pace) / 2 * static_cast<double>(steps_ - done_), what_);
     fastest_ = std::min(fastest_.value_or(pace), pace);

@@ -16,8 +16,8 @@ class RunClock {
 
   /// Compiling does not count: the first run should not fail where the second would not.
   void leave_out(Interval time) { start_ += time.length(); }
-  /// Notes a submit, or a step of a Loop, that is estimated to take `seconds`. Now and then it waits
-  /// for the device, and fails if the time is up.
+  /// Notes a submit, or a step of a Loop, that is estimated to take `seconds`. Now and then it
+  /// waits for the device, and fails if the time is up.
   void advance(double seconds);
   /// Whether `seconds` more would pass the limit.
   bool would_pass(double seconds) const;

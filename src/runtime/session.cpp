@@ -46,7 +46,8 @@ void Run::with_instance(const ExecutablePtr& executable,
                                      : session_.graphs->named(*graph_id_);
   }
   std::unique_ptr<Instance> instance = graph_->lease(*executable);
-  if (!instance) instance = std::make_unique<Instance>(executable, session_.memory, session_.options);
+  if (!instance)
+    instance = std::make_unique<Instance>(executable, session_.memory, session_.options);
   try {
     use(*instance);
   } catch (const Error& error) {

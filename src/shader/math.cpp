@@ -134,9 +134,15 @@ Value exact_divide(Value a, Value b) {
   const Value opaque = fenced(rough);
   // The residual is exact only with a fused multiply-add. Without one it is still no worse.
   const Value better = opaque + fma(-opaque, b, a) / b;
-  const Value by_zero = select(is_zero(a) | is_nan(a), kNaN,
-                               select((bits(a) ^ bits(b)) >= kSign, -kInfinity, kInfinity));
-  return select(is_zero(b), by_zero, select(is_finite(better) & ~is_zero(rough), better, rough));
+  // Under fast-math, dividing by zero or an infinity may give anything, and mostly gives NaN.
+  const Value above = magnitude_bits(a);
+  const Value below = magnitude_bits(b);
+  const Value limit =
+      select(above < below, 0, hidden(kInfinityBits, rough)) | ((bits(a) ^ bits(b)) & kSign);
+  const Value special = select(equal(above, below) | (max(above, below) > kInfinityBits), kNaN,
+                               bitcast(limit, Type::f32));
+  return select(is_zero(b) | is_nan(rough), special,
+                select(is_finite(better) & ~is_zero(rough), better, rough));
 }
 
 Value float_remainder(Builder& k, Value a, Value b) {

@@ -50,7 +50,9 @@ std::string TextPrinter::call(std::string_view function, const Instruction& in) 
   return text + ')';
 }
 
-std::string TextPrinter::parameter(uint32_t number) const { return cat("sizes[", number / 4, "].", "xyzw"[number % 4]); }
+std::string TextPrinter::parameter(uint32_t number) const {
+  return cat("sizes[", number / 4, "].", "xyzw"[number % 4]);
+}
 
 std::string TextPrinter::plus_first_group() const {
   return program_.first_group < 0 ? "" : " + " + parameter(program_.first_group);

@@ -105,7 +105,7 @@ struct Memory {
 struct Program {
   int threads = 1;
   int parameters = 0;           ///< u32 each
-  int first_group = -1;  ///< the parameter, if any, that is added to `group_index`
+  int first_group = -1;         ///< the parameter, if any, that is added to `group_index`
   MatrixUnit matrix;            ///< if it uses one
   bool rounds_halves = false;   ///< it relies on `Limits::rounds_halves`
   bool keeps_specials = false;  ///< it asks for `Limits::keeps_specials`

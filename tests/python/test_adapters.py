@@ -109,12 +109,8 @@ def fork_before_and_after_opening():
     def check(session):
         np.testing.assert_allclose(session.run(None, feed), expected, atol=1e-5)
 
-    def is_refused():
-        with pytest.raises(ORT_ERRORS, match=r"forked after OpenCL's adapters were listed.*spawn"):
-            open_session(graph)
-
     reprise.register()
-    in_fork(is_refused if BACKEND == "opencl" else lambda: check(open_session(graph)))
+    in_fork(lambda: check(open_session(graph)))
 
     session = open_session(graph)
     check(session)

@@ -172,7 +172,7 @@ def test_matrix_times_its_own_transpose():
 
 def packing(dtype):
     """Without native f16, two results share a word, and one more kernel packs the output."""
-    return ["map"] if dtype is F16 and DEFAULT_OPTIONS.get("limits") == "baseline" else []
+    return ["map"] if dtype is F16 and "limits" in DEFAULT_OPTIONS else []
 
 
 @each_float

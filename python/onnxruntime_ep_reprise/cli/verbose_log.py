@@ -27,7 +27,9 @@ _COLUMNS = (*TEXT_COLUMNS, "flops", "bytes", "time")
 
 _START = re.compile(r"reprise_verbose,v(\d+),")
 # Another separator, quotes around the first cell or the line, or a short row filled up with cells.
-_FROM_SPREADSHEET = re.compile(r'reprise_verbose[;\t]|"reprise_verbose\b|reprise_verbose,v1,info,.*,,$')
+_FROM_SPREADSHEET = re.compile(
+    r'reprise_verbose[;\t]|"reprise_verbose\b|reprise_verbose,v1,info,.*,,$'
+)
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _TEMPLATE = "template:"
 _OTHER_OPERATIONS = {"info", "error", "dispatch"}

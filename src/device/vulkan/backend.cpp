@@ -224,7 +224,8 @@ std::vector<Adapter> list_adapters() {
     list.back().open = [found, process = process_id()](Debugging debugging) {
       Origin origin = found.origin;
       origin.debugging = std::max(origin.debugging, debugging);
-      const bool needs_layer = debugging == Debugging::renderdoc && found.origin.debugging != debugging;
+      const bool needs_layer =
+          debugging == Debugging::renderdoc && found.origin.debugging != debugging;
       if (needs_layer || process != process_id()) return open_anew(found, origin.debugging);
       choose_queue(origin);
       return open(origin, found.adapter.capabilities);

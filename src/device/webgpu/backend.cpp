@@ -88,10 +88,9 @@ bool are_alike(const Adapter& a, const Adapter& b) {
 }
 
 /// Labels and layers belong to an instance, and the first was made before any session could ask for
-/// them. And an instance may have memory that a fork shares, as lavapipe's has. So the adapter is found
-/// again in a new one, after `twins` cards of the same kind.
-std::shared_ptr<Device> open_anew(const Adapter& adapter, int64_t twins,
-                                          Debugging debugging) {
+/// them. And an instance may have memory that a fork shares, as lavapipe's has. So the adapter is
+/// found again in a new one, after `twins` cards of the same kind.
+std::shared_ptr<Device> open_anew(const Adapter& adapter, int64_t twins, Debugging debugging) {
   std::vector<Origin> origins;
   if (debugging == Debugging::renderdoc && !renderdoc::started_the_program()) {
     support_only(adapter.api == "Vulkan",
@@ -106,7 +105,8 @@ std::shared_ptr<Device> open_anew(const Adapter& adapter, int64_t twins,
     const Adapter seen = describe(origin.adapter);
     if (are_alike(seen, adapter) && twins-- == 0) return open(origin, seen.capabilities);
   }
-  fail(Fault::device, debugging == Debugging::none ? "the driver" : "the debugger", " does not offer the adapter ", adapter.capabilities.name);
+  fail(Fault::device, debugging == Debugging::none ? "the driver" : "the debugger",
+       " does not offer the adapter ", adapter.capabilities.name);
 }
 
 }  // namespace

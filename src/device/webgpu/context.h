@@ -54,8 +54,8 @@ class Context : public Health {
 
   /// A null buffer submits only the pending writes.
   void submit(WGPUCommandBuffer commands);
-  /// Each write holds staging memory until a submit has carried it out, so this makes one if much is
-  /// held.
+  /// Each write holds staging memory until a submit has carried it out, so this makes one if much
+  /// is held.
   void note_write(size_t bytes);
 
   /// Keeps commands that were encoded ahead of their submit, and returns their ticket. Each holds a

@@ -57,6 +57,7 @@ class Builder(random.Random):
         self.op = None
         self._count = 0
         self._dtype = self.choice((F32,) * 12 + (F16,) * 5 + (I32, I64) * 2 + TYPES)
+        self._special = seed % 4 == 3
         self._empty = self.chance(0.2)
         self._dynamic = [self._new_dim() for _ in range(self.choice((0, 0, 1, 1, 2, 3)))]
 
@@ -173,6 +174,9 @@ class Builder(random.Random):
                 return self.numbers.uniform(low, high, shape)
             # Halves make ties, zeros and the edges of rounding.
             values = self.numbers.standard_normal(shape)
+            if self._special and self.numbers.random() < 0.5:
+                special = self.numbers.choice([np.nan, np.inf, -np.inf], shape)
+                values = np.where(self.numbers.random(shape) < 0.1, special, values)
             return np.round(values * 4) / 2 if style < 0.2 else values
         full = np.iinfo(dtype)
         if low is None:

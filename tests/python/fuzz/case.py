@@ -34,7 +34,9 @@ class Node:
 
 @dataclass(frozen=True)
 class Body:
-    """The graph inside an If, a Loop or a Scan. `inputs` maps names to a type and a rank."""
+    """The graph inside an If, a Loop or a Scan. `inputs` maps names to a type, and a rank
+    or a shape.
+    """
 
     inputs: dict
     nodes: list
@@ -54,8 +56,10 @@ def _attribute(value):
     if isinstance(value, Body):
         nodes = [node.proto() for node in value.nodes]
         inputs = [
-            helper.make_tensor_value_info(name, onnx_type(dtype), [None] * rank)
-            for name, (dtype, rank) in value.inputs.items()
+            helper.make_tensor_value_info(
+                name, onnx_type(dtype), axes if isinstance(axes, list) else [None] * axes
+            )
+            for name, (dtype, axes) in value.inputs.items()
         ]
         return helper.make_graph(nodes, "body", inputs, _untyped(value.outputs))
     return numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value

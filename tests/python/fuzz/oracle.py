@@ -45,6 +45,13 @@ _SENSITIVE_INSIDE = names(
     GroupNormalization MeanVarianceNormalization Tan com.microsoft:SkipLayerNormalization
     com.microsoft:QuantizeLinear com.microsoft:DynamicQuantizeMatMul"""
 )
+# What other operators make of NaN and infinity varies between the CPU's own code paths.
+_DEFINED_BEYOND_REALS = names(
+    """Abs Add Ceil CenterCropPad Compress Concat DepthToSpace Div Equal Exp Expand Flatten Floor
+    Gather GatherElements GatherND Greater GreaterOrEqual Identity IsInf IsNaN Less LessOrEqual
+    MatMul Max Min Mul Neg Pad ReduceMean ReduceSum Reshape ReverseSequence Round Shape Size Slice
+    SpaceToDepth Split Sqrt Squeeze Sub Sum Tile Transpose Trilu Unsqueeze Where"""
+)
 
 
 class Rejected(Exception):
@@ -95,7 +102,8 @@ def excess(ours, reference, dtype):
     rtol, atol = TOLERANCES[dtype]
     with np.errstate(all="ignore"):
         share = np.abs(ours.astype(float) - reference) / (atol + rtol * np.abs(reference))
-    return np.where(np.isnan(share), np.inf, share)
+    alike = (ours == reference) | (np.isnan(ours) & np.isnan(reference))
+    return np.where(alike, 0.0, np.where(np.isnan(share), np.inf, share))
 
 
 def cpu_session(model, optimise=False):
@@ -143,13 +151,18 @@ class Oracle:
         if node.op == "Equal" and operands[0].dtype.kind == "f":
             # No shadow lands on the other operand, as a rounded value may. But it crosses it.
             self.evaluate(Node("Less", node.inputs, node.outputs))
+        special = any(not np.isfinite(array).all() for value in operands for array in value.runs)
+        # The sign of a zero is not compared, and here it would be that of an infinity.
+        by_zero = node.op == "Div" and not all(array.all() for array in operands[1].runs)
+        if special and (by_zero or node.op not in _DEFINED_BEYOND_REALS):
+            raise Rejected(f"{node.op} is given NaN or infinity")
         results = self._run(node, operands)
         outputs = []
         for index, name in enumerate(node.outputs):
             copies = [[each[index] for each in run] for run in results]
             dtype = copies[0][0].dtype
             dtype = F16 if dtype == F32 and _is_f16(node, operands) else dtype
-            _require_plain(copies)
+            _require_plain(copies, special)
             if dtype.kind == "f" and node.op not in _EXACT:
                 for run, each in enumerate(copies):
                     relative = node.op in _RELATIVE
@@ -182,10 +195,11 @@ class Oracle:
 
     def _disturb(self, copies, dtype, floor):
         value, *shadows = copies
-        bound = _F32_ERROR * (np.abs(value) + floor)
+        size = np.abs(_finite(value))
+        bound = _F32_ERROR * (size + floor)
         if dtype == F16:
             # Half of the last place, which stops shrinking among the subnormal numbers.
-            bound = bound + _F16_ERROR * np.where(value == 0, 0, np.maximum(np.abs(value), 2**-14))
+            bound = bound + _F16_ERROR * np.where(value == 0, 0, np.maximum(size, 2**-14))
         disturbed = [value]
         for first, second in zip(shadows[::2], shadows[1::2], strict=True):
             draw = self.rng.uniform(-0.25, 0.25, value.shape)
@@ -194,18 +208,24 @@ class Oracle:
         return disturbed
 
 
+def _finite(array):
+    return np.nan_to_num(array, posinf=0, neginf=0)
+
+
 def _largest(arrays):
-    return max((np.abs(a).max() for a in arrays if a.dtype.kind == "f" and a.size), default=0)
+    floats = (_finite(a) for a in arrays if a.dtype.kind == "f" and a.size)
+    return max((np.abs(a).max() for a in floats), default=0)
 
 
-def _require_plain(copies):
+def _require_plain(copies, special):
+    """With `special`, an operand has NaN or infinity, and so may the result."""
     for value, *shadows in copies:
         if value.ndim != copies[0][0].ndim or any(each.shape != value.shape for each in shadows):
             raise Rejected("the shape is unstable")
         if value.size > _MOST_ELEMENTS:
             raise Rejected("the result is too large")
-        # What an operator makes of NaN and infinity varies between the CPU's own code paths.
-        if value.dtype.kind == "f" and not (np.abs(value) <= _LARGEST_VALUE).all():
+        sizes = np.abs(_finite(value) if special else value) if value.dtype.kind == "f" else 0
+        if not np.all(sizes <= _LARGEST_VALUE):
             raise Rejected("the result is huge or not finite")
 
 
