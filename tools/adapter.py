@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 from . import drivers, venv
 from .build import Build
@@ -22,6 +23,13 @@ def _adapter_kinds(env: Environment) -> set[str]:
     return {device["kind"] for device in json.loads(done.stdout)}
 
 
+def lavapipe_manifest() -> Path:
+    """Only this version is known to pass the tests, whatever software driver the system has."""
+    run(venv.PYTHON, "-m", "tools.packages", "install", SOFTWARE_DRIVER, *PACKAGES)
+    (manifest,) = (SOFTWARE_DRIVER / "share/vulkan/icd.d").glob("lvp_icd*.json")
+    return manifest
+
+
 def environment(build: Build) -> dict[str, str]:
     """The variables with which `build` runs models."""
     env = venv.environment() | {"REPRISE_LIBRARY": str(build.library)}
@@ -32,12 +40,10 @@ def environment(build: Build) -> dict[str, str]:
 
     if not kinds and env.get("REPRISE_BACKEND") == "opencl":
         env |= drivers.pocl_variables(env)
-    # The system may have a software driver too, but only this version is known to pass the tests.
-    run(venv.PYTHON, "-m", "tools.packages", "install", SOFTWARE_DRIVER, *PACKAGES)
+    manifest = lavapipe_manifest()
     # It needs a newer C++ library than the system's, which ORT would otherwise load first.
     env = prepend(env, "LD_LIBRARY_PATH", SOFTWARE_DRIVER / "lib")
     if not kinds and _adapter_kinds(env) - {"software"}:
         return env  # There is a GPU, and only the Vulkan loader was missing.
-    (manifest,) = (SOFTWARE_DRIVER / "share/vulkan/icd.d").glob("lvp_icd*.json")
     print("No GPU was found: using lavapipe, a software Vulkan driver", file=sys.stderr)
     return env | {"VK_DRIVER_FILES": str(manifest)}

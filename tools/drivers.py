@@ -1,4 +1,4 @@
-"""What the tests of the other backends run on: PoCL for OpenCL, and Vulkan's validation layer."""
+"""What the tests run on beside lavapipe: PoCL, SwiftShader and Vulkan's validation layer."""
 
 import ctypes
 import os
@@ -14,6 +14,8 @@ from .process import ROOT, Environment, Failure, prepend, run
 
 VALIDATION_LAYER = ROOT / ".cache" / "validation"
 VALIDATION_PACKAGE = "vulkan-validation-layers ==1.4.341.0"
+NEWER_POCL = ROOT / ".cache" / "pocl"
+NEWER_POCL_PACKAGE = "pocl ==7.1"
 
 
 def pocl_variables(env: Environment = os.environ) -> dict[str, str]:
@@ -22,6 +24,21 @@ def pocl_variables(env: Environment = os.environ) -> dict[str, str]:
     driver = tree.path("etc/OpenCL/vendors/pocl.icd")
     libraries = tree.environment(env)["LD_LIBRARY_PATH"]
     return {"LD_LIBRARY_PATH": libraries, "OCL_ICD_VENDORS": str(driver)}
+
+
+def newer_pocl_variables(env: Environment = os.environ) -> dict[str, str]:
+    """The same for conda-forge's PoCL, which has f16 and an LLVM of its own."""
+    run(venv.PYTHON, "-m", "tools.packages", "install", NEWER_POCL, NEWER_POCL_PACKAGE)
+    return {
+        "LD_LIBRARY_PATH": prepend(env, "LD_LIBRARY_PATH", NEWER_POCL / "lib")["LD_LIBRARY_PATH"],
+        "OCL_ICD_VENDORS": str(NEWER_POCL / "etc/OpenCL/vendors"),
+    }
+
+
+def swiftshader_variables() -> dict[str, str]:
+    """What makes Chromium's software driver the only one for Vulkan. Its subgroups have 4 lanes."""
+    manifest = debian.unpack("chromium").path("usr/lib/chromium/vk_swiftshader_icd.json")
+    return {"VK_DRIVER_FILES": str(manifest)}
 
 
 @contextmanager

@@ -69,8 +69,7 @@ TEST(Wgsl, LiteralsAreFoldedAndExact) {
 TEST(Wgsl, InfinityIsNotAConstantExpression) {
   const std::string text =
       shader_of([](Value x) { return min(x, std::numeric_limits<float>::infinity()); });
-  EXPECT_TRUE(contains(text, "special(2139095040u)"));
-  EXPECT_TRUE(contains(text, "fn special("));
+  EXPECT_TRUE(contains(text, "bitcast<f32>((0u - group.z) + 2139095040u)"));
 }
 
 TEST(Wgsl, AValueFromABlockIsComputedAgainAfterIt) {

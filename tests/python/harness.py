@@ -49,6 +49,8 @@ OPTIMISED = True
 
 
 def loadable(model):
+    if isinstance(model, bytes):
+        return model
     if isinstance(model, Graph):
         model = model.proto()
     return model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)

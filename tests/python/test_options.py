@@ -2,13 +2,17 @@
 
 import pytest
 
-from graphs import mlp
+from graphs import Graph, mlp, normal
 from harness import ORT_ERRORS, Session, open_session
 
 pytestmark = pytest.mark.oldest_ort
 
 MICROSOFT_OPTIONS = {
+    "adapterIndex": "0",
     "deviceId": "0",
+    "enableMatmulFp32Accumulation": "1",
+    "maxNumPendingDispatches": "16",
+    "maxStorageBuffersPerShaderStage": "8",
     "powerPreference": "high-performance",
     "enableGraphCapture": "0",
     "enablePIXCapture": "0",
@@ -23,7 +27,8 @@ WITHOUT_EFFECT = {
     "enableRobustness": "1",
     "preserveDevice": "1",
     "dawnBackendType": "Vulkan",
-    "maxNumPendingDispatches": "16",
+    "enableUMAWeightLoading": "1",
+    "weightLoadAcceleration": "preferred",
     "sessionBufferPoolGenerations": "1",
     "kvCacheQuantizationBits": "0",
     "storageBufferCacheMode": "bucket",
@@ -45,10 +50,20 @@ WITHOUT_EFFECT = {
         ("backend", "webgpu"),
         ("limits", "device"),
         ("memoryBudget", "100000000"),
+        ("maxRunSeconds", "0"),
+        ("maxRunSeconds", "90.5"),
     ],
 )
 def test_option_is_accepted(name, value):
     Session(mlp(), **{name: value}).check(rows=3)
+
+
+def test_fewer_storage_buffers_split_a_kernel():
+    inputs = {f"x{i}": normal(5) for i in range(12)}
+    graph = Graph(f"y = Sum({', '.join(inputs)})", **inputs)
+    session = Session(graph, maxStorageBuffersPerShaderStage=8)
+    session.check()
+    assert len(session.kernels) > 1
 
 
 def test_an_option_without_effect_is_logged(capfd):
@@ -89,6 +104,10 @@ def test_an_unknown_name_is_refused_with_the_nearest(wrong, nearest):
         ("memoryBudget", "12abc", []),
         ("memoryBudget", "9" * 30, []),
         ("maxStorageBufferBindingSize", "3", []),
+        ("maxRunSeconds", "-1", []),
+        ("maxRunSeconds", "1h", []),
+        ("maxNumPendingDispatches", "-1", []),
+        ("adapterIndex", "99", []),
     ],
 )
 def test_a_bad_value_is_refused_with_the_allowed_ones(name, value, allowed):
