@@ -37,8 +37,8 @@ def newer_pocl_variables(env: Environment = os.environ) -> dict[str, str]:
 
 def swiftshader_variables() -> dict[str, str]:
     """What makes Chromium's software driver the only one for Vulkan. Its subgroups have 4 lanes."""
-    manifest = debian.unpack("chromium").path("usr/lib/chromium/vk_swiftshader_icd.json")
-    return {"VK_DRIVER_FILES": str(manifest)}
+    tree = debian.unpack("chromium-headless-shell")
+    return {"VK_DRIVER_FILES": str(tree.path("usr/lib/chromium/vk_swiftshader_icd.json"))}
 
 
 @contextmanager

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from . import adapter, drivers, lint, venv
 from .build import ASAN, DEV, TSAN, Build
@@ -23,15 +24,17 @@ _SANITIZER_SETTINGS = {
     "VK_LOADER_DISABLE_DYNAMIC_LIBRARY_UNLOADING": "1",
 }
 
-# The test files that the `baseline` stage runs again with WebGPU's default limits.
-_KERNEL_TESTS = """attention block_quantized conv group_query_attention index_errors
-integer_products large_tensors layers long_reductions matmul microsoft numeric_edges operators order
-random recurrent reported_faults resize sampling signal windows"""
+# The tests of operators and kernels, which run on every backend and driver, and under each limit.
+_KERNEL_TESTS = """attention block_quantized conv float_semantics group_query_attention index_errors
+integer_products large_tensors layers lenient_shapes long_reductions long_runs matmul microsoft
+numeric_edges operators order random random_graphs recurrent reported_faults resize sampling signal
+signatures size_arithmetic windows"""
+_BACKENDS = ("webgpu", "vulkan", "opencl")
 
 # What the `backends` stage runs again on Vulkan and on OpenCL.
 _BACKEND_TESTS = """capture test_concat_cache.py test_conformance.py test_device_tensors.py
-test_profile_events.py test_real_models.py::test_minilm test_reported_faults.py
-test_verbose_log.py"""
+test_host_process.py test_memory_return.py test_profile_events.py test_real_models.py::test_minilm
+test_reported_faults.py test_verbose_log.py"""
 _VULKAN_TESTS = "test_frame_capture.py test_matrix_units.py test_pipeline_cache.py"
 _BACKEND_SUITES = """Budget CInterface Capture DeviceLoss DeviceTensors Neighbours ParallelExecution
 Profile ReleaseRace Threads UnnamedGraphs"""
@@ -45,6 +48,14 @@ _MOST_WORKERS = 4
 class Settings:
     full: bool = False
     runner_arguments: Sequence[str] = ()
+
+
+class Variant(NamedTuple):
+    """One way to run the kernel tests."""
+
+    name: str
+    env: Environment
+    flags: Sequence[str] = ()
 
 
 def with_ort_library(env: Environment) -> dict[str, str]:
@@ -91,9 +102,60 @@ def _python(settings: Settings) -> None:
     _pytest(_prepare(DEV), "" if settings.full else "not full", settings.runner_arguments)
 
 
-def _baseline(settings: Settings) -> None:
+def _kernel_tests(variants: Sequence[Variant], settings: Settings) -> None:
+    """Goes on after a failure, since which variants fail says much about its cause."""
     files = [f"tests/python/test_{name}.py" for name in _KERNEL_TESTS.split()]
-    _pytest(_prepare(DEV), "not full", [*files, "--limits=baseline", *settings.runner_arguments])
+    failed = []
+    for name, env, flags in variants:
+        print(f"-- {name}")
+        try:
+            _pytest(env, "not full", [*files, *flags, *settings.runner_arguments])
+        except Failure:
+            failed.append(name)
+    if failed:
+        raise Failure(f"the kernel tests failed on {'; '.join(failed)}")
+
+
+def _kernels(settings: Settings) -> None:
+    """Every backend, with ORT's optimiser and without. Each has its own share, unless `full`."""
+    env = _prepare(DEV)
+    chosen = env.get("REPRISE_BACKEND")
+    backends = [chosen] if chosen else _BACKENDS if sys.platform == "linux" else _BACKENDS[:1]
+    variants = []
+    for backend in backends:
+        on_pocl = backend == "opencl" and sys.platform == "linux"
+        own = env | {"REPRISE_BACKEND": backend} | (drivers.pocl_variables(env) if on_pocl else {})
+        # The stage `python` has run the first backend with the optimiser.
+        if backend != backends[0]:
+            variants.append(Variant(backend, own))
+        variants.append(Variant(f"{backend}, unoptimised", own, ("--unoptimised",)))
+    if not settings.full:
+        variants = [
+            each._replace(flags=(*each.flags, f"--share={number}/{len(variants)}"))
+            for number, each in enumerate(variants, 1)
+        ]
+    _kernel_tests(variants, settings)
+
+
+def _baseline(settings: Settings) -> None:
+    env = _prepare(DEV)
+    limits = ("baseline", "minimum")
+    _kernel_tests([Variant(each, env, (f"--limits={each}",)) for each in limits], settings)
+
+
+def _drivers(settings: Settings) -> None:
+    if sys.platform != "linux":
+        print("Not run: this stage needs Debian's Chromium and conda-forge's PoCL")
+        return
+    env = _prepare(DEV)
+    swiftshader = env | drivers.swiftshader_variables() | {"REPRISE_BACKEND": "webgpu"}
+    # It compiles as Metal does: with no infinity or NaN, and floats taken for real numbers.
+    relaxed = {"REPRISE_BACKEND": "opencl", "POCL_EXTRA_BUILD_FLAGS": "-cl-fast-relaxed-math"}
+    variants = [
+        Variant("SwiftShader", swiftshader),
+        Variant("PoCL with fast-math", env | drivers.newer_pocl_variables(env) | relaxed),
+    ]
+    _kernel_tests(variants, settings)
 
 
 def _on_backend(env: Environment, more_tests: str, settings: Settings) -> None:
@@ -144,9 +206,11 @@ QUICK_STAGES: dict[str, Callable[[Settings], None]] = {
     "cpp": _cpp(DEV),
     "python": _python,
     "backends": _backends,
+    "kernels": _kernels,
 }
 STAGES = QUICK_STAGES | {
     "baseline": _baseline,
+    "drivers": _drivers,
     "asan": _cpp(ASAN),
     "tsan": _cpp(TSAN),
     "oldest-ort": _oldest_ort,

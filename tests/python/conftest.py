@@ -23,6 +23,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--unoptimised", action="store_true", help="turn ONNX Runtime's graph optimiser off"
     )
+    parser.addoption("--share", metavar="K/N", help="run the Kth of N equal, seeded shares")
     parser.addoption(
         "--conformance",
         default="all",
@@ -40,10 +41,14 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
-    if (count := config.getoption("conformance")) == "all":
-        return
-    cases = [item for item in items if "test_conformance.py::test_node[" in item.nodeid]
-    left_out = set(random.Random(0).sample(cases, max(len(cases) - int(count), 0)))
+    left_out = set()
+    if (count := config.getoption("conformance")) != "all":
+        cases = [item for item in items if "test_conformance.py::test_node[" in item.nodeid]
+        left_out.update(random.Random(0).sample(cases, max(len(cases) - int(count), 0)))
+    if share := config.getoption("share"):
+        number, shares = map(int, share.split("/"))
+        shuffled = random.Random(0).sample(items, len(items))
+        left_out.update(set(items) - set(shuffled[number - 1 :: shares]))
     items[:] = [item for item in items if item not in left_out]
     config.hook.pytest_deselected(items=list(left_out))
 

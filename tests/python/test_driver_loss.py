@@ -63,5 +63,7 @@ def test_on_vulkan_it_is_an_error_and_a_new_session_recovers(driver, where):
 @pytest.mark.parametrize("where", ["at_submit", "at_wait"])
 def test_on_webgpu_it_ends_the_process_as_the_manual_says(driver, where):
     """When this fails, wgpu-native has gained a way out, and docs/limits.md is out of date."""
-    with pytest.raises(AssertionError, match=r"(?s)panicked.*Error in wgpu(QueueSubmit|DevicePoll)"):
+    with pytest.raises(
+        AssertionError, match=r"(?s)panicked.*Error in wgpu(QueueSubmit|DevicePoll)"
+    ):
         in_subprocess(loses_the_device, where, **driver | {"REPRISE_BACKEND": "webgpu"})

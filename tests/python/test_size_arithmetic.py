@@ -33,7 +33,9 @@ def test_range_does_not_wrap(ends):
 )
 def test_slice_does_not_wrap(bounds):
     start, end, step = map(ints, bounds)
-    graph = Graph("y = Slice(x, a, b, axes, c)", x=normal("n"), a=start, b=end, c=step, axes=ints(0))
+    graph = Graph(
+        "y = Slice(x, a, b, axes, c)", x=normal("n"), a=start, b=end, c=step, axes=ints(0)
+    )
     feed = graph.feed(n=6)
     (y,) = open_session(graph).run(None, feed)
     np.testing.assert_array_equal(y, list(feed["x"])[slice(*bounds)])
