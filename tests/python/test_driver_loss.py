@@ -32,7 +32,9 @@ def driver(tmp_path_factory):
     real = lavapipe.parent / manifest["ICD"]["library_path"]
     manifest["ICD"]["library_path"] = str(library)
     (folder / "driver.json").write_text(json.dumps(manifest))
-    return process.prepend(os.environ, "LD_LIBRARY_PATH", adapter.SOFTWARE_DRIVER / "lib") | {
+    paths = process.prepend(os.environ, "LD_LIBRARY_PATH", adapter.SOFTWARE_DRIVER / "lib")
+    return {
+        "LD_LIBRARY_PATH": paths["LD_LIBRARY_PATH"],
         "VK_DRIVER_FILES": str(folder / "driver.json"),
         "VK_INSTANCE_LAYERS": "",
         "REAL_DRIVER": str(real),

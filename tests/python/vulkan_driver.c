@@ -12,6 +12,7 @@ static PFN_vkGetDeviceProcAddr real_device_function;
 static PFN_vkQueueSubmit real_submit;
 static PFN_vkWaitForFences real_wait_for_fences;
 static PFN_vkWaitSemaphores real_wait_for_semaphores;
+static PFN_vkGetSemaphoreCounterValue real_poll;
 
 static void* real(const char* name) {
   return dlsym(dlopen(getenv("REAL_DRIVER"), RTLD_NOW | RTLD_NODELETE), name);
@@ -34,6 +35,11 @@ static VkResult wait_for_semaphores(VkDevice device, const VkSemaphoreWaitInfo* 
   return at_wait ? VK_ERROR_DEVICE_LOST : result;
 }
 
+static VkResult poll(VkDevice device, VkSemaphore semaphore, uint64_t* value) {
+  const VkResult result = real_poll(device, semaphore, value);
+  return at_wait ? VK_ERROR_DEVICE_LOST : result;
+}
+
 static PFN_vkVoidFunction device_function(VkDevice device, const char* name) {
   const PFN_vkVoidFunction found = real_device_function(device, name);
   if (found == NULL) return NULL;
@@ -49,6 +55,10 @@ static PFN_vkVoidFunction device_function(VkDevice device, const char* name) {
   if (strcmp(name, "vkWaitSemaphores") == 0 || strcmp(name, "vkWaitSemaphoresKHR") == 0) {
     real_wait_for_semaphores = (PFN_vkWaitSemaphores)found;
     return (PFN_vkVoidFunction)wait_for_semaphores;
+  }
+  if (strcmp(name, "vkGetSemaphoreCounterValue") == 0) {
+    real_poll = (PFN_vkGetSemaphoreCounterValue)found;
+    return (PFN_vkVoidFunction)poll;
   }
   return found;
 }
