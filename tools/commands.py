@@ -75,7 +75,7 @@ def _test(words: Sequence[str]) -> int:
     parser.add_argument(
         "--full",
         action="store_true",
-        help="add the slow tests, more limits and drivers, sanitizers, the oldest ORT and an install",
+        help="add slow tests, more limits and drivers, sanitizers, the oldest ORT and an install",
     )
     _add_names(parser, "STAGE", testing.STAGES)
     split = words.index("--") if "--" in words else len(words)

@@ -44,7 +44,8 @@ void RunClock::expect(double seconds, const std::string& what) const {
 }
 
 void Forecast::count() {
-  if ((++done_ < next_ && clock_.waits_ == waits_seen_) || clock_.limit_ == 0 || done_ == steps_)
+  ++done_;
+  if ((done_ < next_ && clock_.waits_ == waits_seen_) || clock_.limit_ == 0 || done_ == steps_)
     return;
   clock_.wait();
   waits_seen_ = clock_.waits_;

@@ -96,7 +96,7 @@ def test_the_log_raises_no_sigpipe(asynchronous):
 
 def uses_opencl_after_lavapipe():
     Session(mlp(), backend="vulkan").check(rows=2)
-    with pytest.raises(ORT_ERRORS, match="other version of LLVM.*REPRISE_BACKEND=opencl"):
+    with pytest.raises(ORT_ERRORS, match=r"other version of LLVM.*REPRISE_BACKEND=opencl"):
         open_session(mlp(), backend="opencl")
     Session(mlp(), backend="vulkan").check(rows=3)
 

@@ -42,7 +42,7 @@ def has_no_driver():
         assert dispatches_under(policy) == 0
     ours = [each for each in ort.get_ep_devices() if each.ep_name == reprise.get_ep_name()]
     assert {each.device.type for each in ours} == {ort.OrtHardwareDeviceType.CPU}
-    with pytest.raises(ORT_ERRORS, match="(?i)install"):
+    with pytest.raises(ORT_ERRORS, match=r"(?i)install"):
         open_session(mlp())
 
 

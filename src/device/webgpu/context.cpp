@@ -130,7 +130,8 @@ void Context::note_write(size_t bytes) {
   constexpr size_t kMostUnsubmitted = 256 << 20;
   // However small, a write is a buffer and a command.
   constexpr size_t kLeastWrite = kMostUnsubmitted / 1024;
-  if ((unsubmitted_bytes_ += std::max(bytes, kLeastWrite)) > kMostUnsubmitted) submit(nullptr);
+  unsubmitted_bytes_ += std::max(bytes, kLeastWrite);
+  if (unsubmitted_bytes_ > kMostUnsubmitted) submit(nullptr);
 }
 
 uint64_t Context::keep(CommandBufferHandle commands) {
