@@ -9,7 +9,7 @@
 #include "base/error.h"
 #include "ir/build.h"
 #include "ir/contents.h"
-#include "ops/subgraph.h"
+#include "onnx/subgraph.h"
 
 namespace reprise {
 

@@ -1,7 +1,7 @@
 // Rewrites of ONNX nodes into others, for the operators that one lowering cannot express.
 #pragma once
 
-#include "ops/subgraph.h"
+#include "onnx/subgraph.h"
 
 namespace reprise {
 

@@ -6,7 +6,7 @@
 #include <span>
 
 #include "ir/graph.h"
-#include "ops/subgraph.h"
+#include "onnx/subgraph.h"
 
 namespace reprise {
 

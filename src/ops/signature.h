@@ -12,7 +12,7 @@
 #include <string_view>
 #include <vector>
 
-#include "ops/subgraph.h"
+#include "onnx/subgraph.h"
 
 namespace reprise {
 

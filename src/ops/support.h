@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "ops/subgraph.h"
+#include "onnx/subgraph.h"
 
 namespace reprise {
 

@@ -3,7 +3,7 @@
 
 #include <unordered_map>
 
-#include "ops/subgraph.h"
+#include "onnx/subgraph.h"
 #include "provider/ort.h"
 
 namespace reprise {

@@ -1,7 +1,7 @@
 // Joins the compiler to the runtime, which knows nothing of ONNX.
 #pragma once
 
-#include "ops/subgraph.h"
+#include "onnx/subgraph.h"
 #include "runtime/stage.h"
 
 namespace reprise {

@@ -1,6 +1,6 @@
 // Softmax and the norms.
 #include "ops/compose.h"
-#include "ops/reduction.h"
+#include "ops/math/reduction.h"
 #include "ops/table.h"
 
 namespace reprise {

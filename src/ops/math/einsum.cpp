@@ -4,7 +4,7 @@
 
 #include "base/contains.h"
 #include "base/parse.h"
-#include "ops/reduction.h"
+#include "ops/math/reduction.h"
 #include "ops/table.h"
 
 namespace reprise {

@@ -3,9 +3,9 @@
 
 #include "base/contains.h"
 #include "ops/compose.h"
-#include "ops/convolution.h"
 #include "ops/delegate.h"
-#include "ops/reduction.h"
+#include "ops/math/reduction.h"
+#include "ops/nn/convolution.h"
 #include "ops/table.h"
 
 namespace reprise {

@@ -1,11 +1,11 @@
 // The kernels multiply signed bytes, so unsigned values and their zero points are moved down by
 // 128. Zero points then leave the sum: S(a - p)(b - q) = Sab - p Sb - q Sa + k p q.
-#include "ops/integer_product.h"
+#include "ops/quant/integer_matmul.h"
 
 #include "ir/constants.h"
-#include "ops/convolution.h"
-#include "ops/quantization.h"
-#include "ops/window.h"
+#include "ops/nn/convolution.h"
+#include "ops/nn/window.h"
+#include "ops/quant/quantization.h"
 
 namespace reprise {
 namespace {

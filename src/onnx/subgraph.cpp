@@ -1,4 +1,4 @@
-#include "ops/subgraph.h"
+#include "onnx/subgraph.h"
 
 #include <algorithm>
 #include <array>

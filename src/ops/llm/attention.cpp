@@ -4,7 +4,7 @@
 
 #include "ir/cache.h"
 #include "ops/compose.h"
-#include "ops/heads.h"
+#include "ops/llm/heads.h"
 
 namespace reprise {
 namespace {

@@ -1,5 +1,5 @@
 // Losses over class scores of the shape [batch, classes, ...].
-#include "ops/reduction.h"
+#include "ops/math/reduction.h"
 #include "ops/table.h"
 
 namespace reprise {

@@ -1,10 +1,10 @@
 // Operators that sample a picture at coordinates which are data.
 #include "ir/order.h"
 #include "ops/compose.h"
-#include "ops/convolution.h"
-#include "ops/interpolation.h"
+#include "ops/nn/convolution.h"
+#include "ops/nn/interpolation.h"
+#include "ops/nn/window.h"
 #include "ops/table.h"
-#include "ops/window.h"
 
 namespace reprise {
 namespace {

@@ -3,8 +3,8 @@
 
 #include "ir/cache.h"
 #include "ir/order.h"
-#include "ops/heads.h"
-#include "ops/rotary.h"
+#include "ops/llm/heads.h"
+#include "ops/llm/rotary.h"
 
 namespace reprise {
 namespace {

@@ -1,8 +1,8 @@
 // Matrix products and convolutions of quantised tensors.
-#include "ops/convolution.h"
-#include "ops/integer_product.h"
-#include "ops/products.h"
-#include "ops/quantization.h"
+#include "ops/math/matmul.h"
+#include "ops/nn/convolution.h"
+#include "ops/quant/integer_matmul.h"
+#include "ops/quant/quantization.h"
 #include "ops/table.h"
 
 namespace reprise {

@@ -1,4 +1,4 @@
-#include "ops/rotary.h"
+#include "ops/llm/rotary.h"
 
 #include "ir/cache.h"
 #include "ops/table.h"

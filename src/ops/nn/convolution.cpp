@@ -1,11 +1,11 @@
 // Convolution. It computes with channels last; the transposes between neighbours
 // cancel, which is how a whole network comes to run in that layout.
-#include "ops/convolution.h"
+#include "ops/nn/convolution.h"
 
 #include "ops/compose.h"
 #include "ops/delegate.h"
+#include "ops/nn/window.h"
 #include "ops/table.h"
-#include "ops/window.h"
 
 namespace reprise {
 namespace {

@@ -1,9 +1,9 @@
 // ConvTranspose and Col2Im. Both spread each input place over a window of the output. They are
 // computed the other way round, with each output reading only the taps that reach it.
 #include "ops/compose.h"
-#include "ops/convolution.h"
+#include "ops/nn/convolution.h"
+#include "ops/nn/window.h"
 #include "ops/table.h"
-#include "ops/window.h"
 
 namespace reprise {
 namespace {

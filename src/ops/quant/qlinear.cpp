@@ -1,7 +1,7 @@
 // The QLinear operators that ORT's quantiser writes: dequantise, apply a standard one, quantise.
-#include "ops/convolution.h"
 #include "ops/delegate.h"
-#include "ops/quantization.h"
+#include "ops/nn/convolution.h"
+#include "ops/quant/quantization.h"
 #include "ops/table.h"
 
 namespace reprise {

@@ -1,5 +1,5 @@
 // Gemm and MatMul.
-#include "ops/products.h"
+#include "ops/math/matmul.h"
 
 #include "ops/table.h"
 

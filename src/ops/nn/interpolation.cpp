@@ -1,4 +1,4 @@
-#include "ops/interpolation.h"
+#include "ops/nn/interpolation.h"
 
 #include "ops/compose.h"
 #include "ops/context.h"

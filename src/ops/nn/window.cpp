@@ -1,4 +1,4 @@
-#include "ops/window.h"
+#include "ops/nn/window.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "ops/heads.h"
+#include "ops/llm/heads.h"
 
 #include <cmath>
 

@@ -2,7 +2,7 @@
 #include <bit>
 
 #include "ops/delegate.h"
-#include "ops/integer_product.h"
+#include "ops/quant/integer_matmul.h"
 #include "ops/table.h"
 
 namespace reprise {

@@ -3,10 +3,10 @@
 #include <array>
 
 #include "ops/compose.h"
-#include "ops/convolution.h"
-#include "ops/interpolation.h"
+#include "ops/nn/convolution.h"
+#include "ops/nn/interpolation.h"
+#include "ops/nn/window.h"
 #include "ops/table.h"
-#include "ops/window.h"
 
 namespace reprise {
 namespace {

@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "ops/compose.h"
-#include "ops/convolution.h"
-#include "ops/interpolation.h"
+#include "ops/nn/convolution.h"
+#include "ops/nn/interpolation.h"
 #include "ops/table.h"
 
 namespace reprise {

@@ -3,9 +3,9 @@
 #include <limits>
 
 #include "ops/compose.h"
-#include "ops/convolution.h"
+#include "ops/nn/convolution.h"
+#include "ops/nn/window.h"
 #include "ops/table.h"
-#include "ops/window.h"
 
 namespace reprise {
 namespace {

@@ -1,7 +1,7 @@
 // Convolution, for the operators that are built on it.
 #pragma once
 
-#include "ops/window.h"
+#include "ops/nn/window.h"
 
 namespace reprise {
 

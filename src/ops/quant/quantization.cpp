@@ -1,6 +1,6 @@
 // Quantising and dequantising. Each step rounds as in ORT's CPU provider, so the integers are
 // equal.
-#include "ops/quantization.h"
+#include "ops/quant/quantization.h"
 
 #include "ops/table.h"
 

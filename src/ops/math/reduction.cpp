@@ -1,5 +1,5 @@
 // Reduce*, ArgMin and ArgMax.
-#include "ops/reduction.h"
+#include "ops/math/reduction.h"
 
 #include <limits>
 #include <utility>
