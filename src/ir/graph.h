@@ -26,7 +26,7 @@ enum class Primitive : uint8_t {
   index,     ///< `dims[0]`, an expression of the axis variables
   scores,    ///< the query-key products of the attention that reads it; `number` tells them apart
 
-  elementwise,  ///< `op` of inputs that all have this shape; ir/cache.cpp marks some by `number`
+  elementwise,  ///< `op` of inputs that all have this shape; ir/kv_cache.cpp marks some by `number`
 
   // Movement: index arithmetic in whichever kernel reads them.
   reshape,
@@ -41,7 +41,7 @@ enum class Primitive : uint8_t {
                ///< and times a scale. Inputs 1 and 2 have those for each block of `dims[0]`
 
   // Anchors: each is the core of one kernel.
-  copy,  ///< a tensor of its own, for graph output `number`; a negative one is of ir/cache.h,
+  copy,  ///< a tensor of its own, for graph output `number`; a negative one is of ir/kv_cache.h,
   ///< and then `axes[0]`, if any, is the graph input that it may stand in for
   update,     ///< a copy, rows to put in it in place, and their positions along `axes[0]`
   reduce,     ///< `reduction` of the last axis, which becomes 1
@@ -178,7 +178,7 @@ class Graph {
   const std::shared_ptr<Source>& source() const { return source_; }
 
   std::vector<Tensor> outputs;
-  std::vector<Tensor> cache_conditions;  ///< while lowering: see ir/cache.h
+  std::vector<Tensor> cache_conditions;  ///< while lowering: see ir/kv_cache.h
 
  private:
   std::shared_ptr<Source> source_;

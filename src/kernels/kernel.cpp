@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "kernels/contract.h"
+#include "kernels/gemm/gemm.h"
 
 namespace reprise {
 namespace {

@@ -6,7 +6,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "ir/cache.h"
+#include "ir/kv_cache.h"
 #include "ops/table.h"
 
 namespace reprise {

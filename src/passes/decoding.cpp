@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/contains.h"
-#include "ir/cache.h"
+#include "ir/kv_cache.h"
 
 namespace reprise {
 namespace {

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <array>
 
-#include "ir/cache.h"
+#include "ir/kv_cache.h"
 #include "ops/compose.h"
 #include "ops/llm/heads.h"
 

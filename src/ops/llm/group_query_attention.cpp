@@ -1,7 +1,7 @@
 // GroupQueryAttention. Its cache has a capacity, and each row of the batch has a length within it.
 #include <array>
 
-#include "ir/cache.h"
+#include "ir/kv_cache.h"
 #include "ir/order.h"
 #include "ops/llm/heads.h"
 #include "ops/llm/rotary.h"

@@ -1,6 +1,6 @@
 #include "ops/llm/rotary.h"
 
-#include "ir/cache.h"
+#include "ir/kv_cache.h"
 #include "ops/table.h"
 
 namespace reprise {

@@ -1,7 +1,7 @@
 // Operators that write at positions which are data. The updates are sorted by where they go, and
 // each element of the result looks up its own. So duplicates are combined in the order given, the
 // last one wins where there is no reduction, and no two invocations write the same word.
-#include "ir/cache.h"
+#include "ir/kv_cache.h"
 #include "ir/order.h"
 #include "ops/compose.h"
 #include "ops/table.h"

@@ -1,12 +1,12 @@
 // The product of a few vectors with a matrix. Each invocation takes blocks of four by four from the
 // matrix, so its loads are quads whichever axis is contiguous.
-#include "kernels/matrix_vector.h"
+#include "kernels/gemm/gemv.h"
 
 #include <algorithm>
 
 #include "base/arithmetic.h"
 #include "base/text.h"
-#include "kernels/team.h"
+#include "kernels/codegen/team.h"
 
 namespace reprise {
 namespace {

@@ -2,7 +2,7 @@
 #include <bit>
 
 #include "base/text.h"
-#include "kernels/emitter.h"
+#include "kernels/codegen/emitter.h"
 #include "shader/math.h"
 
 namespace reprise {

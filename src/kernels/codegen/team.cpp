@@ -1,4 +1,4 @@
-#include "kernels/team.h"
+#include "kernels/codegen/team.h"
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 // Depthwise convolution: each invocation sums the taps of four channels, for neighbouring places.
 #include "base/error.h"
-#include "kernels/emitter.h"
+#include "kernels/codegen/emitter.h"
 
 namespace reprise {
 

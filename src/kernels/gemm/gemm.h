@@ -1,7 +1,7 @@
 // The Contract family. Convolution needs no kernel of its own here: its left operand is a view.
 #pragma once
 
-#include "kernels/emitter.h"
+#include "kernels/codegen/emitter.h"
 
 namespace reprise {
 

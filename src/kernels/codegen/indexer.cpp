@@ -1,4 +1,4 @@
-#include "kernels/indexer.h"
+#include "kernels/codegen/indexer.h"
 
 #include <algorithm>
 

@@ -3,8 +3,8 @@
 
 #include "base/arithmetic.h"
 #include "base/error.h"
-#include "kernels/emitter.h"
-#include "kernels/team.h"
+#include "kernels/codegen/emitter.h"
+#include "kernels/codegen/team.h"
 #include "shader/math.h"
 
 namespace reprise {

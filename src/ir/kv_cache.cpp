@@ -1,4 +1,4 @@
-#include "ir/cache.h"
+#include "ir/kv_cache.h"
 
 #include <algorithm>
 #include <set>

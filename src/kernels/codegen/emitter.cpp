@@ -1,4 +1,4 @@
-#include "kernels/emitter.h"
+#include "kernels/codegen/emitter.h"
 
 #include <algorithm>
 #include <utility>

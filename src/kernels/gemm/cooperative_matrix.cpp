@@ -4,8 +4,8 @@
 #include <algorithm>
 
 #include "base/arithmetic.h"
-#include "kernels/contract.h"
-#include "kernels/half_panel.h"
+#include "kernels/codegen/half_tile.h"
+#include "kernels/gemm/gemm.h"
 
 namespace reprise {
 namespace {

@@ -6,7 +6,7 @@
 #include <span>
 #include <unordered_map>
 
-#include "kernels/indexer.h"
+#include "kernels/codegen/indexer.h"
 #include "kernels/kernel.h"
 #include "shader/fence.h"
 

@@ -1,7 +1,7 @@
 // What the products of a few vectors with a matrix share.
 #pragma once
 
-#include "kernels/contract.h"
+#include "kernels/gemm/gemm.h"
 
 namespace reprise {
 

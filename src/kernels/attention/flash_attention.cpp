@@ -1,6 +1,6 @@
 // Attention with an online softmax. A workgroup takes a block of queries through all the keys, a
 // block at a time, so the scores never leave it.
-#include "kernels/attention.h"
+#include "kernels/attention/flash_attention.h"
 
 #include <algorithm>
 #include <cfloat>

@@ -2,8 +2,8 @@
 #include "base/arithmetic.h"
 #include "base/text.h"
 #include "ir/order.h"
-#include "kernels/emitter.h"
-#include "kernels/team.h"
+#include "kernels/codegen/emitter.h"
+#include "kernels/codegen/team.h"
 
 namespace reprise {
 namespace {

@@ -1,6 +1,6 @@
 // Kernels in which each invocation computes a few consecutive elements on its own.
 #include "base/error.h"
-#include "kernels/emitter.h"
+#include "kernels/codegen/emitter.h"
 
 namespace reprise {
 namespace {

@@ -6,8 +6,8 @@
 
 #include "base/arithmetic.h"
 #include "base/text.h"
-#include "kernels/attention.h"
-#include "kernels/half_panel.h"
+#include "kernels/attention/flash_attention.h"
+#include "kernels/codegen/half_tile.h"
 #include "shader/math.h"
 
 namespace reprise {

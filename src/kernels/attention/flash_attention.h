@@ -1,7 +1,7 @@
 // What the attention kernels share.
 #pragma once
 
-#include "kernels/emitter.h"
+#include "kernels/codegen/emitter.h"
 
 namespace reprise {
 

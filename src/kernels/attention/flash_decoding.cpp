@@ -6,8 +6,8 @@
 
 #include "base/arithmetic.h"
 #include "base/text.h"
-#include "kernels/attention.h"
-#include "kernels/team.h"
+#include "kernels/attention/flash_attention.h"
+#include "kernels/codegen/team.h"
 #include "shader/math.h"
 
 namespace reprise {

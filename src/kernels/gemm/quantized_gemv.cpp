@@ -4,8 +4,8 @@
 
 #include "base/arithmetic.h"
 #include "base/text.h"
-#include "kernels/matrix_vector.h"
-#include "kernels/team.h"
+#include "kernels/codegen/team.h"
+#include "kernels/gemm/gemv.h"
 
 namespace reprise {
 namespace {

@@ -1,7 +1,7 @@
 // What the kernels for matrix units share: blocks of f16 operands in workgroup memory.
 #pragma once
 
-#include "kernels/emitter.h"
+#include "kernels/codegen/emitter.h"
 
 namespace reprise {
 

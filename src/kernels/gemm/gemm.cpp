@@ -1,12 +1,12 @@
 // Choosing how to compute a product.
-#include "kernels/contract.h"
+#include "kernels/gemm/gemm.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "base/arithmetic.h"
 #include "base/error.h"
-#include "kernels/half_panel.h"
+#include "kernels/codegen/half_tile.h"
 
 namespace reprise {
 namespace {

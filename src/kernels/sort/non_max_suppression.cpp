@@ -1,6 +1,6 @@
 // Greedy suppression of overlapping boxes. One workgroup takes one list.
-#include "kernels/emitter.h"
-#include "kernels/team.h"
+#include "kernels/codegen/emitter.h"
+#include "kernels/codegen/team.h"
 #include "shader/math.h"
 
 namespace reprise {

@@ -1,4 +1,4 @@
-#include "kernels/half_panel.h"
+#include "kernels/codegen/half_tile.h"
 
 #include <algorithm>
 

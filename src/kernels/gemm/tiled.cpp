@@ -4,7 +4,7 @@
 
 #include "base/arithmetic.h"
 #include "base/text.h"
-#include "kernels/contract.h"
+#include "kernels/gemm/gemm.h"
 
 namespace reprise {
 namespace {
