@@ -20,7 +20,8 @@ LAYERS: dict[str, tuple[str, ...]] = {
     "device": ("shader",),
     "trace": ("base",),
     "runtime": ("plan", "device", "trace"),
-    "provider": ("ops", "runtime"),
+    "engine": ("ops", "runtime"),
+    "provider": ("engine",),
 }
 
 # The only folder that may see each API's headers, directly or through another header.

@@ -5,8 +5,8 @@
 
 #include "base/counters.h"
 #include "device/adapters.h"
+#include "engine/tuning_file.h"
 #include "ops/table.h"
-#include "provider/tuning_file.h"
 #include "reprise/reprise.h"
 #include "runtime/graphs.h"
 

@@ -4,11 +4,11 @@
 #include <cctype>
 
 #include "device/open_devices.h"
+#include "engine/tuning_file.h"
 #include "provider/coexistence.h"
 #include "provider/offers.h"
 #include "provider/provider.h"
 #include "provider/transfer.h"
-#include "provider/tuning_file.h"
 #include "reprise/reprise.h"
 
 namespace reprise {

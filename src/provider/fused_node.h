@@ -1,8 +1,8 @@
 // One partition, as the node that ONNX Runtime calls.
 #pragma once
 
+#include "engine/stages.h"
 #include "provider/ort.h"
-#include "provider/stages.h"
 
 namespace reprise {
 

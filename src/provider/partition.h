@@ -1,7 +1,7 @@
 // Which nodes the device takes.
 #pragma once
 
-#include "provider/options.h"
+#include "engine/options.h"
 #include "provider/ort.h"
 #include "provider/shared_weights.h"
 

@@ -1,10 +1,10 @@
 // The execution provider of one session.
 #pragma once
 
-#include "provider/options.h"
+#include "engine/options.h"
+#include "engine/stages.h"
 #include "provider/ort.h"
 #include "provider/shared_weights.h"
-#include "provider/stages.h"
 
 namespace reprise {
 

@@ -1,4 +1,4 @@
-#include "provider/stages.h"
+#include "engine/stages.h"
 
 #include <algorithm>
 #include <unordered_set>

@@ -1,6 +1,6 @@
 // Each line stands alone and the file only grows. So writers need no lock, and nothing that an
 // older version cannot read is ever lost.
-#include "provider/tuning_file.h"
+#include "engine/tuning_file.h"
 
 #include <algorithm>
 #include <array>

@@ -1,4 +1,4 @@
-#include "provider/options.h"
+#include "engine/options.h"
 
 #include <algorithm>
 #include <numeric>
