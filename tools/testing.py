@@ -25,17 +25,16 @@ _SANITIZER_SETTINGS = {
 }
 
 # The tests of operators and kernels, which run on every backend and driver, and under each limit.
-_KERNEL_TESTS = """attention block_quantized conv float_semantics group_query_attention index_errors
-integer_products large_tensors layers lenient_shapes long_reductions long_runs matmul microsoft
-numeric_edges operators order random random_graphs recurrent reported_faults resize sampling signal
-signatures size_arithmetic windows"""
+_KERNEL_TESTS = "tests/python/ops"
 _BACKENDS = ("webgpu", "vulkan", "opencl")
 
 # What the `backends` stage runs again on Vulkan and on OpenCL.
-_BACKEND_TESTS = """capture test_concat_cache.py test_conformance.py test_device_tensors.py
-test_host_process.py test_memory_return.py test_profile_events.py test_real_models.py::test_minilm
-test_reported_faults.py test_verbose_log.py"""
-_VULKAN_TESTS = "test_frame_capture.py test_matrix_units.py test_pipeline_cache.py"
+_BACKEND_TESTS = """capture conformance/test_conformance.py models/test_real_models.py::test_minilm
+ops/test_reported_faults.py passes/test_concat_cache.py provider/test_device_tensors.py
+provider/test_host_process.py runtime/test_memory_return.py tracing/test_profile_events.py
+tracing/test_verbose_log.py"""
+_VULKAN_TESTS = """device/test_matrix_units.py device/test_pipeline_cache.py
+runtime/test_frame_capture.py"""
 _BACKEND_SUITES = """Budget CInterface Capture DeviceLoss DeviceTensors Neighbours ParallelExecution
 Profile ReleaseRace Threads UnnamedGraphs"""
 _CONFORMANCE_SAMPLE = 100
@@ -104,12 +103,11 @@ def _python(settings: Settings) -> None:
 
 def _kernel_tests(variants: Sequence[Variant], settings: Settings) -> None:
     """Goes on after a failure, since which variants fail says much about its cause."""
-    files = [f"tests/python/test_{name}.py" for name in _KERNEL_TESTS.split()]
     failed = []
     for name, env, flags in variants:
         print(f"-- {name}")
         try:
-            _pytest(env, "not full", [*files, *flags, *settings.runner_arguments])
+            _pytest(env, "not full", [_KERNEL_TESTS, *flags, *settings.runner_arguments])
         except Failure:
             failed.append(name)
     if failed:

@@ -30,8 +30,9 @@ def _commands() -> dict[Path, dict[str, str]]:
 def _fingerprint(file: Path, settings: str) -> str:
     """Covers the file, the project's headers that it reaches, and the checks that apply."""
     digest = hashlib.sha256(settings.encode())
+    roots = [ROOT / "src", ROOT / "include", ROOT / "tests" / "cpp"]
     configurations = [f / ".clang-tidy" for f in file.parents if (f / ".clang-tidy").is_file()]
-    for path in [*configurations, *sorted(layers.reached(file, [ROOT / "src", ROOT / "include"]))]:
+    for path in [*configurations, *sorted(layers.reached(file, roots))]:
         digest.update(hashlib.sha256(path.read_bytes()).digest())
     return digest.hexdigest()
 

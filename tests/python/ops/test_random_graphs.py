@@ -20,7 +20,7 @@ from fuzz.search import Search
 from fuzz.shrink import shrink
 from fuzz.worker import Lost, OutOfTime, Worker
 
-KEPT = sorted((Path(__file__).parent / "fuzz" / "kept").glob("*.json"))
+KEPT = sorted((Path(__file__).parents[1] / "fuzz" / "kept").glob("*.json"))
 
 
 @pytest.mark.parametrize(

@@ -117,7 +117,7 @@ def read_microsofts_options():
 def test_each_of_microsofts_options_is_known_and_documented():
     names = set(among_hosts(read_microsofts_options).stdout.split()) - {"returned"}
     assert len(names) > 20
-    page = (Path(__file__).parents[2] / "docs" / "from-microsoft.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[3] / "docs" / "from-microsoft.md").read_text(encoding="utf-8")
     for name in names:
         assert f"`{name}`" in page
         try:

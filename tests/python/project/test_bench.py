@@ -17,7 +17,7 @@ from bench.workloads import SWEEP, WORKLOADS, Case
 
 def bench(*arguments):
     command = [sys.executable, "-m", "bench", "--smoke", "--seconds", "0.01", *arguments]
-    return subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    return subprocess.run(command, cwd=Path(__file__).parents[3], capture_output=True, text=True)
 
 
 def test_smoke_run():

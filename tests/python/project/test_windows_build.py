@@ -8,7 +8,7 @@ import pytest
 
 from tools import debian, packages
 
-SOURCES = Path(__file__).parents[2] / "src"
+SOURCES = Path(__file__).parents[3] / "src"
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Debian's cross compiler")

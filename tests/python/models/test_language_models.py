@@ -12,7 +12,7 @@ import pytest
 
 from harness import Session, assert_model_close, counting, open_session, run_options, to_device
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = Path(__file__).parents[3] / "examples"
 sys.path.append(str(EXAMPLES))
 import chat  # noqa: E402
 import llama  # noqa: E402

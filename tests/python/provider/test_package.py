@@ -15,7 +15,7 @@ import pytest
 
 import onnxruntime_ep_reprise as reprise
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 NEGATE = """
 <ir_version: 9, opset_import: ["": 17]>
 negate (float[n] x) => (float[n] y) { y = Neg(x) }

@@ -9,7 +9,7 @@ import pytest
 from graphs import Graph, integers, normal, weights
 from harness import Reference, Session, assert_model_close, in_subprocess, open_session
 
-sys.path.append(str(Path(__file__).parents[2] / "examples"))
+sys.path.append(str(Path(__file__).parents[3] / "examples"))
 import llama
 
 
