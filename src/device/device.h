@@ -12,7 +12,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "device/health.h"
-#include "shader/program.h"
+#include "shader/module.h"
 
 namespace reprise {
 

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "kernels/tuning.h"
-#include "runtime/frames.h"
+#include "runtime/frame_capture.h"
 #include "runtime/session.h"
 
 namespace reprise {

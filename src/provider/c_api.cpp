@@ -8,7 +8,7 @@
 #include "engine/tuning_file.h"
 #include "ops/table.h"
 #include "reprise/reprise.h"
-#include "runtime/graphs.h"
+#include "runtime/graph_cache.h"
 
 namespace reprise {
 namespace {

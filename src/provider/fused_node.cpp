@@ -6,7 +6,7 @@
 #include "provider/current_run.h"
 #include "provider/import.h"
 #include "provider/profiler.h"
-#include "runtime/frames.h"
+#include "runtime/frame_capture.h"
 
 namespace reprise {
 namespace {

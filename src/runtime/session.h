@@ -4,7 +4,7 @@
 #include <atomic>
 #include <random>
 
-#include "runtime/graphs.h"
+#include "runtime/graph_cache.h"
 
 namespace reprise {
 

@@ -7,7 +7,7 @@
 #include <type_traits>
 #include <unordered_map>
 
-#include "shader/program.h"
+#include "shader/module.h"
 
 namespace reprise::shader {
 

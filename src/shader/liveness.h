@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "shader/program.h"
+#include "shader/module.h"
 
 namespace reprise::shader {
 

@@ -3,7 +3,7 @@
 
 #include "base/text.h"
 #include "shader/liveness.h"
-#include "shader/program.h"
+#include "shader/module.h"
 
 namespace reprise::shader {
 

@@ -1,4 +1,4 @@
-#include "runtime/frames.h"
+#include "runtime/frame_capture.h"
 
 #include <condition_variable>
 #include <mutex>

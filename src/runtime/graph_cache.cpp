@@ -1,4 +1,4 @@
-#include "runtime/graphs.h"
+#include "runtime/graph_cache.h"
 
 #include <algorithm>
 #include <utility>
