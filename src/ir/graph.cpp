@@ -83,7 +83,7 @@ std::vector<Tensor> Graph::live_nodes() const {
 }
 
 GraphPtr rewrite(const Graph& graph, const std::function<Tensor(Tensor, Tensor)>& rule) {
-  auto result = std::make_unique<Graph>(graph.source());
+  auto result = std::make_unique<Graph>(graph.info());
   std::vector<Tensor> replacement(graph.size());
   for (const Tensor old : graph.live_nodes()) {
     Node copy = *old;

@@ -109,7 +109,7 @@ struct Node {
   // Set by the graph.
   Graph* graph = nullptr;
   int id = 0;                ///< larger than the ids of the inputs
-  std::vector<int> origins;  ///< the `Source::operators` that this node computes
+  std::vector<int> origins;  ///< the `GraphInfo::operators` that this node computes
 
   int rank() const { return static_cast<int>(shape.size()); }
   /// A negative axis counts from the end.
@@ -142,7 +142,7 @@ struct SymbolSource {
 };
 
 /// What all the graphs of one compilation share.
-struct Source {
+struct GraphInfo {
   struct Operator {
     std::string name;
     std::string type;
@@ -160,7 +160,7 @@ struct Source {
 
 class Graph {
  public:
-  explicit Graph(std::shared_ptr<Source> source) : source_(std::move(source)) {}
+  explicit Graph(std::shared_ptr<GraphInfo> info) : info_(std::move(info)) {}
   Graph(const Graph&) = delete;
   Graph& operator=(const Graph&) = delete;
 
@@ -174,14 +174,14 @@ class Graph {
   /// The nodes that the outputs depend on, inputs first.
   std::vector<Tensor> live_nodes() const;
   size_t size() const { return nodes_.size(); }
-  Symbols& symbols() const { return *source_->symbols; }
-  const std::shared_ptr<Source>& source() const { return source_; }
+  Symbols& symbols() const { return *info_->symbols; }
+  const std::shared_ptr<GraphInfo>& info() const { return info_; }
 
   std::vector<Tensor> outputs;
   std::vector<Tensor> cache_conditions;  ///< while lowering: see ir/kv_cache.h
 
  private:
-  std::shared_ptr<Source> source_;
+  std::shared_ptr<GraphInfo> info_;
   std::deque<Node> nodes_;
   std::unordered_multimap<uint64_t, int> table_;
   std::vector<int> origins_;

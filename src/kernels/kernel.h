@@ -60,7 +60,7 @@ struct Cost {
 struct Launch {
   std::string kernel;
   std::string variant;
-  shader::Program program;
+  shader::Module module;
   Dim groups;
   std::vector<Dim> parameters;
   std::vector<KernelBinding> bindings;

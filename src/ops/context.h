@@ -78,7 +78,7 @@ class Context {
 
   /// What the error adds when one of this node's positions is out of range.
   void advise(std::string advice) const {
-    graph_.source()->operators.back().advice = std::move(advice);
+    graph_.info()->operators.back().advice = std::move(advice);
   }
 
  private:

@@ -22,11 +22,11 @@ class Lowerer {
   Lowerer(const Subgraph& subgraph, std::span<const Example> examples)
       : subgraph_(subgraph), values_(*subgraph.values), examples_(examples) {
     for (size_t i = 0; i < examples.size(); ++i) {
-      source_->input_names.push_back(values_[subgraph.inputs[i]].name);
+      info_->input_names.push_back(values_[subgraph.inputs[i]].name);
       const auto& declared = values_[subgraph.inputs[i]].shape;
       const std::vector<int64_t>& actual = examples[i].shape;
       check_rank(actual.size());
-      Shape& shape = source_->inputs.emplace_back(examples[i].type, Shape()).second;
+      Shape& shape = info_->inputs.emplace_back(examples[i].type, Shape()).second;
       for (size_t axis = 0; axis < actual.size(); ++axis) {
         const int64_t size = actual[axis];
         const bool fixed =
@@ -41,16 +41,16 @@ class Lowerer {
   Lowered run() {
     constexpr int kMostPasses = 4;
     for (int pass = 1;; ++pass) {
-      const size_t resolved = source_->symbols->resolved_count();
+      const size_t resolved = info_->symbols->resolved_count();
       Lowered lowered = lower_once();
-      if (source_->symbols->resolved_count() == resolved || pass == kMostPasses) return lowered;
+      if (info_->symbols->resolved_count() == resolved || pass == kMostPasses) return lowered;
     }
   }
 
  private:
   Dim symbol(SymbolSource where, int64_t hint, Range range) {
-    source_->symbol_sources.push_back(where);
-    return source_->symbols->symbol(hint, range);
+    info_->symbol_sources.push_back(where);
+    return info_->symbols->symbol(hint, range);
   }
 
   Element read_input(const Node& input, int64_t position) {
@@ -64,18 +64,18 @@ class Lowerer {
                                                          : class_of(hint);
       known->second = symbol({input.number, position, true}, hint, range);
     }
-    const Dim dim = source_->symbols->resolve(known->second);
+    const Dim dim = info_->symbols->resolve(known->second);
     return dim.is_constant() ? Element{value} : Element{.symbolic = dim, .in_bits = real};
   }
 
   Lowered lower_once() {
-    Lowered result{std::make_unique<Graph>(source_)};
+    Lowered result{std::make_unique<Graph>(info_)};
     graph_ = result.graph.get();
-    source_->operators.clear();
-    source_->output_names.clear();
+    info_->operators.clear();
+    info_->output_names.clear();
     tensors_.clear();
     for (size_t i = 0; i < examples_.size(); ++i) {
-      Shape& shape = source_->inputs[i].second;
+      Shape& shape = info_->inputs[i].second;
       for (Dim& size : shape) size = graph_->symbols().resolve(size);
       tensors_[subgraph_.inputs[i]] = graph_->add({.primitive = Primitive::input,
                                                    .type = examples_[i].type,
@@ -104,7 +104,7 @@ class Lowerer {
     for (const ValueId id : wanted) {
       if (!tensors_.contains(id) || !seen.insert(id).second) continue;
       result.outputs.push_back(id);
-      source_->output_names.push_back(values_[id].name);
+      info_->output_names.push_back(values_[id].name);
       graph_->outputs.push_back(tensors_[id]);
     }
     single_out_joined_token(*graph_);
@@ -121,10 +121,9 @@ class Lowerer {
   bool lower_node(const OnnxNode& node, Contents& contents) {
     std::vector<Tensor> inputs(node.inputs.size());
     std::ranges::transform(node.inputs, inputs.begin(), [&](ValueId id) { return tensor(id); });
-    graph_->set_origins({static_cast<int>(source_->operators.size())});
+    graph_->set_origins({static_cast<int>(info_->operators.size())});
     const ValueId first = node.outputs.empty() ? kAbsent : node.outputs[0];
-    source_->operators.push_back(
-        {node.name, node.type, first == kAbsent ? "" : values_[first].name});
+    info_->operators.push_back({node.name, node.type, first == kAbsent ? "" : values_[first].name});
     for (const Tensor x : inputs) check_rank(x ? x->shape.size() : 0);
     Context context(node, inputs, *graph_, contents);
     try {
@@ -178,7 +177,7 @@ class Lowerer {
   const Subgraph& subgraph_;
   const ValueTable& values_;
   std::span<const Example> examples_;
-  std::shared_ptr<Source> source_ = std::make_shared<Source>();
+  std::shared_ptr<GraphInfo> info_ = std::make_shared<GraphInfo>();
   std::map<std::pair<int, int64_t>, Dim> elements_;
 
   Graph* graph_ = nullptr;

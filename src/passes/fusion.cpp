@@ -30,7 +30,7 @@ bool dequantizes(Tensor anchor) {
 /// The user's name for what `x` computes.
 std::string label(Tensor x) {
   if (x->origins.empty()) return cat("a ", x->primitive);
-  const Source::Operator& source = x->graph->source()->operators[x->origins.back()];
+  const GraphInfo::Operator& source = x->graph->info()->operators[x->origins.back()];
   return cat('\'', source.name, "' (", source.type, ')');
 }
 

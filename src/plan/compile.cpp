@@ -35,11 +35,11 @@ class Planner {
         fusion_(fuse_kernels(graph, target_.limits, options.fuse)) {}
 
   Program plan() {
-    program_.symbols = graph_.source()->symbols;
-    program_.symbol_sources = graph_.source()->symbol_sources;
+    program_.symbols = graph_.info()->symbols;
+    program_.symbol_sources = graph_.info()->symbol_sources;
     program_.limits = target_.limits;
     program_.pace = target_.pace;
-    for (const auto& [type, shape] : graph_.source()->inputs)
+    for (const auto& [type, shape] : graph_.info()->inputs)
       program_.inputs.push_back({type, shape});
     for (size_t i = 0; i < graph_.outputs.size(); ++i) {
       program_.outputs.push_back({graph_.outputs[i]->type, graph_.outputs[i]->shape});
@@ -70,7 +70,7 @@ class Planner {
   }
 
   std::string label_of(Tensor x, const Program::Tensor& tensor) const {
-    const Source& source = *graph_.source();
+    const GraphInfo& source = *graph_.info();
     if (tensor.place == Place::input || tensor.place == Place::output) {
       const auto& names = tensor.place == Place::input ? source.input_names : source.output_names;
       return tensor.number < std::ssize(names) ? names[tensor.number] : "";
@@ -144,7 +144,7 @@ class Planner {
     origins.insert(origins.end(), others.begin(), others.end());
     Program::Step step{.op = "Identity"};
     for (const int origin : origins) {
-      const Source::Operator& source = graph_.source()->operators[origin];
+      const GraphInfo::Operator& source = graph_.info()->operators[origin];
       if (step.nodes.empty()) step.op = source.type;
       if (!contains(step.nodes, source.name)) step.nodes.push_back(source.name);
     }
@@ -159,7 +159,7 @@ class Planner {
   void note_check(Tensor gather) {
     Tensor positions = gather->inputs[1];
     while (rearranges(positions->primitive)) positions = positions->inputs[0];
-    const Source::Operator& source = graph_.source()->operators[gather->origins.at(0)];
+    const GraphInfo::Operator& source = graph_.info()->operators[gather->origins.at(0)];
     const bool direct = positions->is(Primitive::input) && gather->axes.size() == 1;
     program_.checks[gather->id + 1] = {cat("node '", source.name, "' (", source.type, ')'),
                                        gather->inputs[0]->shape,
@@ -227,9 +227,9 @@ class Planner {
     if (launch.rounds) {
       std::tie(dispatch.rounds, dispatch.slice_parameter) = *launch.rounds;
     } else if (may_run_long(program_, dispatch, flops)) {
-      dispatch.slice_parameter = launch.program.first_group = launch.program.parameters;
-      launch.program.parameters += 2;
-      launch.parameters.resize(launch.program.parameters, 0);
+      dispatch.slice_parameter = launch.module.first_group = launch.module.parameters;
+      launch.module.parameters += 2;
+      launch.parameters.resize(launch.module.parameters, 0);
     }
   }
 
@@ -239,7 +239,7 @@ class Planner {
     dispatch.finishes_split = !variant.dispatches.empty();
     dispatch.cost = launch.cost;
     allow_slices(launch, dispatch, flops);
-    shader::Source source = target_.print(launch.program);
+    shader::Source source = target_.print(launch.module);
     const auto [shader, is_new] =
         shader_of_.emplace(source.text, static_cast<int>(program_.shaders.size()));
     if (is_new) program_.shaders.push_back(std::move(source));

@@ -103,7 +103,7 @@ void RepriseGetStats(RepriseStats* stats, size_t size) {
 
 size_t RepriseGetGraphs(RepriseGraph* graphs, size_t capacity) {
   try {
-    const auto reports = reprise::Graphs::report_all();
+    const auto reports = reprise::GraphCache::report_all();
     for (size_t i = 0; graphs != nullptr && i < std::min(capacity, reports.size()); ++i) {
       graphs[i] = {reports[i].session, reports[i].id.value_or(-1),
                    static_cast<uint64_t>(reports[i].bytes),

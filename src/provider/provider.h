@@ -36,7 +36,7 @@ class Provider : public OrtEp27 {
   Options options_;
   SharedWeights shared_weights_;
   Session session_;
-  Frames frames_;
+  FrameCapture frames_;
   std::shared_ptr<Compilation> compilation_;
   const OrtKernelRegistry* copy_kernels_;
   const OrtLogger* logger_;

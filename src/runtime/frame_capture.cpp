@@ -73,8 +73,8 @@ Debugging FrameOptions::needs() const {
   return present ? Debugging::labels : Debugging::none;
 }
 
-Frames::Frames(uint64_t session, std::shared_ptr<Device> device, FrameOptions options,
-               const std::function<void(const std::string&)>& warn)
+FrameCapture::FrameCapture(uint64_t session, std::shared_ptr<Device> device, FrameOptions options,
+                           const std::function<void(const std::string&)>& warn)
     : session_(session), device_(std::move(device)), options_(std::move(options)) {
   if (!options_.folder.empty()) {
     require(device_->debugging() == Debugging::renderdoc,
@@ -97,11 +97,11 @@ Frames::Frames(uint64_t session, std::shared_ptr<Device> device, FrameOptions op
   }
 }
 
-Frames::~Frames() {
+FrameCapture::~FrameCapture() {
   if (!options_.folder.empty()) gate().open_if_closed_by(session_);
 }
 
-void Frames::begin_run() {
+void FrameCapture::begin_run() {
   if (options_.folder.empty()) return;
   // ONNX Runtime does not end a run that threw.
   if (gate().is_closed_here_by(session_)) save_capture();
@@ -128,7 +128,7 @@ void Frames::begin_run() {
   }
 }
 
-void Frames::save_capture() {
+void FrameCapture::save_capture() {
   try {
     const std::string stem = cat("session", session_, "-run", captured_);
     renderdoc::end_capture(device_->debugger_key(), unused_file(path_of(options_.folder), stem));
@@ -139,7 +139,7 @@ void Frames::save_capture() {
   gate().open_if_closed_by(session_);
 }
 
-void Frames::end_run() {
+void FrameCapture::end_run() {
   if (!options_.folder.empty() && gate().is_closed_here_by(session_)) save_capture();
   if (!presenter_) return;
   const Turn turn;

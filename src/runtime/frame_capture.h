@@ -18,14 +18,14 @@ struct FrameOptions {
   Debugging needs() const;
 };
 
-class Frames {
+class FrameCapture {
  public:
   /// Fails if there is no display to present to, or if `device` was opened without RenderDoc.
-  Frames(uint64_t session, std::shared_ptr<Device> device, FrameOptions options,
-         const std::function<void(const std::string&)>& warn);
-  Frames(const Frames&) = delete;
-  Frames& operator=(const Frames&) = delete;
-  ~Frames();
+  FrameCapture(uint64_t session, std::shared_ptr<Device> device, FrameOptions options,
+               const std::function<void(const std::string&)>& warn);
+  FrameCapture(const FrameCapture&) = delete;
+  FrameCapture& operator=(const FrameCapture&) = delete;
+  ~FrameCapture();
 
   // On the thread of the run.
   void begin_run();

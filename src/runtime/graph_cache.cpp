@@ -8,7 +8,7 @@ namespace {
 
 struct Sessions {
   std::mutex mutex;
-  std::map<uint64_t, Graphs*> alive;
+  std::map<uint64_t, GraphCache*> alive;
 };
 
 /// Never destroyed: sessions may outlive this library's static objects.
@@ -88,24 +88,24 @@ int64_t CapturedGraph::dispatches() const {
   return total;
 }
 
-Graphs::Graphs(uint64_t session) : session_(session) {
+GraphCache::GraphCache(uint64_t session) : session_(session) {
   const std::lock_guard lock(sessions().mutex);
   sessions().alive.emplace(session, this);
 }
 
-Graphs::~Graphs() {
+GraphCache::~GraphCache() {
   const std::lock_guard lock(sessions().mutex);
   sessions().alive.erase(session_);
 }
 
-CapturedGraphPtr Graphs::named(int id) {
+CapturedGraphPtr GraphCache::named(int id) {
   const std::lock_guard lock(mutex_);
   CapturedGraphPtr& graph = named_[id];
   if (!graph) graph = std::make_shared<CapturedGraph>();
   return graph;
 }
 
-CapturedGraphPtr Graphs::unnamed(const ExecutablePtr& first) {
+CapturedGraphPtr GraphCache::unnamed(const ExecutablePtr& first) {
   decltype(unnamed_) dropped;  // destroyed outside the lock
   const std::lock_guard lock(mutex_);
   const auto found =
@@ -130,14 +130,14 @@ CapturedGraphPtr Graphs::unnamed(const ExecutablePtr& first) {
   return unnamed_.front().second;
 }
 
-bool Graphs::release(int id) {
+bool GraphCache::release(int id) {
   decltype(named_)::node_type released;  // destroyed outside the lock
   const std::lock_guard lock(mutex_);
   released = named_.extract(id);
   return !released.empty();
 }
 
-bool Graphs::make_room() {
+bool GraphCache::make_room() {
   const std::lock_guard lock(mutex_);
   for (auto entry = unnamed_.end(); entry != unnamed_.begin();) {
     if (!(--entry)->second->drop_idle()) continue;
@@ -148,7 +148,7 @@ bool Graphs::make_room() {
   return std::ranges::any_of(named_, [](const auto& entry) { return entry.second->unbind_idle(); });
 }
 
-bool Graphs::sweep() {
+bool GraphCache::sweep() {
   std::vector<CapturedGraphPtr> graphs;
   {
     const std::lock_guard lock(mutex_);
@@ -160,7 +160,7 @@ bool Graphs::sweep() {
   return std::ranges::count_if(graphs, &CapturedGraph::sweep) > 0;
 }
 
-std::vector<GraphReport> Graphs::report_all() {
+std::vector<GraphReport> GraphCache::report_all() {
   std::vector<GraphReport> reports;
   const std::lock_guard all_lock(sessions().mutex);
   for (const auto& [session, graphs] : sessions().alive) {

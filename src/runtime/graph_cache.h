@@ -47,16 +47,16 @@ struct GraphReport {
   int64_t dispatches;
 };
 
-class Graphs {
+class GraphCache {
  public:
   /// The limits of the cache. The graph in use stays, however large it is.
   static constexpr size_t kMostUnnamed = 32;
   static constexpr int64_t kMostUnnamedBytes = int64_t{1} << 30;
 
-  explicit Graphs(uint64_t session);
-  Graphs(const Graphs&) = delete;
-  Graphs& operator=(const Graphs&) = delete;
-  ~Graphs();
+  explicit GraphCache(uint64_t session);
+  GraphCache(const GraphCache&) = delete;
+  GraphCache& operator=(const GraphCache&) = delete;
+  ~GraphCache();
 
   CapturedGraphPtr named(int id);
   /// The graph of the runs that start with `first`.

@@ -18,7 +18,7 @@ Session::Session(std::shared_ptr<Device> device, const RuntimeOptions& options)
       id(next_session_id()),
       memory(std::make_shared<Memory>(std::move(device), options.memory_budget)),
       weights(memory),
-      graphs(std::make_shared<Graphs>(id)),
+      graphs(std::make_shared<GraphCache>(id)),
       tracer(id, memory->device(), options.trace) {
   memory->set_owner([weak = std::weak_ptr(graphs)] {
     const auto alive = weak.lock();

@@ -25,7 +25,7 @@ class Session {
   const uint64_t id;
   const std::shared_ptr<Memory> memory;
   WeightStore weights;
-  const std::shared_ptr<Graphs> graphs;
+  const std::shared_ptr<GraphCache> graphs;
   Tracer tracer;
   std::atomic<uint64_t> runs = 0;  ///< begun so far
 

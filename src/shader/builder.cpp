@@ -35,23 +35,23 @@ Value Builder::emit(Op op, Type type, std::initializer_list<Value> operands, uin
                                  : operand.id();
     depth = std::max(depth, depths_[*slot++]);
   }
-  const int id = static_cast<int>(program_.instructions.size());
+  const int id = static_cast<int>(module_.instructions.size());
   const bool is_load = op == Op::load || op == Op::load_quad;
-  if (is_pure(op) || (is_load && program_.memories[number].access == Access::read)) {
+  if (is_pure(op) || (is_load && module_.declarations[number].access == Access::read)) {
     const auto [known, is_new] = available_.emplace(instruction, id);
     if (!is_new) return {this, known->second, type};
     made_available_.push_back(id);
   } else {
     depth = loop_depth_;
   }
-  program_.instructions.push_back(instruction);
-  program_.names.push_back(nullptr);
+  module_.instructions.push_back(instruction);
+  module_.names.push_back(nullptr);
   depths_.push_back(depth);
   return {this, id, type};
 }
 
 void Builder::name(Value value, const char* name) {
-  if (program_.names[value.id()] == nullptr) program_.names[value.id()] = name;
+  if (module_.names[value.id()] == nullptr) module_.names[value.id()] = name;
 }
 
 Value named(const char* name, Value value) {
@@ -60,18 +60,18 @@ Value named(const char* name, Value value) {
 }
 
 Value Builder::parameter(int number) {
-  program_.parameters = std::max(program_.parameters, number + 1);
+  module_.parameters = std::max(module_.parameters, number + 1);
   return emit(Op::parameter, Type::u32, {}, number);
 }
 
 Array Builder::binding(std::string name, Type type, Access access) {
-  program_.memories.push_back({access, type, std::move(name)});
-  return {this, static_cast<uint32_t>(program_.memories.size() - 1)};
+  module_.declarations.push_back({access, type, std::move(name)});
+  return {this, static_cast<uint32_t>(module_.declarations.size() - 1)};
 }
 
 Array Builder::shared(std::string name, Type type, int64_t length) {
   const Array array = binding(std::move(name), type, Access::shared);
-  program_.memories.back().length = round_up(length, 4);
+  module_.declarations.back().length = round_up(length, 4);
   return array;
 }
 
@@ -87,17 +87,17 @@ void Builder::block(const std::function<void()>& body) {
   const size_t outer = made_available_.size();
   body();
   for (; made_available_.size() > outer; made_available_.pop_back()) {
-    available_.erase(program_.instructions[made_available_.back()]);
+    available_.erase(module_.instructions[made_available_.back()]);
   }
   emit(Op::end, Type::u32, {});
 }
 
 void Builder::start_loads(const std::function<void()>& body) {
-  const int first = static_cast<int>(program_.instructions.size());
+  const int first = static_cast<int>(module_.instructions.size());
   body();
-  std::vector<bool> waits(program_.instructions.size() - first);
+  std::vector<bool> waits(module_.instructions.size() - first);
   for (size_t i = 0; i < waits.size(); ++i) {
-    const Instruction& in = program_.instructions[first + i];
+    const Instruction& in = module_.instructions[first + i];
     const bool follows =
         std::ranges::any_of(in.operands, [&](int id) { return id >= first && waits[id - first]; });
     if (follows) available_.erase(in);
@@ -134,7 +134,7 @@ void Variable::set(Value value) const {
 }
 
 Value Array::loaded(Op op, Value index) const {
-  const Type type = builder_->program().memories[number_].type;
+  const Type type = builder_->module().declarations[number_].type;
   return builder_->emit(op, type == Type::f16 ? Type::f32 : type, {index}, number_);
 }
 

@@ -114,11 +114,11 @@ class Array {
 
 class Builder {
  public:
-  explicit Builder(int threads) { program_.threads = threads; }
+  explicit Builder(int threads) { module_.threads = threads; }
   Builder(const Builder&) = delete;
   Builder& operator=(const Builder&) = delete;
 
-  int threads() const { return program_.threads; }
+  int threads() const { return module_.threads; }
   Value local_index() { return emit(Op::local_index, Type::u32, {}); }
   /// A grid too long for one axis is folded, and may then have a few groups to spare.
   Value group_index() { return emit(Op::group_index, Type::u32, {}); }
@@ -143,16 +143,16 @@ class Builder {
   void start_loads(const std::function<void()>& body);
 
   /// From now on, consecutive local indices make up a subgroup.
-  void use_matrices(const MatrixUnit& unit) { program_.matrix = unit; }
+  void use_matrices(const MatrixUnit& unit) { module_.matrix = unit; }
   Variable matrix_of_sums(const char* name);
-  void ask_to_keep_specials() { program_.keeps_specials = true; }
-  void rely_on_rounding_halves() { program_.rounds_halves = true; }
+  void ask_to_keep_specials() { module_.keeps_specials = true; }
+  void rely_on_rounding_halves() { module_.rounds_halves = true; }
 
   /// How many loops deep the operands of `value` were made. Sums that add the shallow terms first
   /// let the driver hoist them.
   int depth(Value value) const { return value.is_literal() ? 0 : depths_[value.id()]; }
 
-  const Program& program() const { return program_; }
+  const Module& module() const { return module_; }
 
   // For Value, Variable and Array.
   Value emit(Op op, Type type, std::initializer_list<Value> operands, uint32_t number = 0);
@@ -164,7 +164,7 @@ class Builder {
   };
   void block(const std::function<void()>& body);
 
-  Program program_;
+  Module module_;
   std::vector<int> depths_;
   int loop_depth_ = 0;
   std::unordered_map<Instruction, int, Hash> available_;

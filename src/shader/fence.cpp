@@ -5,7 +5,7 @@
 namespace reprise::shader {
 namespace {
 
-const Instruction& source_of(Value x) { return x.builder()->program().instructions[x.id()]; }
+const Instruction& source_of(Value x) { return x.builder()->module().instructions[x.id()]; }
 
 bool are_same(Value a, Value b) { return !a.is_literal() && !b.is_literal() && a.id() == b.id(); }
 

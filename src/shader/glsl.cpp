@@ -36,11 +36,11 @@ class GlslPrinter final : public TextPrinter {
  private:
   std::string shader(const std::string& body) override {
     // Nothing else promises how a workgroup's invocations are dealt to its subgroups.
-    const std::string thread = program().matrix ? cat("gl_SubgroupID * ", program().matrix.subgroup,
-                                                      "u + gl_SubgroupInvocationID")
-                                                : "gl_LocalInvocationIndex";
+    const std::string thread = module().matrix ? cat("gl_SubgroupID * ", module().matrix.subgroup,
+                                                     "u + gl_SubgroupInvocationID")
+                                               : "gl_LocalInvocationIndex";
     return cat("#version 460\n", features(), bindings(),
-               "\nlayout(local_size_x = ", program().threads,
+               "\nlayout(local_size_x = ", module().threads,
                ") in;\nvoid main() {\n  uint thread = ", thread, ";\n", body, "}\n");
   }
 
@@ -49,15 +49,15 @@ class GlslPrinter final : public TextPrinter {
     const auto extension = [&](const char* name) {
       text += cat("#extension ", name, " : require\n");
     };
-    const MatrixUnit& unit = program().matrix;
-    if (unit || std::ranges::count(program().memories, Type::f16, &Memory::type) > 0)
+    const MatrixUnit& unit = module().matrix;
+    if (unit || std::ranges::count(module().declarations, Type::f16, &Declaration::type) > 0)
       extension("GL_EXT_shader_explicit_arithmetic_types_float16");
     if (has_dots_) extension("GL_EXT_integer_dot_product");
-    if (program().rounds_halves || program().keeps_specials) extension("GL_EXT_spirv_intrinsics");
-    if (program().keeps_specials)
+    if (module().rounds_halves || module().keeps_specials) extension("GL_EXT_spirv_intrinsics");
+    if (module().keeps_specials)
       text +=
           "spirv_execution_mode(capabilities = [4466], 4461, 32);  // SignedZeroInfNanPreserve\n";
-    if (program().rounds_halves) {
+    if (module().rounds_halves) {
       text +=
           "spirv_execution_mode(capabilities = [4467], 4462, 16);  // RoundingModeRTE\n"
           "spirv_execution_mode(capabilities = [4464], 4459, 16);  // DenormPreserve\n";
@@ -79,12 +79,12 @@ class GlslPrinter final : public TextPrinter {
   std::string bindings() const {
     std::string text;
     int binding = 0;
-    if (program().parameters > 0) {
+    if (module().parameters > 0) {
       text += cat("layout(binding = ", binding++, ") uniform Sizes { uvec4 sizes[",
-                  (program().parameters + 3) / 4, "]; };\n");
+                  (module().parameters + 3) / 4, "]; };\n");
     }
-    for (size_t i = 0; i < program().memories.size(); ++i) {
-      const Memory& memory = program().memories[i];
+    for (size_t i = 0; i < module().declarations.size(); ++i) {
+      const Declaration& memory = module().declarations[i];
       const std::string array =
           cat(in_quads(i) ? quad_of(memory.type) : name_of(memory.type), ' ', memory.name);
       if (memory.access == Access::shared) {
@@ -228,6 +228,6 @@ class GlslPrinter final : public TextPrinter {
 
 }  // namespace
 
-Source print_glsl(const Program& program) { return GlslPrinter(program).print(); }
+Source print_glsl(const Module& module) { return GlslPrinter(module).print(); }
 
 }  // namespace reprise::shader

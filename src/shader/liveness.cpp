@@ -17,11 +17,11 @@ struct Position {
   int epoch;
 };
 
-std::vector<Position> positions_of(const Program& program) {
+std::vector<Position> positions_of(const Module& module) {
   std::vector<Position> positions;
   std::vector<int> blocks{0};
   int epoch = 0;
-  for (const Instruction& in : program.instructions) {
+  for (const Instruction& in : module.instructions) {
     positions.push_back({blocks.back(), epoch});
     if (is_statement(in.op)) ++epoch;
     if (in.op == Op::when || in.op == Op::loop) blocks.push_back(epoch);
@@ -32,11 +32,11 @@ std::vector<Position> positions_of(const Program& program) {
 
 }  // namespace
 
-Usage analyze(const Program& program) {
-  const std::vector<Instruction>& code = program.instructions;
+Usage analyze(const Module& module) {
+  const std::vector<Instruction>& code = module.instructions;
   Usage usage{std::vector(code.size(), Placement::unused),
-              std::vector<bool>(program.memories.size())};
-  std::vector<bool> single_stores(program.memories.size());
+              std::vector<bool>(module.declarations.size())};
+  std::vector<bool> single_stores(module.declarations.size());
   std::vector<int> uses(code.size());
   std::vector<int> user(code.size());
   for (size_t id = code.size(); id-- > 0;) {
@@ -55,7 +55,7 @@ Usage analyze(const Program& program) {
   for (size_t i = 0; i < single_stores.size(); ++i)
     usage.in_quads[i] = usage.in_quads[i] && !single_stores[i];
 
-  const std::vector<Position> positions = positions_of(program);
+  const std::vector<Position> positions = positions_of(module);
   std::vector<int> depth(code.size());
   std::vector<bool> reads_variable(code.size());
   for (size_t id = 0; id < code.size(); ++id) {
@@ -73,7 +73,7 @@ Usage analyze(const Program& program) {
                          in.op == Op::component || in.op == Op::parameter;
     const Position here = positions[id];
     const Position there = positions[user[id]];
-    const bool movable = uses[id] == 1 && program.names[id] == nullptr &&
+    const bool movable = uses[id] == 1 && module.names[id] == nullptr &&
                          below < kDeepestExpression && here.block == there.block &&
                          (!timely || here.epoch == there.epoch);
     if (!trivial && !movable) continue;

@@ -16,6 +16,6 @@ struct Usage {
   std::vector<bool> in_quads;
 };
 
-Usage analyze(const Program& program);
+Usage analyze(const Module& module);
 
 }  // namespace reprise::shader

@@ -93,28 +93,29 @@ struct Instruction {
 
 enum class Access : uint8_t { read, write, shared };
 
-struct Memory {
+/// An array in a buffer or in workgroup memory.
+struct Declaration {
   Access access;
   Type type;
   std::string name;    ///< an identifier of the kernel's own, never a user's text
   int64_t length = 0;  ///< of shared memory
 };
 
-/// The bindings are the parameters, if there are any, then each memory that is not shared, in
+/// The bindings are the parameters, if there are any, then each declaration that is not shared, in
 /// order.
-struct Program {
+struct Module {
   int threads = 1;
   int parameters = 0;           ///< u32 each
   int first_group = -1;         ///< the parameter, if any, that is added to `group_index`
   MatrixUnit matrix;            ///< if it uses one
   bool rounds_halves = false;   ///< it relies on `Limits::rounds_halves`
   bool keeps_specials = false;  ///< it asks for `Limits::keeps_specials`
-  std::vector<Memory> memories;
+  std::vector<Declaration> declarations;
   std::vector<Instruction> instructions;
   std::vector<const char*> names;  ///< for each instruction, a name for readers, or null
 };
 
-/// A printed program, with what a device needs to bind it.
+/// A printed module, with what a device needs to bind it.
 struct Source {
   std::string text;
   bool has_parameters = false;
@@ -123,10 +124,10 @@ struct Source {
   int subgroup = 0;  ///< the size that subgroups must have, if it matters
 };
 
-using Printer = Source (*)(const Program&);
+using Printer = Source (*)(const Module&);
 
-Source print_wgsl(const Program& program);
-Source print_glsl(const Program& program);
-Source print_opencl(const Program& program);
+Source print_wgsl(const Module& module);
+Source print_glsl(const Module& module);
+Source print_opencl(const Module& module);
 
 }  // namespace reprise::shader

@@ -64,8 +64,8 @@ class OpenClPrinter final : public TextPrinter {
       start += cat("  ", name, " += (size_t)", name, "_offset * ",
                    kBufferGranule / (type == Type::f16 ? 2 : 4), ";\n");
     };
-    if (program().parameters > 0) bind("sizes", Type::u32, Access::read);
-    for (const Memory& memory : program().memories) {
+    if (module().parameters > 0) bind("sizes", Type::u32, Access::read);
+    for (const Declaration& memory : module().declarations) {
       if (memory.access != Access::shared) {
         bind(memory.name, memory.type, memory.access);
         continue;
@@ -74,9 +74,9 @@ class OpenClPrinter final : public TextPrinter {
                    "] __attribute__((aligned(16)));\n");
     }
     // Read once: a compiler may not move a load across a barrier.
-    for (int i = 0; i < program().parameters; ++i)
+    for (int i = 0; i < module().parameters; ++i)
       start += cat("  const uint size", i, " = sizes[", i, "];\n");
-    return cat(join(helpers_, ""), "kernel __attribute__((reqd_work_group_size(", program().threads,
+    return cat(join(helpers_, ""), "kernel __attribute__((reqd_work_group_size(", module().threads,
                ", 1, 1)))\nvoid run(", join(arguments, ",\n         "), ") {\n", start,
                "  const uint thread = get_local_id(0);\n", body, ending(), "}\n");
   }
@@ -84,8 +84,7 @@ class OpenClPrinter final : public TextPrinter {
   /// After a barrier that not every group reaches, PoCL lets a group's first thread decide the
   /// kernel's last branch for all of them. One more barrier keeps that branch from being the last.
   const char* ending() const {
-    const bool waits =
-        std::ranges::count(program().instructions, Op::barrier, &Instruction::op) > 0;
+    const bool waits = std::ranges::count(module().instructions, Op::barrier, &Instruction::op) > 0;
     return waits ? "  barrier(CLK_LOCAL_MEM_FENCE);\n" : "";
   }
 
@@ -103,7 +102,7 @@ class OpenClPrinter final : public TextPrinter {
 
   /// What a load or store names. Memories hold scalars, aligned so that a quad is also a vector.
   std::string place(const Instruction& in) const {
-    const Memory& whole = memory(in);
+    const Declaration& whole = memory(in);
     if (in.op == Op::load || in.op == Op::store) return cat(whole.name, '[', bare(in, 0), ']');
     return cat("((", whole.access == Access::shared ? "local " : "global ",
                whole.access == Access::read ? "const " : "", type_name(whole.type), "4*)",
@@ -212,6 +211,6 @@ class OpenClPrinter final : public TextPrinter {
 
 }  // namespace
 
-Source print_opencl(const Program& program) { return OpenClPrinter(program).print(); }
+Source print_opencl(const Module& module) { return OpenClPrinter(module).print(); }
 
 }  // namespace reprise::shader

@@ -20,16 +20,16 @@ const char* spelling(Op op) {
 Source TextPrinter::print() {
   int declared = 0;
   for (size_t id = 0; id < texts_.size(); ++id) {
-    const Instruction& in = program_.instructions[id];
+    const Instruction& in = module_.instructions[id];
     if (usage_.placement[id] == Placement::inlined) texts_[id] = expression(in);
     if (usage_.placement[id] != Placement::own_line) continue;
     if (!is_statement(in.op) || in.op == Op::variable || in.op == Op::loop)
-      texts_[id] = cat(program_.names[id] != nullptr ? program_.names[id] : "v", '_', declared++);
+      texts_[id] = cat(module_.names[id] != nullptr ? module_.names[id] : "v", '_', declared++);
     statement(in, texts_[id]);
   }
   Source source{
-      shader(body_), program_.parameters > 0, {}, program_.threads, program_.matrix.subgroup};
-  for (const Memory& memory : program_.memories) {
+      shader(body_), module_.parameters > 0, {}, module_.threads, module_.matrix.subgroup};
+  for (const Declaration& memory : module_.declarations) {
     if (memory.access != Access::shared) source.bindings.push_back(memory.access);
   }
   return source;
@@ -55,7 +55,7 @@ std::string TextPrinter::parameter(uint32_t number) const {
 }
 
 std::string TextPrinter::plus_first_group() const {
-  return program_.first_group < 0 ? "" : " + " + parameter(program_.first_group);
+  return module_.first_group < 0 ? "" : " + " + parameter(module_.first_group);
 }
 
 std::string TextPrinter::element(const Instruction& in, int lane) const {

@@ -9,8 +9,8 @@ namespace reprise::shader {
 
 class TextPrinter {
  public:
-  explicit TextPrinter(const Program& program)
-      : program_(program), usage_(analyze(program)), texts_(program.instructions.size()) {}
+  explicit TextPrinter(const Module& module)
+      : module_(module), usage_(analyze(module)), texts_(module.instructions.size()) {}
   TextPrinter(const TextPrinter&) = delete;
   TextPrinter& operator=(const TextPrinter&) = delete;
   virtual ~TextPrinter() = default;
@@ -31,11 +31,11 @@ class TextPrinter {
   /// all but stores and barriers.
   virtual void statement(const Instruction& in, const std::string& name);
 
-  const Program& program() const { return program_; }
-  const Memory& memory(const Instruction& in) const { return program_.memories[in.number]; }
+  const Module& module() const { return module_; }
+  const Declaration& memory(const Instruction& in) const { return module_.declarations[in.number]; }
   bool in_quads(size_t memory) const { return usage_.in_quads[memory]; }
   const Instruction& argument(const Instruction& in, size_t n) const {
-    return program_.instructions[in.operands[n]];
+    return module_.instructions[in.operands[n]];
   }
 
   /// An operand where it needs no brackets of its own.
@@ -55,7 +55,7 @@ class TextPrinter {
   }
 
  private:
-  const Program& program_;
+  const Module& module_;
   Usage usage_;
   std::vector<std::string> texts_;
   std::string body_;

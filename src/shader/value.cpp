@@ -152,7 +152,7 @@ std::optional<Value> shortcut(Op op, Value a, Value b) {
 /// Operand `n` of the instruction that made `value`, if that is an `op`.
 std::optional<Value> operand_of(Value value, Op op, size_t n) {
   if (value.is_literal()) return std::nullopt;
-  const std::vector<Instruction>& code = value.builder()->program().instructions;
+  const std::vector<Instruction>& code = value.builder()->module().instructions;
   if (code[value.id()].op != op) return std::nullopt;
   const int id = code[value.id()].operands[n];
   return code[id].op == Op::literal ? Value::literal(code[id].type, code[id].number)

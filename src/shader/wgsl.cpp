@@ -19,7 +19,7 @@ class WgslPrinter final : public TextPrinter {
 
  private:
   std::string shader(const std::string& body) override {
-    return cat(bindings(), "\n@compute @workgroup_size(", program().threads, ")\n",
+    return cat(bindings(), "\n@compute @workgroup_size(", module().threads, ")\n",
                "fn main(@builtin(local_invocation_index) thread: u32, "
                "@builtin(workgroup_id) group: vec3<u32>,\n"
                "        @builtin(num_workgroups) groups: vec3<u32>) {\n",
@@ -28,15 +28,15 @@ class WgslPrinter final : public TextPrinter {
 
   std::string bindings() const {
     std::string text;
-    if (std::ranges::count(program().memories, Type::f16, &Memory::type) > 0)
+    if (std::ranges::count(module().declarations, Type::f16, &Declaration::type) > 0)
       text += "enable f16;\n";
     int binding = 0;
-    if (program().parameters > 0) {
+    if (module().parameters > 0) {
       text += cat("@group(0) @binding(", binding++, ") var<uniform> sizes: array<vec4<u32>, ",
-                  (program().parameters + 3) / 4, ">;\n");
+                  (module().parameters + 3) / 4, ">;\n");
     }
-    for (size_t i = 0; i < program().memories.size(); ++i) {
-      const Memory& memory = program().memories[i];
+    for (size_t i = 0; i < module().declarations.size(); ++i) {
+      const Declaration& memory = module().declarations[i];
       const std::string element =
           in_quads(i) ? cat("vec4<", name_of(memory.type), '>') : name_of(memory.type);
       if (memory.access == Access::shared) {
@@ -121,6 +121,6 @@ class WgslPrinter final : public TextPrinter {
 
 }  // namespace
 
-Source print_wgsl(const Program& program) { return WgslPrinter(program).print(); }
+Source print_wgsl(const Module& module) { return WgslPrinter(module).print(); }
 
 }  // namespace reprise::shader

@@ -11,23 +11,23 @@ namespace reprise::test {
 
 class TestGraph : public Graph {
  public:
-  TestGraph() : Graph(std::make_shared<Source>()) {
-    source()->operators.push_back({"node", "Test"});
+  TestGraph() : Graph(std::make_shared<GraphInfo>()) {
+    info()->operators.push_back({"node", "Test"});
     set_origins({0});
   }
 
   /// A size that is read from `axis` of the next input.
   Dim dynamic(int64_t hint, int axis = 0) {
-    source()->symbol_sources.push_back({static_cast<int>(source()->inputs.size()), axis});
+    info()->symbol_sources.push_back({static_cast<int>(info()->inputs.size()), axis});
     return symbols().symbol(hint, {0, kMaxElements});
   }
 
   Tensor input(const Shape& shape, DType type = DType::f32) {
-    source()->inputs.emplace_back(type, shape);
+    info()->inputs.emplace_back(type, shape);
     return add({.primitive = Primitive::input,
                 .type = type,
                 .shape = shape,
-                .number = static_cast<int>(source()->inputs.size()) - 1});
+                .number = static_cast<int>(info()->inputs.size()) - 1});
   }
 
   Tensor weight(const std::vector<int64_t>& shape) {

@@ -87,10 +87,10 @@ Number Emitter::read(Tensor x, const Index& index, Tensor placeholder, const Num
   if (placeholder)
     known_.emplace(placeholder->id,
                    std::pair(index, Number{placeholder->type, given.low, given.high}));
-  const size_t before = k.program().instructions.size();
+  const size_t before = k.module().instructions.size();
   const Number result = element(x, index);
   if (!placeholder)
-    longest_read_ = std::max(longest_read_, k.program().instructions.size() - before);
+    longest_read_ = std::max(longest_read_, k.module().instructions.size() - before);
   return result;
 }
 
@@ -320,9 +320,9 @@ Launch Emitter::launch(std::string kernel, std::string variant, double reads) {
     return kInstruction * static_cast<double>(instructions);
   };
   const Cost cost{reads > 0 ? 1 + reads * time_of(std::max(longest_read_, kShortestRead)) : 0,
-                  time_of(k.program().instructions.size()), k.threads(), may_skip_};
-  return {std::move(kernel), std::move(variant), k.program(), groups_,
-          at.parameters(),   bindings_,          cost,        rounds_};
+                  time_of(k.module().instructions.size()), k.threads(), may_skip_};
+  return {std::move(kernel), std::move(variant), k.module(), groups_,
+          at.parameters(),   bindings_,          cost,       rounds_};
 }
 
 }  // namespace reprise

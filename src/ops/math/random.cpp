@@ -10,7 +10,7 @@ namespace {
 
 /// One word of the `Draw` of each run.
 Dim drawn(Context& c, int64_t word) {
-  c.graph().source()->symbol_sources.push_back({SymbolSource::kDraw, word});
+  c.graph().info()->symbol_sources.push_back({SymbolSource::kDraw, word});
   return c.symbols().symbol(0, {0, INT32_MAX});
 }
 
@@ -19,7 +19,7 @@ Tensor random_bits(Context& c, const Shape& shape, std::optional<uint32_t> seed)
   Graph& graph = c.graph();
   constexpr int64_t kHighWord = int64_t{1} << 32;
   const Dim key = drawn(c, 0) + (seed ? 0 : drawn(c, 1) * kHighWord);
-  const auto stream = static_cast<int32_t>(seed.value_or(graph.source()->operators.size()));
+  const auto stream = static_cast<int32_t>(seed.value_or(graph.info()->operators.size()));
   const Tensor counter = reshape(iota(graph, {product(shape)}, 0), shape) +
                          fill(graph, DType::i64, {}, {.integer = stream * kHighWord});
   return apply(ScalarOp::random, counter, sizes(graph, {}, {key}));

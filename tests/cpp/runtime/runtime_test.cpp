@@ -88,7 +88,7 @@ DeviceTensor run(Session& session, const StagePtr& stage, int64_t rows,
 
 int64_t graph_bytes() {
   int64_t total = 0;
-  for (const GraphReport& graph : Graphs::report_all()) total += graph.bytes;
+  for (const GraphReport& graph : GraphCache::report_all()) total += graph.bytes;
   return total;
 }
 
@@ -115,13 +115,13 @@ class Runtime : public testing::Test {
 };
 
 TEST_F(Runtime, TheCacheDropsTheLeastRecentGraphPastItsCount) {
-  std::vector<StagePtr> stages(Graphs::kMostUnnamed + 1);
+  std::vector<StagePtr> stages(GraphCache::kMostUnnamed + 1);
   for (StagePtr& stage : stages) {
     stage = make_stage();
     run(session, stage, 2);
     run(session, stages[0], 2);
   }
-  EXPECT_EQ(Graphs::report_all().size(), Graphs::kMostUnnamed);
+  EXPECT_EQ(GraphCache::report_all().size(), GraphCache::kMostUnnamed);
   const uint64_t buffers = counters().buffers_created;
   run(session, stages[0], 2);
   run(session, stages[2], 2);
@@ -135,10 +135,10 @@ TEST_F(Runtime, TheCacheIsBoundedByBytes) {
   for (StagePtr& stage : stages) {
     stage = make_stage();
     run(session, stage, 100 * kRowsPerMiB);
-    EXPECT_LE(graph_bytes(), Graphs::kMostUnnamedBytes + 101 * kMiB);
+    EXPECT_LE(graph_bytes(), GraphCache::kMostUnnamedBytes + 101 * kMiB);
   }
   // Ten fit, beside the one in use.
-  EXPECT_EQ(Graphs::report_all().size(), 11U);
+  EXPECT_EQ(GraphCache::report_all().size(), 11U);
 }
 
 TEST_F(Runtime, ABudgetDropsUnnamedGraphsBeforeItFailsARun) {
@@ -150,7 +150,7 @@ TEST_F(Runtime, ABudgetDropsUnnamedGraphsBeforeItFailsARun) {
     EXPECT_LE(counters().device_bytes, static_cast<uint64_t>(35 * kMiB));
   }
   EXPECT_TRUE(fails_with("memoryBudget", [&] { run(limited, stages[0], 20 * kRowsPerMiB); }));
-  EXPECT_EQ(Graphs::report_all().at(0).id, 7);
+  EXPECT_EQ(GraphCache::report_all().at(0).id, 7);
   EXPECT_EQ(graph_bytes() / kMiB, 10);
   run(limited, stages[1], kRowsPerMiB);
 }
@@ -162,7 +162,7 @@ TEST_F(Runtime, FetchingAResultHoldsUpNoRunAndNoRelease) {
                                      [&] {
                                        run(session, stage, 4, id).read();
                                        run(session, make_stage(), 4, id).read();
-                                       Graphs::report_all();
+                                       GraphCache::report_all();
                                        session.graphs->release(1);
                                      }));
   }
@@ -186,7 +186,7 @@ TEST_F(Runtime, AWaitInsideARunHoldsUpNobody) {
                                      session.graphs->release(1);
                                    }));
   // The run that was under way kept its graph to the end, and then let go of it.
-  EXPECT_TRUE(Graphs::report_all().empty());
+  EXPECT_TRUE(GraphCache::report_all().empty());
 }
 
 }  // namespace

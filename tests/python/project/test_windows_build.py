@@ -25,7 +25,7 @@ def test_the_device_layer_links_for_windows(tmp_path):
     unit.write_text(
         "".join(f'#include "{part}"\n' for part in parts)
         + "".join(
-            f"namespace reprise::shader {{ Source print_{name}(const Program&) {{ throw 0; }} }}\n"
+            f"namespace reprise::shader {{ Source print_{name}(const Module&) {{ throw 0; }} }}\n"
             for name in ("wgsl", "glsl", "opencl")
         )
     )
