@@ -292,7 +292,7 @@ Tensor normalize(Tensor x, double epsilon, bool centred) {
 Tensor matmul(Tensor a, Tensor b) {
   require(symbols_of(a).equal(a->dim(-1), b->dim(-2)), "cannot multiply the shapes ",
           hints(a->shape), " and ", hints(b->shape));
-  if (is_float(a->type)) return contract(a->type, a, b);
+  if (is_float(a->type)) return gemm(a->type, a, b);
   const ProductShape size(a, b);
   const Tensor rows = reshape(a, joined(part(a->shape, 0, -1), {1, size.k}));
   const Tensor columns =
@@ -301,7 +301,7 @@ Tensor matmul(Tensor a, Tensor b) {
   return reshape(reduce(Reduction::sum, terms, {terms->rank() - 1}), size.result());
 }
 
-Tensor contract(DType type, Tensor a, Tensor b) {
+Tensor gemm(DType type, Tensor a, Tensor b) {
   const ProductShape size(a, b);
   const auto& [batch, m, k, n] = size;
   if (b->rank() > 2) {

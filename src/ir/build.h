@@ -104,7 +104,7 @@ Tensor normalize(Tensor x, double epsilon, bool centred);
 /// NumPy's product for ranks of 2 and above.
 Tensor matmul(Tensor a, Tensor b);
 /// The same as one primitive, whose result has `type`. The caller has checked the inner sizes.
-Tensor contract(DType type, Tensor a, Tensor b);
+Tensor gemm(DType type, Tensor a, Tensor b);
 Tensor stencil(Tensor windows, Tensor weights);
 
 }  // namespace reprise

@@ -78,7 +78,8 @@ std::string to_string(Primitive primitive);
 class Graph;
 struct Node;
 
-/// A node's result. Equal computations are one node, so `==` compares what is computed.
+/// A node's result. Equal computations are one node (CSE by hash-consing), so `==` compares what is
+/// computed.
 class Tensor {
  public:
   Tensor() = default;

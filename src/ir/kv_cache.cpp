@@ -111,7 +111,7 @@ void write_all_caches_or_none(Graph& graph) {
     const Tensor start = reshape(slice(check, 0, 0, 1), {});
     latest = latest ? maximum(latest, start) : start;
   }
-  const Tensor passed = less(stored(latest), kNowhere);
+  const Tensor passed = less(materialized(latest), kNowhere);
 
   std::vector<Tensor> replacement(after.size());
   for (const Tensor old : nodes) {
@@ -154,7 +154,7 @@ void single_out_joined_token(Graph& graph) {
   }
 }
 
-Tensor stored(Tensor x) {
+Tensor materialized(Tensor x) {
   if (is_source(x->primitive)) return x;
   return x->graph->add({.primitive = Primitive::copy,
                         .type = x->type,

@@ -1,4 +1,4 @@
-// The key and value caches of language models: changed in place, or joined with Concat.
+// The KV caches of language models: changed in place, or joined with Concat.
 #pragma once
 
 #include "ir/build.h"
@@ -47,6 +47,6 @@ Tensor joined_cache(Tensor x);
 void single_out_joined_token(Graph& graph);
 
 /// `x`, computed once by a kernel of its own.
-Tensor stored(Tensor x);
+Tensor materialized(Tensor x);
 
 }  // namespace reprise

@@ -46,9 +46,9 @@ bool runs_along(const Job& job, Tensor x, int first, int second) {
 
 Kernel make_kernel(const Job& job) {
   if (!job.anchor) return job.root->is(Primitive::update) ? update_kernel(job) : map_kernel(job);
-  if (job.twin || job.norm) {
-    return {.schedules = {matrix_vector_product(job, true)},
-            .flops = job.anchor->inputs[1]->count() * (job.twin ? 4 : 2)};
+  if (job.sibling_matmul || job.norm) {
+    return {.schedules = {gemv(job, true)},
+            .flops = job.anchor->inputs[1]->count() * (job.sibling_matmul ? 4 : 2)};
   }
   switch (job.anchor->primitive) {
     case Primitive::reduce:
@@ -57,7 +57,7 @@ Kernel make_kernel(const Job& job) {
     case Primitive::normalize:
       return row_kernel(job);
     case Primitive::matmul:
-      return contract_kernel(job);
+      return gemm_kernel(job);
     case Primitive::stencil:
       return stencil_kernel(job);
     case Primitive::attention:

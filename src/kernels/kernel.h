@@ -30,7 +30,7 @@ struct Job {
   /// How a tensor is stored. Nothing for one that has to be computed where it is read.
   std::function<std::optional<shader::Format>(Tensor)> format_of;
   // See `Group`.
-  Tensor twin;
+  Tensor sibling_matmul;
   Tensor norm;
   std::vector<Tensor> updates;
 };
@@ -95,7 +95,7 @@ Kernel map_kernel(const Job& job);
 Kernel update_kernel(const Job& job);
 Kernel reduce_kernel(const Job& job);
 Kernel row_kernel(const Job& job);
-Kernel contract_kernel(const Job& job);
+Kernel gemm_kernel(const Job& job);
 Kernel stencil_kernel(const Job& job);
 Kernel attention_kernel(const Job& job);
 Kernel scan_kernel(const Job& job);
@@ -103,7 +103,8 @@ Kernel merge_kernel(const Job& job);
 Kernel search_kernel(const Job& job);
 Kernel suppress_kernel(const Job& job);
 
-/// Adds up the `splits` partial results in the scratch tensor, and applies the epilogue.
+/// Finishes split-K: adds up the `splits` partial results in the scratch tensor, and applies the
+/// epilogue.
 Launch sum_splits(const Job& job, int splits);
 
 /// Whether neighbours along `first` lie closer in memory than neighbours along `second`.

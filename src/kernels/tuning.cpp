@@ -112,8 +112,11 @@ double matrix_cycles(const Tile& tile, const Share& share) {
 
 int Tile::shared_bytes() const {
   if (matrix) {
-    const auto panel = [&](int size) { return 2 * (size * depth + 8 * std::max(size, depth)); };
-    return std::max(panel(rows) + panel(columns), threads() * 64 * (thread_columns + 8));
+    const auto shared_tile = [&](int size) {
+      return 2 * (size * depth + 8 * std::max(size, depth));
+    };
+    return std::max(shared_tile(rows) + shared_tile(columns),
+                    threads() * 64 * (thread_columns + 8));
   }
   const int operands = (rows + columns) * (depth + 4) * 4;
   return slices > 1 ? std::max(operands, threads() * slices * 16) : operands;

@@ -107,9 +107,9 @@ std::array<Tensor, 2> strip_reach(Tensor& logits) {
 /// Whether `rows` marks the rows of `logits` that are all minus infinity.
 bool marks_blind_rows(Tensor rows, Tensor logits) {
   if (!rows->is(ScalarOp::equal) || !is_filled_with(rows->inputs[1], -INFINITY)) return false;
-  const Tensor peak = rows->inputs[0];
-  return peak->is(Primitive::reduce) && peak->reduction == Reduction::max &&
-         peak->inputs[0] == logits;
+  const Tensor row_max = rows->inputs[0];
+  return row_max->is(Primitive::reduce) && row_max->reduction == Reduction::max &&
+         row_max->inputs[0] == logits;
 }
 
 Tensor match_attention(Tensor root, int64_t widest_head) {

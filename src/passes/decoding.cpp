@@ -58,7 +58,7 @@ std::vector<Tensor> prologue_from(Tensor norm, const std::vector<std::vector<Ten
   return {};
 }
 
-bool are_twins(Tensor a, Tensor b, const Limits& limits) {
+bool are_siblings(Tensor a, Tensor b, const Limits& limits) {
   return spare_bindings(a, limits) > 0 && spare_bindings(b, limits) > 0 &&
          a->inputs[0] == b->inputs[0] && a->shape == b->shape;
 }

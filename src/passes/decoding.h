@@ -6,8 +6,8 @@
 
 namespace reprise {
 
-/// Bindings that a product of one row keeps free for a norm and a twin. 0 if the device has too
-/// few.
+/// Bindings that a product of one row keeps free for a norm and a sibling matmul. 0 if the device
+/// has too few.
 int spare_bindings(Tensor anchor, const Limits& limits);
 
 /// If `norm` has one row and serves only as the vector of products: it, and the nodes on the way
@@ -16,7 +16,7 @@ std::vector<Tensor> prologue_from(Tensor norm, const std::vector<std::vector<Ten
                                   const Limits& limits);
 
 /// Whether one kernel can compute the two products side by side.
-bool are_twins(Tensor a, Tensor b, const Limits& limits);
+bool are_siblings(Tensor a, Tensor b, const Limits& limits);
 
 /// The concats of a past and a token that decoding attention reads. It can read their pieces, and
 /// then the output need not be written first.

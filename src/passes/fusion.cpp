@@ -15,7 +15,7 @@ namespace {
 
 /// What is read more than once is computed again only up to this cost, and from one tensor.
 constexpr int kCheap = 3;
-constexpr int kDearestDecoding = 16;
+constexpr int kCostliestDequantize = 16;
 /// Bounds a kernel's text, and the depth to which its generator recurses.
 constexpr int kMostInlined = 96;
 constexpr size_t kLongestEpilogue = 40;
@@ -63,7 +63,7 @@ class Fuser {
         order_(graph.live_nodes()),
         consumers_(consumers_of(graph)),
         state_(graph.size()) {
-    for (const Tensor output : outputs) of(output).stored = !output->empty();
+    for (const Tensor output : outputs) of(output).materialized = !output->empty();
     for (const Tensor node : order_) {
       const auto of_scores = [&](Tensor input) { return of(input).internal; };
       of(node).internal =
@@ -72,17 +72,17 @@ class Fuser {
       // A sort needs the same bits each time that it reads a key. Two computations may round apart.
       if (node->is(Primitive::merge)) {
         const Tensor keys = beneath_views(node->inputs[0]);
-        if (!is_source(keys->primitive)) of(keys).stored = true;
+        if (!is_source(keys->primitive)) of(keys).materialized = true;
       }
       // Its kernel works in its result, which leaves no place for an epilogue.
-      if (node->is(Primitive::suppress)) of(node).stored = true;
+      if (node->is(Primitive::suppress)) of(node).materialized = true;
     }
   }
 
   Fusion run() {
     for (const Tensor node : order_) {
       const std::vector<Tensor> prologue = prologue_from(node, consumers_, limits_);
-      if (!fuses_ || std::ranges::any_of(prologue, [&](Tensor x) { return of(x).stored; }))
+      if (!fuses_ || std::ranges::any_of(prologue, [&](Tensor x) { return of(x).materialized; }))
         continue;
       for (const Tensor member : prologue) of(member).internal = true;
       of(node).in_product = !prologue.empty();
@@ -90,7 +90,7 @@ class Fuser {
     // The later of two anchors takes the node where they meet: the other's result is ready by then.
     for (auto node = order_.rbegin(); node != order_.rend(); ++node) {
       const bool moves = (*node)->is(Primitive::copy) || (*node)->is(Primitive::update);
-      if (moves || (!fuses_ && (*node)->is(Primitive::elementwise))) of(*node).stored = true;
+      if (moves || (!fuses_ && (*node)->is(Primitive::elementwise))) of(*node).materialized = true;
       if (is_anchor((*node)->primitive) && !moves && !of(*node).internal) grow_epilogue(*node);
     }
     for (const Tensor node : order_) {
@@ -98,7 +98,7 @@ class Fuser {
     }
     find_regions();
     expose_checks();
-    for (const Tensor node : order_) inline_or_store(node);
+    for (const Tensor node : order_) inline_or_materialize(node);
     std::vector<Group> groups;
     while (!collect_groups(groups)) groups.clear();
     if (fuses_) {
@@ -111,10 +111,10 @@ class Fuser {
 
  private:
   struct State {
-    bool stored = false;
+    bool materialized = false;
     bool internal = false;    ///< part of an anchor's kernel, where it cannot be stored
     Tensor anchor;            ///< of a stored node that ends an epilogue
-    Tensor twin;              ///< likewise
+    Tensor sibling_matmul;    ///< likewise
     bool in_product = false;  ///< a norm that the products which read it compute
     bool read_once = false;   ///< by a kernel that is worth a dispatch less, whatever it costs
     Tensor region;  ///< the last node of the element-wise region that holds all its readers
@@ -129,8 +129,8 @@ class Fuser {
 
   State& of(Tensor x) { return state_[x->id]; }
 
-  void store(Tensor x, std::string_view reason) {
-    of(x).stored = true;
+  void materialize(Tensor x, std::string_view reason) {
+    of(x).materialized = true;
     notes_.push_back(cat("The result of ", label(x), " is stored, because ", reason, '.'));
   }
 
@@ -152,13 +152,13 @@ class Fuser {
     int room = limits_.storage_bindings - 1 - bindings(anchor) - spare_bindings(anchor, limits_) -
                (anchor->is(Primitive::attention) ? 6 : 2) - (dequantizes(anchor) ? 2 : 0);
     std::string obstacle = "a value on the way has to be stored";
-    while (fuses_ && !of(members.back()).stored) {
+    while (fuses_ && !of(members.back()).materialized) {
       pending.insert(consumers_[members.back()->id].begin(), consumers_[members.back()->id].end());
       if (pending.empty()) break;
       const Tensor next = pending.extract(pending.begin()).value();
       if (!next->is(Primitive::elementwise) || of(next).internal || of(next).anchor) {
         pending.insert(next);
-        if (sides.empty() && join_as_twin(members, pending)) return;
+        if (sides.empty() && join_as_sibling(members, pending)) return;
         obstacle = cat(label(next), " needs the value in another kernel");
         break;
       }
@@ -188,17 +188,17 @@ class Fuser {
       of(members[i]).internal = i + 1 < length;
       of(members[i]).region = members[length - 1];
     }
-    of(members[length - 1]).stored = true;
+    of(members[length - 1]).materialized = true;
     of(members[length - 1]).anchor = anchor;
   }
 
   /// `members` are an anchor and what follows from it alone, and `readers` all that read them. If
-  /// those lie in the epilogue of a twin, that kernel takes them all: the two halves of a gated
-  /// MLP.
-  bool join_as_twin(const std::vector<Tensor>& members, const std::set<Tensor, ById>& readers) {
+  /// those lie in the epilogue of a sibling matmul, that kernel takes them all: the two halves of a
+  /// gated MLP.
+  bool join_as_sibling(const std::vector<Tensor>& members, const std::set<Tensor, ById>& readers) {
     const Tensor root = of(*readers.begin()).region;
-    if (!root || !of(root).anchor || of(root).twin ||
-        !are_twins(members[0], of(root).anchor, limits_) ||
+    if (!root || !of(root).anchor || of(root).sibling_matmul ||
+        !are_siblings(members[0], of(root).anchor, limits_) ||
         !std::ranges::all_of(readers, [&](Tensor reader) {
           return reader->is(Primitive::elementwise) && of(reader).region == root;
         })) {
@@ -208,7 +208,7 @@ class Fuser {
       of(member).internal = true;
       of(member).region = root;
     }
-    of(root).twin = members[0];
+    of(root).sibling_matmul = members[0];
     return true;
   }
 
@@ -217,8 +217,9 @@ class Fuser {
       const auto [x, repeated] = pending.back();
       pending.pop_back();
       // The sines of a rotary embedding serve every head and every layer.
-      if (repeated && x->is(Primitive::elementwise) && cost(x->op) > kCheap) of(x).stored = true;
-      if (of(x).stored || std::exchange(of(x).read_once, true)) continue;
+      if (repeated && x->is(Primitive::elementwise) && cost(x->op) > kCheap)
+        of(x).materialized = true;
+      if (of(x).materialized || std::exchange(of(x).read_once, true)) continue;
       for (const Tensor input : x->inputs)
         pending.emplace_back(input, repeated || x->is(Primitive::broadcast));
     }
@@ -230,7 +231,8 @@ class Fuser {
       if (state.region) continue;
       const std::vector<Tensor>& readers = consumers_[(*node)->id];
       const bool enclosed =
-          !state.stored && !readers.empty() && std::ranges::all_of(readers, [&](Tensor reader) {
+          !state.materialized && !readers.empty() &&
+          std::ranges::all_of(readers, [&](Tensor reader) {
             return reader->is(Primitive::elementwise) && of(reader).region == of(readers[0]).region;
           });
       state.region = enclosed ? of(readers[0]).region : *node;
@@ -242,12 +244,12 @@ class Fuser {
     std::vector<bool> whole(state_.size());
     for (auto at = order_.rbegin(); at != order_.rend(); ++at) {
       const Tensor node = *at;
-      if (node->is_checked_gather() && !whole[node->id] && !of(node).stored &&
+      if (node->is_checked_gather() && !whole[node->id] && !of(node).materialized &&
           std::any_of(node->inputs.begin() + 1, node->inputs.end(),
                       [](Tensor positions) { return beneath_views(positions)->count() != 1; })) {
-        store(node, "only a part of it is read and every index has to be checked");
+        materialize(node, "only a part of it is read and every index has to be checked");
       }
-      if (!whole[node->id] && !of(node).stored) continue;
+      if (!whole[node->id] && !of(node).materialized) continue;
       const bool skips = node->is(Primitive::view) || node->is(Primitive::gather) ||
                          node->is(Primitive::pad) || node->is(Primitive::search);
       for (size_t i = skips ? 1 : 0; i < node->inputs.size(); ++i)
@@ -280,13 +282,13 @@ class Fuser {
     });
   }
 
-  void inline_or_store(Tensor node) {
+  void inline_or_materialize(Tensor node) {
     State& state = of(node);
     if (state.internal) {
-      state.stored = false;
+      state.materialized = false;
       return;
     }
-    if (!state.stored && !is_source(node->primitive)) {
+    if (!state.materialized && !is_source(node->primitive)) {
       state.cost = node->is(Primitive::elementwise) ? cost(node->op) : 0;
       state.size = 1;
       for (auto input = node->inputs.begin(); input != node->inputs.end(); ++input) {
@@ -305,18 +307,20 @@ class Fuser {
       }
       // A quantised weight is decoded where it is read: storing it would undo its small size.
       const bool decodes = beneath_views(node)->is(Primitive::dequantize) ||
-                           (state.quantized && !state.varies && state.cost <= kDearestDecoding);
-      const bool dear = !decodes && !state.read_once && (state.cost > kCheap || state.many_leaves);
+                           (state.quantized && !state.varies && state.cost <= kCostliestDequantize);
+      const bool expensive =
+          !decodes && !state.read_once && (state.cost > kCheap || state.many_leaves);
       if (state.size > kMostInlined && !consumers_[node->id].empty()) {
-        store(node, cat("a kernel takes expressions of at most ", kMostInlined, " operations"));
-      } else if (dear && is_read_repeatedly(node)) {
-        store(node, "it is read repeatedly and would be dear to compute each time");
+        materialize(node,
+                    cat("a kernel takes expressions of at most ", kMostInlined, " operations"));
+      } else if (expensive && is_read_repeatedly(node)) {
+        materialize(node, "it is read repeatedly and would be dear to compute each time");
       }
     }
-    if (!state.stored && !in_memory(node)) return;
-    state = {.stored = state.stored,
+    if (!state.materialized && !in_memory(node)) return;
+    state = {.materialized = state.materialized,
              .anchor = state.anchor,
-             .twin = state.twin,
+             .sibling_matmul = state.sibling_matmul,
              .region = state.region,
              .leaf = node};
     state.varies = !node->is(Primitive::constant);
@@ -329,7 +333,7 @@ class Fuser {
     for (std::vector<Tensor> pending = root->inputs; !pending.empty();) {
       const Tensor node = pending.back();
       pending.pop_back();
-      if (of(node).stored || in_memory(node)) {
+      if (of(node).materialized || in_memory(node)) {
         reads.insert(node);
       } else if (nodes.insert(node).second) {
         pending.insert(pending.end(), node->inputs.begin(), node->inputs.end());
@@ -339,7 +343,7 @@ class Fuser {
                 of(root).anchor,
                 {nodes.begin(), nodes.end()},
                 {reads.begin(), reads.end()},
-                of(root).twin};
+                of(root).sibling_matmul};
     for (const Tensor node : nodes) {
       if (node->is(Primitive::normalize) && node != group.anchor) group.norm = node;
     }
@@ -369,7 +373,7 @@ class Fuser {
         best_gain = gain;
       }
     }
-    if (best) store(best, cat("a kernel has only ", limits_.storage_bindings, " bindings"));
+    if (best) materialize(best, cat("a kernel has only ", limits_.storage_bindings, " bindings"));
     return static_cast<bool>(best);
   }
 
@@ -377,7 +381,7 @@ class Fuser {
   bool collect_groups(std::vector<Group>& groups) {
     bool settled = true;
     for (const Tensor node : order_) {
-      if (!of(node).stored) continue;
+      if (!of(node).materialized) continue;
       Group group = group_of(node);
       while (bindings(group) > limits_.storage_bindings && split(group)) {
         group = group_of(node);

@@ -1,4 +1,4 @@
-// Which tensors are stored. Every other one is computed inside the kernels that read it.
+// Which tensors are materialised. Every other one is computed inside the kernels that read it.
 #pragma once
 
 #include <string>
@@ -16,8 +16,8 @@ struct Group {
   std::vector<Tensor> nodes;  ///< all that the kernel computes, inputs first
   std::vector<Tensor> reads;  ///< the stored tensors, inputs and constants that it reads
   // Only in decoding.
-  Tensor twin;  ///< a second product of the anchor's vector, which the epilogue reads
-  Tensor norm;  ///< that the vector is computed from
+  Tensor sibling_matmul;  ///< horizontal fusion: a second GEMV on the same input, as in SwiGLU
+  Tensor norm;            ///< that the vector is computed from
   std::vector<Tensor> updates;  ///< of caches, or their copies, which the kernel does besides
 };
 

@@ -194,7 +194,7 @@ class Planner {
                                               ? std::nullopt
                                               : std::optional(found->second.format);
                                  },
-                                 group.twin, group.norm, group.updates});
+                                 group.sibling_matmul, group.norm, group.updates});
     for (Schedule& schedule : kernel.schedules) {
       Program::Variant& variant = step.variants.emplace_back();
       if (schedule.scratch_floats != 0)

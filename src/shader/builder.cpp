@@ -36,7 +36,7 @@ Value Builder::emit(Op op, Type type, std::initializer_list<Value> operands, uin
     depth = std::max(depth, depths_[*slot++]);
   }
   const int id = static_cast<int>(module_.instructions.size());
-  const bool is_load = op == Op::load || op == Op::load_quad;
+  const bool is_load = op == Op::load || op == Op::load_vec4;
   if (is_pure(op) || (is_load && module_.declarations[number].access == Access::read)) {
     const auto [known, is_new] = available_.emplace(instruction, id);
     if (!is_new) return {this, known->second, type};
@@ -101,7 +101,7 @@ void Builder::start_loads(const std::function<void()>& body) {
     const bool follows =
         std::ranges::any_of(in.operands, [&](int id) { return id >= first && waits[id - first]; });
     if (follows) available_.erase(in);
-    waits[i] = follows || in.op == Op::load || in.op == Op::load_quad;
+    waits[i] = follows || in.op == Op::load || in.op == Op::load_vec4;
   }
 }
 
@@ -140,9 +140,9 @@ Value Array::loaded(Op op, Value index) const {
 
 Value Array::load(Value index) const { return loaded(Op::load, index); }
 
-Quad Array::load_quad(Value quad) const {
-  const Value whole = loaded(Op::load_quad, quad);
-  Quad values;
+Vec4 Array::load_vec4(Value vec4) const {
+  const Value whole = loaded(Op::load_vec4, vec4);
+  Vec4 values;
   for (uint32_t lane = 0; lane < 4; ++lane)
     values[lane] = builder_->emit(Op::component, whole.type(), {whole}, lane);
   return values;
@@ -152,17 +152,17 @@ void Array::store(Value index, Value value) const {
   builder_->emit(Op::store, value.type(), {index, value}, number_);
 }
 
-void Array::store_quad(Value quad, const Quad& values) const {
-  builder_->emit(Op::store_quad, values[0].type(),
-                 {quad, values[0], values[1], values[2], values[3]}, number_);
+void Array::store_vec4(Value vec4, const Vec4& values) const {
+  builder_->emit(Op::store_vec4, values[0].type(),
+                 {vec4, values[0], values[1], values[2], values[3]}, number_);
 }
 
-Value Array::load_matrix(Type type, Value quad, int pitch, bool by_columns) const {
-  return builder_->emit(Op::load_matrix, type, {quad, pitch, by_columns}, number_);
+Value Array::load_matrix(Type type, Value vec4, int pitch, bool by_columns) const {
+  return builder_->emit(Op::load_matrix, type, {vec4, pitch, by_columns}, number_);
 }
 
-void Array::store_matrix(Value quad, int pitch, Value matrix) const {
-  builder_->emit(Op::store_matrix, matrix.type(), {quad, pitch, false, matrix}, number_);
+void Array::store_matrix(Value vec4, int pitch, Value matrix) const {
+  builder_->emit(Op::store_matrix, matrix.type(), {vec4, pitch, false, matrix}, number_);
 }
 
 }  // namespace reprise::shader

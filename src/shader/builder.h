@@ -43,7 +43,7 @@ class Value {
   Type type_ = Type::u32;
 };
 
-using Quad = std::array<Value, 4>;
+using Vec4 = std::array<Value, 4>;
 
 /// Any operation from `add` to `to_half`.
 Value compute(Op op, Value a);
@@ -98,13 +98,13 @@ class Array {
   Array() = default;
   Array(Builder* builder, uint32_t number) : builder_(builder), number_(number) {}
   Value load(Value index) const;
-  Quad load_quad(Value quad) const;
+  Vec4 load_vec4(Value vec4) const;
   void store(Value index, Value value) const;
-  void store_quad(Value quad, const Quad& values) const;
+  void store_vec4(Value vec4, const Vec4& values) const;
   /// For workgroup memory, by a whole subgroup with the same arguments. The matrix's lines start
-  /// `pitch` quads apart, and hold the bits of its elements whatever the array's type.
-  Value load_matrix(Type type, Value quad, int pitch, bool by_columns) const;
-  void store_matrix(Value quad, int pitch, Value matrix) const;
+  /// `pitch` vec4s apart, and hold the bits of its elements whatever the array's type.
+  Value load_matrix(Type type, Value vec4, int pitch, bool by_columns) const;
+  void store_matrix(Value vec4, int pitch, Value matrix) const;
 
  private:
   Value loaded(Op op, Value index) const;

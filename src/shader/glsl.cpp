@@ -13,7 +13,7 @@ const char* name_of(Type type) {
   return kNames.at(static_cast<size_t>(type));
 }
 
-const char* quad_of(Type type) {
+const char* vec4_of(Type type) {
   constexpr std::array kNames{"bvec4", "uvec4", "ivec4", "vec4", "f16vec4"};
   return kNames.at(static_cast<size_t>(type));
 }
@@ -86,9 +86,9 @@ class GlslPrinter final : public TextPrinter {
     for (size_t i = 0; i < module().declarations.size(); ++i) {
       const Declaration& memory = module().declarations[i];
       const std::string array =
-          cat(in_quads(i) ? quad_of(memory.type) : name_of(memory.type), ' ', memory.name);
+          cat(in_vec4s(i) ? vec4_of(memory.type) : name_of(memory.type), ' ', memory.name);
       if (memory.access == Access::shared) {
-        text += cat("shared ", array, '[', memory.length / (in_quads(i) ? 4 : 1), "];\n");
+        text += cat("shared ", array, '[', memory.length / (in_vec4s(i) ? 4 : 1), "];\n");
         continue;
       }
       text += cat("layout(binding = ", binding, ", std430) restrict ",
@@ -102,14 +102,14 @@ class GlslPrinter final : public TextPrinter {
   const char* layer() const override { return "gl_WorkGroupID.z"; }
 
   std::string declaration(const Instruction& in, const std::string& name) const override {
-    return cat(in.op == Op::load_quad ? quad_of(in.type) : name_of(in.type), ' ', name);
+    return cat(in.op == Op::load_vec4 ? vec4_of(in.type) : name_of(in.type), ' ', name);
   }
 
   std::string load(const Instruction& in) const {
     const bool half = memory(in).type == Type::f16;
     if (in.op == Op::load) return half ? cat("float(", element(in), ')') : element(in);
-    if (in_quads(in.number)) return half ? cat("vec4(", element(in), ')') : element(in);
-    return cat(quad_of(in.type), '(', element(in, 0), ", ", element(in, 1), ", ", element(in, 2),
+    if (in_vec4s(in.number)) return half ? cat("vec4(", element(in), ')') : element(in);
+    return cat(vec4_of(in.type), '(', element(in, 0), ", ", element(in, 1), ", ", element(in, 2),
                ", ", element(in, 3), ')');
   }
 
@@ -175,7 +175,7 @@ class GlslPrinter final : public TextPrinter {
       case Op::bitcast:
         return bitcast(in);
       case Op::load:
-      case Op::load_quad:
+      case Op::load_vec4:
         return load(in);
       default:
         return TextPrinter::expression(in);
@@ -188,15 +188,15 @@ class GlslPrinter final : public TextPrinter {
       return type == Type::f16 ? cat("float16_t(", bare(in, n), ')') : bare(in, n);
     };
     if (in.op == Op::store) return line(element(in), " = ", value(1), ';');
-    if (in_quads(in.number)) {
-      return line(element(in), " = ", quad_of(type), '(', bare(in, 1), ", ", bare(in, 2), ", ",
+    if (in_vec4s(in.number)) {
+      return line(element(in), " = ", vec4_of(type), '(', bare(in, 1), ", ", bare(in, 2), ", ",
                   bare(in, 3), ", ", bare(in, 4), ");");
     }
     for (int lane = 0; lane < 4; ++lane) line(element(in, lane), " = ", value(lane + 1), ';');
   }
 
   void move_matrix(const char* function, const std::string& matrix, const Instruction& in) {
-    const char* scale = in_quads(in.number) ? "" : " * 4u";
+    const char* scale = in_vec4s(in.number) ? "" : " * 4u";
     line(function, '(', matrix, ", ", memory(in).name, ", ", operand(in, 0), scale, ", ",
          operand(in, 1), scale, ", gl_CooperativeMatrixLayout",
          argument(in, 2).number != 0 ? "Column" : "Row", "Major);");
@@ -205,7 +205,7 @@ class GlslPrinter final : public TextPrinter {
   void statement(const Instruction& in, const std::string& name) override {
     switch (in.op) {
       case Op::store:
-      case Op::store_quad:
+      case Op::store_vec4:
         return store(in);
       case Op::load_matrix:
         line(declaration(in, name), ';');

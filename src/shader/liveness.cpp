@@ -8,7 +8,7 @@ namespace {
 constexpr int kDeepestExpression = 3;
 
 bool accesses_memory(Op op) {
-  return op == Op::load || op == Op::load_quad || op == Op::store || op == Op::store_quad;
+  return op == Op::load || op == Op::load_vec4 || op == Op::store || op == Op::store_vec4;
 }
 
 /// Where each instruction stands. Nothing is written between two instructions of one epoch.
@@ -49,11 +49,11 @@ Usage analyze(const Module& module) {
       user[in.operands[n]] = static_cast<int>(id);
     }
     if (!accesses_memory(in.op)) continue;
-    if (in.op == Op::load_quad || in.op == Op::store_quad) usage.in_quads[in.number] = true;
+    if (in.op == Op::load_vec4 || in.op == Op::store_vec4) usage.in_vec4s[in.number] = true;
     if (in.op == Op::store) single_stores[in.number] = true;
   }
   for (size_t i = 0; i < single_stores.size(); ++i)
-    usage.in_quads[i] = usage.in_quads[i] && !single_stores[i];
+    usage.in_vec4s[i] = usage.in_vec4s[i] && !single_stores[i];
 
   const std::vector<Position> positions = positions_of(module);
   std::vector<int> depth(code.size());

@@ -13,7 +13,7 @@ struct Usage {
   std::vector<Placement> placement;  ///< for each instruction
   /// For each memory, whether to declare it as vectors. It is not if single elements are stored:
   /// a store to one component may write the whole vector, and race with its neighbours.
-  std::vector<bool> in_quads;
+  std::vector<bool> in_vec4s;
 };
 
 Usage analyze(const Module& module);

@@ -57,19 +57,19 @@ enum class Op : uint8_t {
   select,             ///< condition, if true, if false
   convert,
   bitcast,
-  component,  ///< of a load_quad
+  component,  ///< of a load_vec4
 
   // Values that depend on when they are taken.
   load,
-  load_quad,    ///< four elements, from four times the index
-  load_matrix,  ///< first quad, quads from line to line, whether lines are columns
+  load_vec4,    ///< four elements, from four times the index
+  load_matrix,  ///< first vec4, vec4s from line to line, whether lines are columns
   read,
 
   // Statements.
   variable,
   assign,
   store,
-  store_quad,
+  store_vec4,
   store_matrix,  ///< as `load_matrix`, then the matrix
   when,
   loop,  ///< begin, end and step; it is also its own counter

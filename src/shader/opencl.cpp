@@ -92,7 +92,7 @@ class OpenClPrinter final : public TextPrinter {
   const char* layer() const override { return "(uint)get_group_id(2)"; }
 
   std::string declaration(const Instruction& in, const std::string& name) const override {
-    return cat(type_name(in.type), in.op == Op::load_quad ? "4 " : " ", name);
+    return cat(type_name(in.type), in.op == Op::load_vec4 ? "4 " : " ", name);
   }
 
   std::string helper(const char* definition, const char* name, const Instruction& in) {
@@ -100,7 +100,7 @@ class OpenClPrinter final : public TextPrinter {
     return call(name, in);
   }
 
-  /// What a load or store names. Memories hold scalars, aligned so that a quad is also a vector.
+  /// What a load or store names. Memories hold scalars, aligned so that a vec4 is also a vector.
   std::string place(const Instruction& in) const {
     const Declaration& whole = memory(in);
     if (in.op == Op::load || in.op == Op::store) return cat(whole.name, '[', bare(in, 0), ']');
@@ -193,7 +193,7 @@ class OpenClPrinter final : public TextPrinter {
       case Op::bitcast:
         return call(cat("as_", type_name(in.type)), in);
       case Op::load:
-      case Op::load_quad:
+      case Op::load_vec4:
         return load(in);
       default:
         return TextPrinter::expression(in);
@@ -201,7 +201,7 @@ class OpenClPrinter final : public TextPrinter {
   }
 
   void statement(const Instruction& in, const std::string& name) override {
-    if (in.op == Op::store || in.op == Op::store_quad) return store(in);
+    if (in.op == Op::store || in.op == Op::store_vec4) return store(in);
     if (in.op == Op::barrier) return line("barrier(CLK_LOCAL_MEM_FENCE);");
     TextPrinter::statement(in, name);
   }

@@ -61,7 +61,7 @@ std::string TextPrinter::plus_first_group() const {
 std::string TextPrinter::element(const Instruction& in, int lane) const {
   const std::string& name = memory(in).name;
   if (lane >= 0) return cat(name, '[', operand(in, 0), " * 4u + ", lane, "u]");
-  if (!in_quads(in.number) || in.op == Op::load_quad || in.op == Op::store_quad)
+  if (!in_vec4s(in.number) || in.op == Op::load_vec4 || in.op == Op::store_vec4)
     return cat(name, '[', bare(in, 0), ']');
   return cat(name, '[', operand(in, 0), " >> 2u][", operand(in, 0), " & 3u]");
 }

@@ -33,7 +33,7 @@ class TextPrinter {
 
   const Module& module() const { return module_; }
   const Declaration& memory(const Instruction& in) const { return module_.declarations[in.number]; }
-  bool in_quads(size_t memory) const { return usage_.in_quads[memory]; }
+  bool in_vec4s(size_t memory) const { return usage_.in_vec4s[memory]; }
   const Instruction& argument(const Instruction& in, size_t n) const {
     return module_.instructions[in.operands[n]];
   }
@@ -44,7 +44,7 @@ class TextPrinter {
   std::string call(std::string_view function, const Instruction& in) const;
   /// What follows the number of a workgroup within its dispatch.
   std::string plus_first_group() const;
-  /// What a load or store names. With a `lane`, one element of a quad in a memory of scalars.
+  /// What a load or store names. With a `lane`, one element of a vec4 in a memory of scalars.
   std::string element(const Instruction& in, int lane = -1) const;
 
   template <class... Parts>

@@ -48,7 +48,7 @@ Value Storage::load_cell(Address cell) const {
     const Value here = segments_.size() == 1 ? Value(true) : local < length;
     const Value index = select(here, local, 0);
     const Value found =
-        cell.lane < 0 ? segments_[i].load(index) : segments_[i].load_quad(index)[cell.lane];
+        cell.lane < 0 ? segments_[i].load(index) : segments_[i].load_vec4(index)[cell.lane];
     value = i == 0 ? found : select(here, found, value);
   }
   return value;
@@ -75,12 +75,12 @@ void Storage::in_segment(Value index, int64_t length,
 }
 
 void Storage::store_cells(Address first, const std::vector<Value>& cells) const {
-  const bool in_quads = first.lane == 0 && cells.size() % 4 == 0;
-  for (size_t i = 0; i < cells.size(); i += in_quads ? 4 : 1) {
+  const bool in_vec4s = first.lane == 0 && cells.size() % 4 == 0;
+  for (size_t i = 0; i < cells.size(); i += in_vec4s ? 4 : 1) {
     const Address cell = advanced(first, static_cast<int>(i));
-    if (in_quads) {
+    if (in_vec4s) {
       in_segment(cell.base, segment_cells_ / 4, [&](const Array& array, Value index) {
-        array.store_quad(index, {cells[i], cells[i + 1], cells[i + 2], cells[i + 3]});
+        array.store_vec4(index, {cells[i], cells[i + 1], cells[i + 2], cells[i + 3]});
       });
     } else {
       in_segment(cell.offset(), segment_cells_,

@@ -38,10 +38,10 @@ class WgslPrinter final : public TextPrinter {
     for (size_t i = 0; i < module().declarations.size(); ++i) {
       const Declaration& memory = module().declarations[i];
       const std::string element =
-          in_quads(i) ? cat("vec4<", name_of(memory.type), '>') : name_of(memory.type);
+          in_vec4s(i) ? cat("vec4<", name_of(memory.type), '>') : name_of(memory.type);
       if (memory.access == Access::shared) {
         text += cat("var<workgroup> ", memory.name, ": array<", element, ", ",
-                    memory.length / (in_quads(i) ? 4 : 1), ">;\n");
+                    memory.length / (in_vec4s(i) ? 4 : 1), ">;\n");
         continue;
       }
       text += cat("@group(0) @binding(", binding++, ") var<storage, ",
@@ -68,7 +68,7 @@ class WgslPrinter final : public TextPrinter {
   std::string load(const Instruction& in) const {
     const bool half = memory(in).type == Type::f16;
     if (in.op == Op::load) return half ? cat("f32(", element(in), ')') : element(in);
-    const std::string whole = in_quads(in.number)
+    const std::string whole = in_vec4s(in.number)
                                   ? element(in)
                                   : cat("vec4(", element(in, 0), ", ", element(in, 1), ", ",
                                         element(in, 2), ", ", element(in, 3), ')');
@@ -94,7 +94,7 @@ class WgslPrinter final : public TextPrinter {
       case Op::bitcast:
         return call(cat("bitcast<", name_of(in.type), '>'), in);
       case Op::load:
-      case Op::load_quad:
+      case Op::load_vec4:
         return load(in);
       default:
         return TextPrinter::expression(in);
@@ -105,7 +105,7 @@ class WgslPrinter final : public TextPrinter {
     const bool half = memory(in).type == Type::f16;
     const auto value = [&](size_t n) { return half ? cat("f16(", bare(in, n), ')') : bare(in, n); };
     if (in.op == Op::store) return line(element(in), " = ", value(1), ';');
-    if (in_quads(in.number)) {
+    if (in_vec4s(in.number)) {
       return line(element(in), " = vec4(", value(1), ", ", value(2), ", ", value(3), ", ", value(4),
                   ");");
     }
@@ -113,7 +113,7 @@ class WgslPrinter final : public TextPrinter {
   }
 
   void statement(const Instruction& in, const std::string& name) override {
-    if (in.op == Op::store || in.op == Op::store_quad) return store(in);
+    if (in.op == Op::store || in.op == Op::store_vec4) return store(in);
     if (in.op == Op::barrier) return line("workgroupBarrier();");
     TextPrinter::statement(in, name);
   }

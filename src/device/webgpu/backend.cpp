@@ -90,7 +90,7 @@ bool are_alike(const Adapter& a, const Adapter& b) {
 /// Labels and layers belong to an instance, and the first was made before any session could ask for
 /// them. And an instance may have memory that a fork shares, as lavapipe's has. So the adapter is
 /// found again in a new one, after `twins` cards of the same kind.
-std::shared_ptr<Device> open_anew(const Adapter& adapter, int64_t twins, Debugging debugging) {
+std::shared_ptr<Device> open_anew(const Adapter& adapter, int64_t siblings, Debugging debugging) {
   std::vector<Origin> origins;
   if (debugging == Debugging::renderdoc && !renderdoc::started_the_program()) {
     support_only(adapter.api == "Vulkan",
@@ -103,7 +103,7 @@ std::shared_ptr<Device> open_anew(const Adapter& adapter, int64_t twins, Debuggi
   for (const Origin& origin : origins) {
     // A debugger may hide features.
     const Adapter seen = describe(origin.adapter);
-    if (are_alike(seen, adapter) && twins-- == 0) return open(origin, seen.capabilities);
+    if (are_alike(seen, adapter) && siblings-- == 0) return open(origin, seen.capabilities);
   }
   fail(Fault::device, debugging == Debugging::none ? "the driver" : "the debugger",
        " does not offer the adapter ", adapter.capabilities.name);
@@ -136,12 +136,12 @@ std::vector<Adapter> list_adapters() {
   std::vector<Adapter> list;
   for (const Origin& origin : origins) {
     Adapter adapter = describe(origin.adapter);
-    const int64_t twins = std::ranges::count_if(
+    const int64_t siblings = std::ranges::count_if(
         list, [&](const Adapter& other) { return are_alike(other, adapter); });
-    adapter.open = [origin, adapter, twins, process = process_id()](Debugging debugging) {
+    adapter.open = [origin, adapter, siblings, process = process_id()](Debugging debugging) {
       return debugging <= origin.debugging && process == process_id()
                  ? open(origin, adapter.capabilities)
-                 : open_anew(adapter, twins, std::max(debugging, origin.debugging));
+                 : open_anew(adapter, siblings, std::max(debugging, origin.debugging));
     };
     list.push_back(std::move(adapter));
   }

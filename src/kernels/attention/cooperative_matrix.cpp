@@ -1,6 +1,6 @@
-// Attention on matrix units. Each subgroup takes one matrix's rows of queries through all the keys.
-// Its scores pass through workgroup memory, where each invocation takes part of one row for the
-// online softmax, and return as f16 weights.
+// Flash attention on cooperative matrices. Each subgroup takes one matrix's rows of queries through
+// all the keys. Its scores pass through workgroup memory, where each invocation takes part of one
+// row for the online softmax, and return as f16 weights.
 #include <algorithm>
 #include <cfloat>
 
@@ -14,9 +14,9 @@ namespace reprise {
 namespace {
 
 using shader::Op;
-using shader::Quad;
 using shader::Type;
 using shader::Variable;
+using shader::Vec4;
 
 struct Blocking {
   MatrixUnit unit;
@@ -29,22 +29,22 @@ struct Blocking {
   int queries() const { return subgroups * unit.rows; }
   int parts() const { return unit.subgroup / unit.rows; }  ///< invocations that share a query
   int own_keys() const { return keys / parts(); }
-  HalfPanel query_panel() const { return {queries(), head}; }
-  HalfPanel key_panel() const { return {keys, head}; }
-  HalfPanel value_panel() const { return {keys, value}; }
-  HalfPanel weight_panel() const { return {unit.rows, keys}; }
+  HalfTile query_tile() const { return {queries(), head}; }
+  HalfTile key_tile() const { return {keys, head}; }
+  HalfTile value_tile() const { return {keys, value}; }
+  HalfTile weight_tile() const { return {unit.rows, keys}; }
   int score_pitch() const { return keys / 4 | 1; }
   /// The queries, and after them each subgroup's scores, weights and results, follow the values.
-  int scratch() const { return key_panel().quads() + value_panel().quads(); }
-  int quads() const {
-    return scratch() + std::max(query_panel().quads(), queries() * score_pitch());
+  int scratch() const { return key_tile().vec4s() + value_tile().vec4s(); }
+  int vec4s() const {
+    return scratch() + std::max(query_tile().vec4s(), queries() * score_pitch());
   }
-  int shared_bytes() const { return 16 * quads() + 4 * (threads() + queries()); }
+  int shared_bytes() const { return 16 * vec4s() + 4 * (threads() + queries()); }
 };
 
-class MatrixAttention {
+class CooperativeMatrixAttention {
  public:
-  MatrixAttention(const Job& job, const Blocking& blocking)
+  CooperativeMatrixAttention(const Job& job, const Blocking& blocking)
       : node_(*job.anchor), b_(blocking), unit_(blocking.unit), e_(job, blocking.threads()) {
     use_matrix_unit(e_, job.target.limits);
   }
@@ -59,27 +59,27 @@ class MatrixAttention {
     own_ = reach_of(e_, node_, joined(batch_, {query_.index}));
 
     const Value begin = all_.begin / b_.keys * b_.keys;
-    const auto queries = fetch(kQuery, b_.query_panel(), first_query_);
+    const auto queries = fetch(kQuery, b_.query_tile(), first_query_);
     store_block(begin);
-    b_.query_panel().store(e_, memory_, b_.scratch(), queries);
+    b_.query_tile().store(e_, memory_, b_.scratch(), queries);
     e_.k.barrier();
     for (int k = 0; k < b_.head; k += unit_.depth) {
-      const Value quad = b_.query_panel().at(subgroup_ * unit_.rows, k) + b_.scratch();
+      const Value vec4 = b_.query_tile().at(subgroup_ * unit_.rows, k) + b_.scratch();
       queries_.push_back(
-          memory_.load_matrix(Type::left_matrix, quad, b_.query_panel().pitch(), false));
+          memory_.load_matrix(Type::left_matrix, vec4, b_.query_tile().pitch(), false));
     }
 
-    const Variable peak = e_.k.variable("peak", -FLT_MAX);
+    const Variable running_max = e_.k.variable("max", -FLT_MAX);
     const Variable total = e_.k.variable("total", 0.0);
     e_.k.loop("first_key", begin, all_.end, b_.keys, [&](Value first_key) {
       const Value next = first_key + b_.keys;
       e_.k.start_loads([&] {
-        fetch(kKey, b_.key_panel(), next);
-        fetch(kValue, b_.value_panel(), next);
+        fetch(kKey, b_.key_tile(), next);
+        fetch(kValue, b_.value_tile(), next);
       });
       e_.k.barrier();
       store_scores();
-      store_weights(first_key, peak, total);
+      store_weights(first_key, running_max, total);
       accumulate();
       e_.k.barrier();
       store_block(next);
@@ -96,29 +96,31 @@ class MatrixAttention {
   Dim key_count() const { return node_.inputs[kKey]->dim(-1); }
 
   void place_invocation() {
-    memory_ = e_.k.shared("blocks", Type::u32, int64_t{4} * b_.quads());
-    decays_ = e_.k.shared("decays", Type::f32, b_.queries());
+    memory_ = e_.k.shared("blocks", Type::u32, int64_t{4} * b_.vec4s());
+    rescales_ = e_.k.shared("rescales", Type::f32, b_.queries());
     exchange_ = e_.k.shared("exchange", Type::f32, b_.threads());
     subgroup_ = named("subgroup", e_.k.local_index() / unit_.subgroup);
     row_ = named("row", e_.k.local_index() % unit_.rows);
     part_ = named("part", e_.k.local_index() / unit_.rows % b_.parts());
     region_ = named("region", subgroup_ * (unit_.rows * b_.score_pitch()) + b_.scratch());
-    query_ = e_.at.lane(first_query_ + subgroup_ * unit_.rows + row_, node_.dim(-2), b_.queries());
+    query_ =
+        e_.at.masked(first_query_ + subgroup_ * unit_.rows + row_, node_.dim(-2), b_.queries());
     for (int n = 0; n < b_.value; n += unit_.columns)
       results_.push_back(e_.k.matrix_of_sums("result"));
   }
 
   /// Zeros stand for the features past the head, and for the values that no query here sees.
-  std::vector<Quad> fetch(Operand operand, const HalfPanel& panel, Value first) {
+  std::vector<Vec4> fetch(Operand operand, const HalfTile& shared_tile, Value first) {
     const Tensor x = node_.inputs[operand];
     const bool transposed = operand == kKey;
     const Dim extent = x->dim(transposed ? -1 : -2);
     const bool has_unseen = is_bounded(node_) || !provably_multiple(extent, b_.keys);
-    return panel.fetch(e_, [&](Value offset, Value octet) {
+    return shared_tile.fetch(e_, [&](Value offset, Value octet) {
       const Dim line = e_.at.index(min(first + offset, e_.at.value(extent - 1)), extent);
       const Value counts = operand == kValue && has_unseen ? all_.has(first + offset) : Value(true);
       std::vector<Value> values;
-      for (const Lane& feature : e_.at.run(octet, 8, x->dim(transposed ? -2 : -1), panel.width)) {
+      for (const MaskedIndex& feature :
+           e_.at.run(octet, 8, x->dim(transposed ? -2 : -1), shared_tile.width)) {
         const Index index =
             joined(batch_, transposed ? Index{feature.index, line} : Index{line, feature.index});
         values.push_back(select(feature.inside & counts, e_.read(x, index).low, 0.0));
@@ -128,14 +130,14 @@ class MatrixAttention {
   }
 
   void store_block(Value first_key) {
-    const auto keys = fetch(kKey, b_.key_panel(), first_key);
-    const auto values = fetch(kValue, b_.value_panel(), first_key);
-    b_.key_panel().store(e_, memory_, 0, keys);
-    b_.value_panel().store(e_, memory_, b_.key_panel().quads(), values);
+    const auto keys = fetch(kKey, b_.key_tile(), first_key);
+    const auto values = fetch(kValue, b_.value_tile(), first_key);
+    b_.key_tile().store(e_, memory_, 0, keys);
+    b_.value_tile().store(e_, memory_, b_.key_tile().vec4s(), values);
   }
 
   void store_scores() {
-    const HalfPanel keys = b_.key_panel();
+    const HalfTile keys = b_.key_tile();
     std::vector<Value> dots;
     for (int n = 0; n < b_.keys; n += unit_.columns) {
       Value sums = e_.k.matrix_of_sums("dots").get();
@@ -151,8 +153,8 @@ class MatrixAttention {
     e_.k.subgroup_barrier();
   }
 
-  /// Quad `i` of this invocation's part of its row of the f32 matrices in its subgroup's region.
-  Quad own_quad(int i) {
+  /// Vec4 `i` of this invocation's part of its row of the f32 matrices in its subgroup's region.
+  Vec4 own_vec4(int i) {
     return load_reals(memory_, region_ + row_ * b_.score_pitch() + part_ * (b_.own_keys() / 4) + i);
   }
 
@@ -168,51 +170,51 @@ class MatrixAttention {
     return all;
   }
 
-  void store_weights(Value first_key, const Variable& peak, const Variable& total) {
+  void store_weights(Value first_key, const Variable& running_max, const Variable& total) {
     std::vector<Value> weights;
     std::vector<Value> seen;
-    Value highest = peak.get();
+    Value highest = running_max.get();
     for (int i = 0; i < b_.own_keys() / 4; ++i) {
-      const Value quad = first_key / 4 + part_ * (b_.own_keys() / 4) + i;
-      const Lanes keys = e_.at.lanes(quad, key_count(), b_.keys);
-      const Quad dots = own_quad(i);
+      const Value vec4 = first_key / 4 + part_ * (b_.own_keys() / 4) + i;
+      const MaskedIndex4 keys = e_.at.masked4(vec4, key_count(), b_.keys);
+      const Vec4 dots = own_vec4(i);
       for (int j = 0; j < 4; ++j) {
         const Index index = joined(batch_, {query_.index, keys[j].index});
         const Value score =
             e_.read(node_.inputs[3], index, node_.inputs[4], {DType::f32, dots[j]}).low;
-        seen.push_back(is_bounded(node_) ? own_.has(quad * 4 + j) : keys[j].inside);
+        seen.push_back(is_bounded(node_) ? own_.has(vec4 * 4 + j) : keys[j].inside);
         weights.push_back(score);
         highest = max(highest, select(seen.back(), score, -FLT_MAX));
       }
     }
-    highest = named("new_peak", across_parts(Op::max, highest));
-    const Value decay = named("decay", exp(peak.get() - highest));
-    Value sum = total.get() * decay;
+    highest = named("new_max", across_parts(Op::max, highest));
+    const Value rescale = named("rescale", exp(running_max.get() - highest));
+    Value sum = total.get() * rescale;
     for (size_t i = 0; i < weights.size(); ++i) {
       weights[i] = select(seen[i], exp(weights[i] - highest), 0.0);
       sum = sum + weights[i];
     }
-    peak.set(highest);
+    running_max.set(highest);
     total.set(sum);
-    const Value first = region_ + b_.weight_panel().at(row_, part_ * b_.own_keys());
+    const Value first = region_ + b_.weight_tile().at(row_, part_ * b_.own_keys());
     for (size_t i = 0; i < weights.size(); i += 8)
-      memory_.store_quad(first + i / 8, pack_octet(std::span(weights).subspan(i)));
-    e_.k.when(equal(part_, 0), [&] { decays_.store(subgroup_ * unit_.rows + row_, decay); });
+      memory_.store_vec4(first + i / 8, pack_octet(std::span(weights).subspan(i)));
+    e_.k.when(equal(part_, 0), [&] { rescales_.store(subgroup_ * unit_.rows + row_, rescale); });
     e_.k.subgroup_barrier();
   }
 
   void accumulate() {
     // With a pitch of zero, every column is the same.
-    const Value decay =
-        decays_.load_matrix(Type::sum_matrix, subgroup_ * (unit_.rows / 4), 0, true);
-    for (const Variable& result : results_) result.set(result.get() * decay);
-    const HalfPanel values = b_.value_panel();
+    const Value rescale =
+        rescales_.load_matrix(Type::sum_matrix, subgroup_ * (unit_.rows / 4), 0, true);
+    for (const Variable& result : results_) result.set(result.get() * rescale);
+    const HalfTile values = b_.value_tile();
     for (int k = 0; k < b_.keys; k += unit_.depth) {
       const Value weights =
-          memory_.load_matrix(Type::left_matrix, region_ + k / 8, b_.weight_panel().pitch(), false);
+          memory_.load_matrix(Type::left_matrix, region_ + k / 8, b_.weight_tile().pitch(), false);
       for (size_t n = 0; n < results_.size(); ++n) {
         const Value block = memory_.load_matrix(
-            Type::right_matrix, values.at(k, n * unit_.columns) + b_.key_panel().quads(),
+            Type::right_matrix, values.at(k, n * unit_.columns) + b_.key_tile().vec4s(),
             values.pitch(), false);
         results_[n].set(multiply_matrices(weights, block, results_[n].get()));
       }
@@ -229,11 +231,11 @@ class MatrixAttention {
                              results_[n / unit_.columns].get());
       e_.k.subgroup_barrier();
       for (int i = 0; i < b_.own_keys() / 4; ++i) {
-        Quad values = own_quad(i);
+        Vec4 values = own_vec4(i);
         for (Value& value : values) value = select(zeroed, 0.0, value * scale);
-        const Value quad = part_ * (b_.own_keys() / 4) + (first / 4 + i);
-        e_.write(joined(batch_, {query_.index}), e_.at.lanes(quad, node_.dim(-1), b_.keys), values,
-                 query_.inside);
+        const Value vec4 = part_ * (b_.own_keys() / 4) + (first / 4 + i);
+        e_.write(joined(batch_, {query_.index}), e_.at.masked4(vec4, node_.dim(-1), b_.keys),
+                 values, query_.inside);
       }
       e_.k.subgroup_barrier();
     }
@@ -249,11 +251,11 @@ class MatrixAttention {
   Value row_;
   Value part_;
   Value region_;  ///< the subgroup's
-  Lane query_;
+  MaskedIndex query_;
   Reach all_;  ///< of the workgroup's queries together
   Reach own_;
   shader::Array memory_;
-  shader::Array decays_;
+  shader::Array rescales_;
   shader::Array exchange_;
   std::vector<Value> queries_;
   std::vector<Variable> results_;
@@ -261,7 +263,7 @@ class MatrixAttention {
 
 }  // namespace
 
-std::optional<Launch> matrix_attention(const Job& job, int subgroups) {
+std::optional<Launch> cooperative_matrix_attention(const Job& job, int subgroups) {
   const Node& node = *job.anchor;
   const Limits& limits = job.target.limits;
   const auto is_half = [&](Tensor x) { return may_be_halves(job, x); };
@@ -280,7 +282,7 @@ std::optional<Launch> matrix_attention(const Job& job, int subgroups) {
   if (b.shared_bytes() > limits.workgroup_bytes || b.own_keys() % 8 != 0 ||
       b.threads() > limits.workgroup_threads)
     return std::nullopt;
-  return MatrixAttention(job, b).build();
+  return CooperativeMatrixAttention(job, b).build();
 }
 
 }  // namespace reprise

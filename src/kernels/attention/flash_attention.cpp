@@ -1,5 +1,5 @@
-// Attention with an online softmax. A workgroup takes a block of queries through all the keys, a
-// block at a time, so the scores never leave it.
+// Flash attention. A workgroup takes a block of queries through all the keys, a block at a time,
+// with an online softmax, so the scores never leave it.
 #include "kernels/attention/flash_attention.h"
 
 #include <algorithm>
@@ -14,29 +14,29 @@ namespace {
 
 using shader::Array;
 using shader::Op;
-using shader::Quad;
 using shader::Variable;
+using shader::Vec4;
 
-/// An invocation has `rows` queries. With each it has four keys, and some quads of the result.
+/// An invocation has `rows` queries. With each it has four keys, and some vec4s of the result.
 struct Blocking {
   int key_threads;
   int query_threads;
   int rows;
-  int head_quads;
-  int value_quads;
+  int head_vec4s;
+  int value_vec4s;
 
   int threads() const { return key_threads * query_threads; }
   int queries() const { return query_threads * rows; }
   int keys() const { return key_threads * 4; }
-  int pitch() const { return std::max(head_quads, value_quads) | 1; }
+  int pitch() const { return std::max(head_vec4s, value_vec4s) | 1; }
   int shared_bytes() const {
     return 16 * ((queries() + keys()) * pitch() + queries() * (key_threads + 1) + threads());
   }
 };
 
-class Attention {
+class FlashAttention {
  public:
-  Attention(const Job& job, const Blocking& blocking)
+  FlashAttention(const Job& job, const Blocking& blocking)
       : node_(*job.anchor),
         b_(blocking),
         e_(job, blocking.threads()),
@@ -69,24 +69,24 @@ class Attention {
   enum Operand : uint8_t { kQuery, kKey, kValue };
 
   Dim key_count() const { return node_.inputs[kKey]->dim(-1); }
-  int result_quads() const { return static_cast<int>(ceil_divide(b_.value_quads, b_.key_threads)); }
-  Lane query(int i) {
-    return e_.at.lane(first_query_ + row_ + i * b_.query_threads, node_.dim(-2), b_.queries());
+  int result_vec4s() const { return static_cast<int>(ceil_divide(b_.value_vec4s, b_.key_threads)); }
+  MaskedIndex query(int i) {
+    return e_.at.masked(first_query_ + row_ + i * b_.query_threads, node_.dim(-2), b_.queries());
   }
 
   void declare() {
-    const auto quads = [&](const char* name, int count) {
+    const auto vec4s = [&](const char* name, int count) {
       return e_.k.shared(name, shader::Type::f32, int64_t{4} * count);
     };
-    queries_ = quads("queries", b_.queries() * b_.pitch());
-    block_ = quads("keys_or_values", b_.keys() * b_.pitch());
-    weights_ = quads("weights", b_.queries() * (b_.key_threads + 1));
-    exchange_ = quads("exchange", b_.threads());
+    queries_ = vec4s("queries", b_.queries() * b_.pitch());
+    block_ = vec4s("keys_or_values", b_.keys() * b_.pitch());
+    weights_ = vec4s("weights", b_.queries() * (b_.key_threads + 1));
+    exchange_ = vec4s("exchange", b_.threads());
     for (int i = 0; i < b_.rows; ++i) {
       // A finite start keeps a block of masked keys from making NaN.
-      peaks_.push_back(e_.k.variable("peak", -FLT_MAX));
-      totals_.push_back(e_.k.variable("total", 0.0));
-      for (int n = 0; n < result_quads() * 4; ++n) results_.push_back(e_.k.variable("result", 0.0));
+      running_maxes_.push_back(e_.k.variable("max", -FLT_MAX));
+      running_sums_.push_back(e_.k.variable("total", 0.0));
+      for (int n = 0; n < result_vec4s() * 4; ++n) results_.push_back(e_.k.variable("result", 0.0));
     }
   }
 
@@ -98,21 +98,22 @@ class Attention {
   }
 
   int lines(Operand operand) const { return operand == kQuery ? b_.queries() : b_.keys(); }
-  int width(Operand operand) const { return operand == kValue ? b_.value_quads : b_.head_quads; }
+  int width(Operand operand) const { return operand == kValue ? b_.value_vec4s : b_.head_vec4s; }
 
   /// This invocation's share of a block of an operand, with zeros outside it.
-  std::vector<Quad> fetch(Operand operand, Value first) {
+  std::vector<Vec4> fetch(Operand operand, Value first) {
     const Tensor x = node_.inputs[operand];
     const bool transposed = operand == kKey;
     const int count = lines(operand) * width(operand);
-    std::vector<Quad> fetched(ceil_divide(count, b_.threads()));
+    std::vector<Vec4> fetched(ceil_divide(count, b_.threads()));
     for (size_t i = 0; i < fetched.size(); ++i) {
       const Value item = e_.k.local_index() + i * b_.threads();
       const Value position = first + item / width(operand);
       const Dim extent = x->dim(transposed ? -1 : -2);
       const Value last = e_.at.value(extent - 1);
       const Dim line = e_.at.index(min(position, last), extent);
-      const Lanes features = e_.at.lanes(item % width(operand), x->dim(transposed ? -2 : -1), 4);
+      const MaskedIndex4 features =
+          e_.at.masked4(item % width(operand), x->dim(transposed ? -2 : -1), 4);
       const Value counts =
           operand == kValue && (is_bounded(node_) || !provably_multiple(extent, b_.keys()))
               ? position < all_.end
@@ -128,13 +129,13 @@ class Attention {
     return fetched;
   }
 
-  void store(Operand operand, const std::vector<Quad>& fetched) {
+  void store(Operand operand, const std::vector<Vec4>& fetched) {
     const size_t count = static_cast<size_t>(lines(operand)) * width(operand);
     for (size_t i = 0; i < fetched.size(); ++i) {
       const Value item = e_.k.local_index() + i * b_.threads();
       e_.k.when((i + 1) * b_.threads() <= count ? Value(true) : item < count, [&] {
         (operand == kQuery ? queries_ : block_)
-            .store_quad(item / width(operand) * b_.pitch() + item % width(operand), fetched[i]);
+            .store_vec4(item / width(operand) * b_.pitch() + item % width(operand), fetched[i]);
       });
     }
   }
@@ -145,29 +146,29 @@ class Attention {
   }
 
   /// For each of this invocation's queries, its four scores, and whether it sees their keys.
-  std::vector<Quad> scores(Value first_key, std::vector<Quad>& seen) {
+  std::vector<Vec4> scores(Value first_key, std::vector<Vec4>& seen) {
     std::vector<Variable> dots;
     dots.reserve(static_cast<size_t>(b_.rows) * 4);
     for (int i = 0; i < b_.rows * 4; ++i) dots.push_back(e_.k.variable("dot", 0.0));
-    repeat(b_.head_quads, [&](Value quad) {
-      std::array<Quad, 4> keys;
+    repeat(b_.head_vec4s, [&](Value vec4) {
+      std::array<Vec4, 4> keys;
       for (int j = 0; j < 4; ++j)
-        keys[j] = block_.load_quad(column_ * b_.pitch() + (quad + j * b_.key_threads * b_.pitch()));
+        keys[j] = block_.load_vec4(column_ * b_.pitch() + (vec4 + j * b_.key_threads * b_.pitch()));
       for (int i = 0; i < b_.rows; ++i) {
-        const Quad q =
-            queries_.load_quad(row_ * b_.pitch() + (quad + i * b_.query_threads * b_.pitch()));
+        const Vec4 q =
+            queries_.load_vec4(row_ * b_.pitch() + (vec4 + i * b_.query_threads * b_.pitch()));
         for (int n = 0; n < 16; ++n)
           dots[i * 4 + n % 4].set(fma(q[n / 4], keys[n % 4][n / 4], dots[i * 4 + n % 4].get()));
       }
     });
-    std::vector<Quad> result(b_.rows);
+    std::vector<Vec4> result(b_.rows);
     for (int j = 0; j < 4; ++j) {
       const Value position = first_key + column_ + j * b_.key_threads;
       // Blocks that start where the queries' reach does can pass the end of any number of keys.
-      const Lane key =
+      const MaskedIndex key =
           is_bounded(node_)
-              ? Lane{e_.at.index(min(position, e_.at.value(key_count() - 1)), key_count())}
-              : e_.at.lane(position, key_count(), b_.keys());
+              ? MaskedIndex{e_.at.index(min(position, e_.at.value(key_count() - 1)), key_count())}
+              : e_.at.masked(position, key_count(), b_.keys());
       for (int i = 0; i < b_.rows; ++i) {
         const Index index = joined(batch_, {query(i).index, key.index});
         result[i][j] =
@@ -181,12 +182,12 @@ class Attention {
   }
 
   /// Combines one value for each query over the invocations that share those queries.
-  Quad across_keys(Op op, const Quad& own) {
-    exchange_.store_quad(row_ * b_.key_threads + column_, own);
+  Vec4 across_keys(Op op, const Vec4& own) {
+    exchange_.store_vec4(row_ * b_.key_threads + column_, own);
     e_.k.barrier();
-    Quad all = exchange_.load_quad(row_ * b_.key_threads);
+    Vec4 all = exchange_.load_vec4(row_ * b_.key_threads);
     for (int t = 1; t < b_.key_threads; ++t) {
-      const Quad other = exchange_.load_quad(row_ * b_.key_threads + t);
+      const Vec4 other = exchange_.load_vec4(row_ * b_.key_threads + t);
       for (int i = 0; i < b_.rows; ++i) all[i] = compute(op, all[i], other[i]);
     }
     return all;
@@ -197,26 +198,27 @@ class Attention {
   /// The keys are in `block_` on entry, and the next ones on exit.
   void step(Value first_key) {
     const auto values = fetch(kValue, first_key);
-    std::vector<Quad> seen(b_.rows);
-    const std::vector<Quad> score = scores(first_key, seen);
-    Quad highest{0.0, 0.0, 0.0, 0.0};
-    // A key past the end repeats the last one, so it cannot raise the peak.
+    std::vector<Vec4> seen(b_.rows);
+    const std::vector<Vec4> score = scores(first_key, seen);
+    Vec4 highest{0.0, 0.0, 0.0, 0.0};
+    // A key past the end repeats the last one, so it cannot raise the max.
     for (int i = 0; i < b_.rows; ++i)
       highest[i] = max(max(score[i][0], score[i][1]), max(score[i][2], score[i][3]));
     highest = across_keys(Op::max, highest);
     store(kValue, values);
 
     for (int i = 0; i < b_.rows; ++i) {
-      const Value before = peaks_[i].get();
-      const Value peak = named("new_peak", max(before, highest[i]));
-      const Value decay = named("decay", exp(before - peak));
-      Quad weight;
-      for (size_t j = 0; j < 4; ++j) weight[j] = select(seen[i][j], exp(score[i][j] - peak), 0.0);
-      weights_.store_quad(weights_of(i) + column_, weight);
-      peaks_[i].set(peak);
-      totals_[i].set(
-          fma(totals_[i].get(), decay, (weight[0] + weight[1]) + (weight[2] + weight[3])));
-      for (int n = 0; n < result_quads() * 4; ++n) result(i, n).set(result(i, n).get() * decay);
+      const Value before = running_maxes_[i].get();
+      const Value running_max = named("new_max", max(before, highest[i]));
+      const Value rescale = named("rescale", exp(before - running_max));
+      Vec4 weight;
+      for (size_t j = 0; j < 4; ++j)
+        weight[j] = select(seen[i][j], exp(score[i][j] - running_max), 0.0);
+      weights_.store_vec4(weights_of(i) + column_, weight);
+      running_maxes_[i].set(running_max);
+      running_sums_[i].set(
+          fma(running_sums_[i].get(), rescale, (weight[0] + weight[1]) + (weight[2] + weight[3])));
+      for (int n = 0; n < result_vec4s() * 4; ++n) result(i, n).set(result(i, n).get() * rescale);
     }
     const auto next_keys = fetch(kKey, first_key + b_.keys());
     e_.k.barrier();
@@ -226,20 +228,20 @@ class Attention {
     e_.k.barrier();
   }
 
-  const Variable& result(int row, int n) const { return results_[row * result_quads() * 4 + n]; }
+  const Variable& result(int row, int n) const { return results_[row * result_vec4s() * 4 + n]; }
 
   void accumulate() {
     repeat(b_.key_threads, [&](Value t) {
-      std::vector<Quad> weight(b_.rows);
-      for (int i = 0; i < b_.rows; ++i) weight[i] = weights_.load_quad(weights_of(i) + t);
-      for (int n = 0; n < result_quads() * 4; ++n) {
-        const int quad = n / 4;
+      std::vector<Vec4> weight(b_.rows);
+      for (int i = 0; i < b_.rows; ++i) weight[i] = weights_.load_vec4(weights_of(i) + t);
+      for (int n = 0; n < result_vec4s() * 4; ++n) {
+        const int vec4 = n / 4;
         const int j = n % 4;
-        Value feature = column_ + quad * b_.key_threads;
-        if (b_.value_quads % b_.key_threads != 0) feature = min(feature, b_.value_quads - 1);
-        const Quad value = block_.load_quad(feature + (t + j * b_.key_threads) * b_.pitch());
+        Value feature = column_ + vec4 * b_.key_threads;
+        if (b_.value_vec4s % b_.key_threads != 0) feature = min(feature, b_.value_vec4s - 1);
+        const Vec4 value = block_.load_vec4(feature + (t + j * b_.key_threads) * b_.pitch());
         for (int m = 0; m < b_.rows * 4; ++m) {
-          const Variable& sum = result(m / 4, quad * 4 + m % 4);
+          const Variable& sum = result(m / 4, vec4 * 4 + m % 4);
           sum.set(fma(weight[m / 4][j], value[m % 4], sum.get()));
         }
       }
@@ -247,18 +249,18 @@ class Attention {
   }
 
   void write() {
-    Quad total{0.0, 0.0, 0.0, 0.0};
-    for (int i = 0; i < b_.rows; ++i) total[i] = totals_[i].get();
+    Vec4 total{0.0, 0.0, 0.0, 0.0};
+    for (int i = 0; i < b_.rows; ++i) total[i] = running_sums_[i].get();
     total = across_keys(Op::add, total);
     for (int i = 0; i < b_.rows; ++i) {
       const Value scale = shader::exact_divide(1.0, total[i]);
       const Value zeroed = is_zeroed(node_, total[i]);
-      for (int quad = 0; quad < result_quads(); ++quad) {
-        Quad values;
+      for (int vec4 = 0; vec4 < result_vec4s(); ++vec4) {
+        Vec4 values;
         for (int lane = 0; lane < 4; ++lane)
-          values[lane] = select(zeroed, 0.0, result(i, quad * 4 + lane).get() * scale);
-        const Lanes features =
-            e_.at.lanes(column_ + quad * b_.key_threads, node_.dim(-1), b_.keys());
+          values[lane] = select(zeroed, 0.0, result(i, vec4 * 4 + lane).get() * scale);
+        const MaskedIndex4 features =
+            e_.at.masked4(column_ + vec4 * b_.key_threads, node_.dim(-1), b_.keys());
         e_.write(joined(batch_, {query(i).index}), features, values, query(i).inside);
       }
     }
@@ -278,16 +280,16 @@ class Attention {
   Array block_;
   Array weights_;
   Array exchange_;
-  std::vector<Variable> peaks_;
-  std::vector<Variable> totals_;
+  std::vector<Variable> running_maxes_;
+  std::vector<Variable> running_sums_;
   std::vector<Variable> results_;
 };
 
 /// The largest blocking with up to `rows` that fits workgroup memory.
 Blocking fit_blocking(const Job& job, int rows) {
-  const auto quads = [](Dim size) { return static_cast<int>(ceil_divide(size.constant(), 4)); };
-  const int value_quads = quads(job.anchor->dim(-1));
-  Blocking b{value_quads > 8 ? 16 : 8, 8, rows, quads(job.anchor->inputs[0]->dim(-1)), value_quads};
+  const auto vec4s = [](Dim size) { return static_cast<int>(ceil_divide(size.constant(), 4)); };
+  const int value_vec4s = vec4s(job.anchor->dim(-1));
+  Blocking b{value_vec4s > 8 ? 16 : 8, 8, rows, vec4s(job.anchor->inputs[0]->dim(-1)), value_vec4s};
   while (b.shared_bytes() > job.target.limits.workgroup_bytes) {
     int& halved = b.keys() >= b.queries() && b.key_threads > 4 ? b.key_threads : b.rows;
     ensure(halved > 1, "attention's heads do not fit workgroup memory");
@@ -298,8 +300,8 @@ Blocking fit_blocking(const Job& job, int rows) {
 
 /// A workgroup's queries grow with `size`.
 Schedule blockwise(const Job& job, int size) {
-  std::optional<Launch> launch = matrix_attention(job, size);
-  return {{launch ? std::move(*launch) : Attention(job, fit_blocking(job, size)).build()}};
+  std::optional<Launch> launch = cooperative_matrix_attention(job, size);
+  return {{launch ? std::move(*launch) : FlashAttention(job, fit_blocking(job, size)).build()}};
 }
 
 /// For an update that counted on the second launch of a split.
@@ -330,7 +332,7 @@ Reach reach_of_block(Emitter& e, const Node& attention, const Index& batch, Valu
   const Variable begin = e.k.variable("begin", keys);
   const Variable end = e.k.variable("end", 0);
   e.k.loop("query", 0, count, 1, [&](Value i) {
-    const Lane lane = e.at.lane(first_query + i, attention.dim(-2), count);
+    const MaskedIndex lane = e.at.masked(first_query + i, attention.dim(-2), count);
     const Reach reach = reach_of(e, attention, joined(batch, {lane.index}));
     begin.set(min(begin.get(), reach.begin));
     end.set(max(end.get(), reach.end));
@@ -350,7 +352,7 @@ Kernel attention_kernel(const Job& job) {
       .measure = queries,
       .flops = queries * node.inputs[1]->dim(-1) * (node.inputs[0]->dim(-1) + node.dim(-1)) * 2};
   const Dim length = node.dim(-2);
-  if (auto split = is_decoding(node) ? split_attention(job, length) : std::nullopt) {
+  if (auto split = is_decoding(node) ? flash_decoding(job, length) : std::nullopt) {
     kernel.schedules = {std::move(*split)};
     return kernel;
   }
@@ -367,7 +369,7 @@ Kernel attention_kernel(const Job& job) {
   // Queries that are counted apart from the keys may be the one new token after a cache.
   const Dim keys = node.inputs[1]->dim(-1);
   const bool may_decode = !length.is_constant() && !keys.is_constant() && length != keys;
-  if (auto split = may_decode ? split_attention(job, 1) : std::nullopt) {
+  if (auto split = may_decode ? flash_decoding(job, 1) : std::nullopt) {
     kernel.measure = queries * min(length - 1, 1);
     kernel.choices.insert(kernel.choices.begin(), {0, kernel.schedules.size()});
     kernel.schedules.push_back(std::move(*split));

@@ -26,10 +26,10 @@ Reach reach_of_block(Emitter& e, const Node& attention, const Index& batch, Valu
 Value is_zeroed(const Node& attention, Value total);
 
 /// Nothing if the matrix unit cannot be used.
-std::optional<Launch> matrix_attention(const Job& job, int subgroups);
+std::optional<Launch> cooperative_matrix_attention(const Job& job, int subgroups);
 
 /// For few queries: workgroups share out the keys, and a second launch joins their results.
 /// Nothing if those results would not fit one binding with `length` queries in each head.
-std::optional<Schedule> split_attention(const Job& job, Dim length);
+std::optional<Schedule> flash_decoding(const Job& job, Dim length);
 
 }  // namespace reprise

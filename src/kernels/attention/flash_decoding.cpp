@@ -1,6 +1,6 @@
-// Attention for decoding. The keys are dealt out in tiles to workgroups, and within each to teams.
-// A member of a team has one quad of the features, and every team runs an online softmax of its
-// own.
+// Flash-decoding: the KV length is split across workgroups, and within each across teams. A member
+// of a team has one vec4 of the features. Each workgroup writes (max, sum, output), and a second
+// kernel merges them.
 #include <algorithm>
 #include <cfloat>
 
@@ -13,10 +13,10 @@
 namespace reprise {
 namespace {
 
-using shader::Quad;
 using shader::Variable;
+using shader::Vec4;
 
-/// In the scratch tensor each query has, for each split, its sums and then a peak and a total.
+/// In the scratch tensor each query has, for each split, its sums and then its max and its sum.
 struct Partials {
   Partials(const Node& node, int splits)
       : splits(splits),
@@ -24,7 +24,7 @@ struct Partials {
         queries(product(part(node.shape, 0, -1))) {}
 
   Dim sums(Dim query, Dim split) const { return (query * splits + split) * (width + 4); }
-  Dim peak(Dim query, Dim split) const { return sums(query, split) + width; }
+  Dim running_max(Dim query, Dim split) const { return sums(query, split) + width; }
 
   int splits;
   int64_t width;
@@ -37,9 +37,9 @@ int queries_of(const Node& node) {
                                     : 1;
 }
 
-class SplitAttention {
+class FlashDecoding {
  public:
-  SplitAttention(const Job& job, const Partials& partials)
+  FlashDecoding(const Job& job, const Partials& partials)
       : node_(*job.anchor),
         partials_(partials),
         e_(job, job.target.limits.workgroup_bytes >= (32 << 10) ? job.target.wide_group() : 128),
@@ -77,7 +77,7 @@ class SplitAttention {
   static constexpr int kKeys = 4;  ///< of a team, in each step
 
   Dim key_count() const { return node_.inputs[1]->dim(-1); }
-  Lane query(Value i) { return e_.at.lane(first_query_ + i, node_.dim(-2), count_); }
+  MaskedIndex query(Value i) { return e_.at.masked(first_query_ + i, node_.dim(-2), count_); }
   /// An odd pitch keeps the lines that invocations add up together in different banks.
   int pitch() const { return members_ | 1; }
 
@@ -85,27 +85,28 @@ class SplitAttention {
     exchange_ = e_.k.shared("exchange", shader::Type::f32, int64_t{16} * teams_ * pitch());
     scores_ = e_.k.shared("scores", shader::Type::f32, int64_t{4} * teams_ * count_);
     const Tensor x = node_.inputs[0];
-    const Lanes features = e_.at.lanes(member_, x->dim(-1), int64_t{4} * members_);
+    const MaskedIndex4 features = e_.at.masked4(member_, x->dim(-1), int64_t{4} * members_);
     for (int i = 0; i < count_; ++i) {
       const Index row = joined(batch_, {query(i).index});
       reaches_.push_back(reach_of(e_, node_, row));
-      Quad& values = queries_.emplace_back();
+      Vec4& values = queries_.emplace_back();
       for (size_t lane = 0; lane < 4; ++lane) {
-        const Lane& feature = features[lane];
+        const MaskedIndex& feature = features[lane];
         values[lane] = select(feature.inside, e_.read(x, joined(row, {feature.index})).low, 0.0);
         sums_.push_back(e_.k.variable("sum", 0.0));
       }
-      peaks_.push_back(e_.k.variable("peak", -FLT_MAX));
-      totals_.push_back(e_.k.variable("total", 0.0));
+      running_maxes_.push_back(e_.k.variable("max", -FLT_MAX));
+      running_sums_.push_back(e_.k.variable("total", 0.0));
     }
   }
 
   /// This member's features of one key or value.
-  Quad fetch(bool is_key, Value position) {
+  Vec4 fetch(bool is_key, Value position) {
     const Tensor x = node_.inputs[is_key ? 1 : 2];
     const Dim line = e_.at.index(position, key_count());
-    const Lanes features = e_.at.lanes(member_, x->dim(is_key ? -2 : -1), int64_t{4} * members_);
-    Quad values;
+    const MaskedIndex4 features =
+        e_.at.masked4(member_, x->dim(is_key ? -2 : -1), int64_t{4} * members_);
+    Vec4 values;
     for (size_t lane = 0; lane < 4; ++lane) {
       const Dim feature = features[lane].index;
       const Index index = joined(batch_, is_key ? Index{feature, line} : Index{line, feature});
@@ -117,26 +118,26 @@ class SplitAttention {
   /// A key past `end` repeats the last one, whose value is sure to be a number if any is.
   void step(Value first, Value end) {
     const auto key_of = [&](Value team, int j) { return first + team + j * teams_; };
-    std::array<Quad, kKeys> keys;
-    std::array<Quad, kKeys> values;
+    std::array<Vec4, kKeys> keys;
+    std::array<Vec4, kKeys> values;
     for (int j = 0; j < kKeys; ++j) {
       keys[j] = fetch(true, min(key_of(team_, j), end - 1));
       values[j] = fetch(false, min(key_of(team_, j), end - 1));
     }
     for (int i = 0; i < count_; ++i) {
-      Quad dots;
+      Vec4 dots;
       for (int j = 0; j < kKeys; ++j) {
         dots[j] = queries_[i][0] * keys[j][0];
         for (size_t lane = 1; lane < 4; ++lane)
           dots[j] = fma(queries_[i][lane], keys[j][lane], dots[j]);
       }
-      exchange_.store_quad((team_ + i * teams_) * pitch() + member_, dots);
+      exchange_.store_vec4((team_ + i * teams_) * pitch() + member_, dots);
     }
     e_.k.barrier();
     e_.k.loop("line", e_.k.local_index(), teams_ * count_, e_.k.threads(), [&](Value line) {
-      Quad score = exchange_.load_quad(line * pitch());
+      Vec4 score = exchange_.load_vec4(line * pitch());
       for (int member = 1; member < members_; ++member) {
-        const Quad more = exchange_.load_quad(line * pitch() + member);
+        const Vec4 more = exchange_.load_vec4(line * pitch() + member);
         for (int j = 0; j < kKeys; ++j) score[j] = score[j] + more[j];
       }
       const Index row = joined(batch_, {query(line / teams_).index});
@@ -146,29 +147,29 @@ class SplitAttention {
             e_.read(node_.inputs[3], joined(row, {key}), node_.inputs[4], {DType::f32, score[j]})
                 .low;
       }
-      scores_.store_quad(line, score);
+      scores_.store_vec4(line, score);
     });
     e_.k.barrier();
     for (int i = 0; i < count_; ++i) {
-      const Quad score = scores_.load_quad(team_ + i * teams_);
-      Quad seen;
-      const Value before = peaks_[i].get();
-      Value peak = before;
+      const Vec4 score = scores_.load_vec4(team_ + i * teams_);
+      Vec4 seen;
+      const Value before = running_maxes_[i].get();
+      Value running_max = before;
       for (int j = 0; j < kKeys; ++j) {
         seen[j] = reaches_[i].has(key_of(team_, j));
-        peak = max(peak, select(seen[j], score[j], -FLT_MAX));
+        running_max = max(running_max, select(seen[j], score[j], -FLT_MAX));
       }
-      const Value decay = named("decay", exp(before - peak));
-      Value total = totals_[i].get() * decay;
-      Quad sums;
-      for (int lane = 0; lane < 4; ++lane) sums[lane] = sums_[i * 4 + lane].get() * decay;
+      const Value rescale = named("rescale", exp(before - running_max));
+      Value total = running_sums_[i].get() * rescale;
+      Vec4 sums;
+      for (int lane = 0; lane < 4; ++lane) sums[lane] = sums_[i * 4 + lane].get() * rescale;
       for (int j = 0; j < kKeys; ++j) {
-        const Value weight = named("weight", select(seen[j], exp(score[j] - peak), 0.0));
+        const Value weight = named("weight", select(seen[j], exp(score[j] - running_max), 0.0));
         total = total + weight;
         for (int lane = 0; lane < 4; ++lane) sums[lane] = fma(weight, values[j][lane], sums[lane]);
       }
-      peaks_[i].set(peak);
-      totals_[i].set(total);
+      running_maxes_[i].set(running_max);
+      running_sums_[i].set(total);
       for (int lane = 0; lane < 4; ++lane) sums_[i * 4 + lane].set(sums[lane]);
     }
   }
@@ -176,36 +177,37 @@ class SplitAttention {
   void join_teams(Dim split) {
     e_.k.barrier();
     for (int i = 0; i < count_; ++i) {
-      Quad sums;
+      Vec4 sums;
       for (int lane = 0; lane < 4; ++lane) sums[lane] = sums_[i * 4 + lane].get();
-      exchange_.store_quad((team_ + i * teams_) * pitch() + member_, sums);
-      const Quad statistics{peaks_[i].get(), totals_[i].get(), 0.0, 0.0};
-      e_.k.when(equal(member_, 0), [&] { scores_.store_quad(team_ + i * teams_, statistics); });
+      exchange_.store_vec4((team_ + i * teams_) * pitch() + member_, sums);
+      const Vec4 statistics{running_maxes_[i].get(), running_sums_[i].get(), 0.0, 0.0};
+      e_.k.when(equal(member_, 0), [&] { scores_.store_vec4(team_ + i * teams_, statistics); });
     }
     e_.k.barrier();
     e_.write_partial(0);
-    const int quads = static_cast<int>(partials_.width / 4);
-    e_.k.loop("item", e_.k.local_index(), count_ * quads, e_.k.threads(), [&](Value item) {
-      const Value first = item / quads * teams_;
-      Value peak = -FLT_MAX;
-      std::vector<Quad> statistics;
+    const int vec4s = static_cast<int>(partials_.width / 4);
+    e_.k.loop("item", e_.k.local_index(), count_ * vec4s, e_.k.threads(), [&](Value item) {
+      const Value first = item / vec4s * teams_;
+      Value running_max = -FLT_MAX;
+      std::vector<Vec4> statistics;
       for (int team = 0; team < teams_; ++team)
-        peak = max(peak, statistics.emplace_back(scores_.load_quad(first + team))[0]);
+        running_max = max(running_max, statistics.emplace_back(scores_.load_vec4(first + team))[0]);
       Value total = 0.0;
       std::vector<Number> sums(4, {DType::f32, 0.0});
       for (int team = 0; team < teams_; ++team) {
-        const Value weight = exp(statistics[team][0] - peak);
-        const Quad more = exchange_.load_quad((first + team) * pitch() + item % quads);
+        const Value weight = exp(statistics[team][0] - running_max);
+        const Vec4 more = exchange_.load_vec4((first + team) * pitch() + item % vec4s);
         total = fma(weight, statistics[team][1], total);
         for (size_t lane = 0; lane < 4; ++lane)
           sums[lane].low = fma(weight, more[lane], sums[lane].low);
       }
-      const Lane own = query(item / quads);
+      const MaskedIndex own = query(item / vec4s);
       const Dim row = flatten(joined(batch_, {own.index}), part(node_.shape, 0, -1));
-      e_.store(partials_.sums(row, split) + e_.at.index(item % quads, quads) * 4, sums, own.inside);
+      e_.store(partials_.sums(row, split) + e_.at.index(item % vec4s, vec4s) * 4, sums, own.inside);
       const Number none{DType::f32, 0.0};
-      e_.store(partials_.peak(row, split), {{DType::f32, peak}, {DType::f32, total}, none, none},
-               own.inside & equal(item % quads, 0));
+      e_.store(partials_.running_max(row, split),
+               {{DType::f32, running_max}, {DType::f32, total}, none, none},
+               own.inside & equal(item % vec4s, 0));
       e_.flush();
     });
   }
@@ -223,23 +225,23 @@ class SplitAttention {
   shader::Array exchange_;
   shader::Array scores_;
   std::vector<Reach> reaches_;
-  std::vector<Quad> queries_;
-  std::vector<Variable> peaks_;
-  std::vector<Variable> totals_;
+  std::vector<Vec4> queries_;
+  std::vector<Variable> running_maxes_;
+  std::vector<Variable> running_sums_;
   std::vector<Variable> sums_;
 };
 
 void join_element(Emitter& e, const Node& node, const Partials& partials, Dim offset) {
   const Dim row = offset / node.dim(-1);
-  const Lane feature{offset % node.dim(-1)};
-  Value peak = -FLT_MAX;
+  const MaskedIndex feature{offset % node.dim(-1)};
+  Value running_max = -FLT_MAX;
   for (int split = 0; split < partials.splits; ++split)
-    peak = max(peak, e.read_partial(partials.peak(row, split)));
+    running_max = max(running_max, e.read_partial(partials.running_max(row, split)));
   Value total = 0.0;
   Value sum = 0.0;
   for (int split = 0; split < partials.splits; ++split) {
-    const Value weight = exp(e.read_partial(partials.peak(row, split)) - peak);
-    total = fma(weight, e.read_partial(partials.peak(row, split) + 1), total);
+    const Value weight = exp(e.read_partial(partials.running_max(row, split)) - running_max);
+    total = fma(weight, e.read_partial(partials.running_max(row, split) + 1), total);
     sum = fma(weight, e.read_partial(partials.sums(row, split) + feature.index), sum);
   }
   const Value zeroed = is_zeroed(node, total);
@@ -268,7 +270,7 @@ Launch join_splits(const Job& job, const Partials& partials) {
 
 }  // namespace
 
-std::optional<Schedule> split_attention(const Job& job, Dim length) {
+std::optional<Schedule> flash_decoding(const Job& job, Dim length) {
   const Node& node = *job.anchor;
   const int64_t heads = product(part(node.shape, 0, -2)).range().low *
                         ceil_divide(node.dim(-2).range().low, queries_of(node));
@@ -278,7 +280,7 @@ std::optional<Schedule> split_attention(const Job& job, Dim length) {
   const Dim floats = partials.sums(product(part(node.shape, 0, -2)) * length, 0);
   if (!node.graph->symbols().at_most(floats, job.target.limits.binding_bytes / 4))
     return std::nullopt;
-  return Schedule{{SplitAttention(job, partials).build(), join_splits(job, partials)},
+  return Schedule{{FlashDecoding(job, partials).build(), join_splits(job, partials)},
                   partials.sums(partials.queries, 0)};
 }
 

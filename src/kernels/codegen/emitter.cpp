@@ -14,8 +14,8 @@ namespace {
 
 /// How many neighbours of a row one invocation moves. They fill whole words.
 int update_width(const Node& update) {
-  const bool quads = provably_multiple(product(part(update.shape, update.axes[0] + 1)), 4);
-  return std::max(32 / bits(update.type), quads ? 4 : 1);
+  const bool vec4s = provably_multiple(product(part(update.shape, update.axes[0] + 1)), 4);
+  return std::max(32 / bits(update.type), vec4s ? 4 : 1);
 }
 
 }  // namespace
@@ -77,8 +77,8 @@ const shader::Storage& Emitter::storage(KernelBinding binding, Access access) {
 }
 
 shader::Address Emitter::address(Dim offset) {
-  const auto quad = split_quad(offset);
-  return quad ? shader::Address{at.value(quad->first), quad->second}
+  const auto vec4 = split_vec4(offset);
+  return vec4 ? shader::Address{at.value(vec4->first), vec4->second}
               : shader::Address{at.value(offset)};
 }
 
@@ -151,8 +151,8 @@ Number Emitter::compute(const Node& node, const Index& index) {
       ensure(Tensor(&node) == job_.norm, "a kernel reads a norm that is not stored");
       return {node.type, (element(node.inputs[0], index).low - norm_.first) * norm_.second};
     case Primitive::matmul:
-      ensure(Tensor(&node) == job_.twin, "a kernel reads a product that is not stored");
-      return {node.type, twin_};
+      ensure(Tensor(&node) == job_.sibling_matmul, "a kernel reads a product that is not stored");
+      return {node.type, sibling_sum_};
     default:
       fail(Fault::internal, "a kernel reads ", node.primitive, ", which is not stored");
   }
@@ -175,7 +175,7 @@ Number Emitter::padded(const Node& node, const Index& index) {
   Value inside = true;
   for (size_t axis = 0; axis < source.size(); ++axis) {
     if (node.dims[axis] == 0 && node.shape[axis] == x->shape[axis]) continue;
-    const Lane lane = at.bounded(source[axis], x->shape[axis]);
+    const MaskedIndex lane = at.bounded(source[axis], x->shape[axis]);
     source[axis] = lane.index;
     inside = inside & lane.inside;
   }
@@ -187,7 +187,7 @@ Number Emitter::joined_element(const Node& node, const Index& index) {
   Number result = shader::number(node.type, {});
   Dim start = 0;
   for (const Tensor piece : node.inputs) {
-    const Lane lane = at.bounded(index[axis] - start, piece->shape[axis]);
+    const MaskedIndex lane = at.bounded(index[axis] - start, piece->shape[axis]);
     start = start + piece->shape[axis];
     if (lane.inside.is_literal() && lane.inside.bits() == 0) continue;
     Index source = index;
@@ -239,15 +239,15 @@ Number Emitter::gathered(const Node& node, const Index& index) {
   return element(data, source);
 }
 
-void Emitter::copy_quad(Tensor node, Dim quad) {
+void Emitter::copy_vec4(Tensor node, Dim vec4) {
   std::array<Number, 4> elements;
   for (int i = 0; i < 4; ++i)
-    elements[i] = read(node->inputs[0], unflatten(quad * 4 + i, node->shape));
-  storage({Kind::tensor, node}, Access::write).store(address(quad * 4), elements);
+    elements[i] = read(node->inputs[0], unflatten(vec4 * 4 + i, node->shape));
+  storage({Kind::tensor, node}, Access::write).store(address(vec4 * 4), elements);
 }
 
 void Emitter::update(Tensor node, Dim item) {
-  if (node->is(Primitive::copy)) return copy_quad(node, item);
+  if (node->is(Primitive::copy)) return copy_vec4(node, item);
   const Tensor values = node->inputs[1];
   const int axis = node->axes[0];
   const int width = update_width(*node);
@@ -272,8 +272,8 @@ void Emitter::store(Dim offset, std::vector<Number> elements, Value condition) {
   pending_.push_back({address(offset), std::move(elements), condition});
 }
 
-void Emitter::write(const Index& row, std::span<const Lane> columns, std::span<const Value> values,
-                    Value condition) {
+void Emitter::write(const Index& row, std::span<const MaskedIndex> columns,
+                    std::span<const Value> values, Value condition) {
   const Shape& shape = job_.root->shape;
   const bool together = columns.size() == 4 && columns[3].index == columns[0].index + 3;
   std::vector<Number> run;

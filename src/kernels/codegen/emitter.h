@@ -14,7 +14,7 @@ namespace reprise {
 
 using shader::Number;
 
-/// How many invocations an update takes, or the copy of a cache whose elements fill whole quads.
+/// How many invocations an update takes, or the copy of a cache whose elements fill whole vec4s.
 Dim update_items(const Node& update);
 
 /// The quantised level at `bit` of a word of `matrix`, a dequantize node, less its zero point.
@@ -41,8 +41,8 @@ class Emitter {
   /// While on, f16 tensors that are first met are bound as words, so that one load brings eight.
   void read_halves_as_words(bool on) { binds_words_ = on; }
 
-  /// The element of the job's twin that goes with the next ones of the anchor.
-  void set_twin(Value value) { twin_ = value; }
+  /// The element of the job's sibling matmul that goes with the next ones of the anchor.
+  void set_sibling_sum(Value value) { sibling_sum_ = value; }
   /// Of the one row of the job's norm, which can be read from now on.
   void set_norm(Value mean, Value scale) { norm_ = {mean, scale}; }
   /// Does one of the `update_items` of `node`.
@@ -52,7 +52,7 @@ class Emitter {
   /// of all the epilogues be under way together.
   void store(Dim offset, std::vector<Number> elements, Value condition = true);
   /// Finishes and stores `row` of the anchor at `columns` of its last axis.
-  void write(const Index& row, std::span<const Lane> columns, std::span<const Value> values,
+  void write(const Index& row, std::span<const MaskedIndex> columns, std::span<const Value> values,
              Value condition = true);
   void flush();
   /// An element of the root that this same invocation has stored and flushed.
@@ -86,7 +86,7 @@ class Emitter {
   Number dequantized(const Node& node, const Index& index);
   Number gathered(const Node& node, const Index& index);
   Number size_element(const Node& node, const Index& index);
-  void copy_quad(Tensor node, Dim quad);
+  void copy_vec4(Tensor node, Dim vec4);
   const shader::Storage& storage(KernelBinding binding, shader::Access access);
   shader::Address address(Dim offset);
 
@@ -96,7 +96,7 @@ class Emitter {
   bool may_skip_ = false;
   size_t longest_read_ = 0;  ///< in instructions
   std::optional<Dim> split_;
-  Value twin_;
+  Value sibling_sum_;
   std::pair<Value, Value> norm_{0.0, 1.0};
   std::vector<KernelBinding> bindings_;
   std::map<std::pair<KernelBinding::Kind, int>, shader::Storage> storages_;

@@ -7,7 +7,7 @@
 namespace reprise {
 namespace {
 
-using shader::Quad;
+using shader::Vec4;
 
 /// The type that the values of `x` had before they were widened.
 DType type_in_model(Tensor x) {
@@ -31,7 +31,7 @@ void use_matrix_unit(Emitter& e, const Limits& limits) {
   if (limits.rounds_halves) e.k.rely_on_rounding_halves();
 }
 
-std::pair<Value, Value> HalfPanel::share(Emitter& e, int i) const {
+std::pair<Value, Value> HalfTile::share(Emitter& e, int i) const {
   const int threads = e.k.threads();
   const int per_line = width / 8;
   const Value thread = e.k.local_index();
@@ -48,8 +48,8 @@ std::pair<Value, Value> HalfPanel::share(Emitter& e, int i) const {
   return {line + i * threads / per_line, thread % per_line};
 }
 
-std::vector<Quad> HalfPanel::fetch(Emitter& e, const Source& source) const {
-  std::vector<Quad> fetched(ceil_divide(octets(), e.k.threads()));
+std::vector<Vec4> HalfTile::fetch(Emitter& e, const Source& source) const {
+  std::vector<Vec4> fetched(ceil_divide(octets(), e.k.threads()));
   e.read_halves_as_words(true);
   for (int i = 0; i < std::ssize(fetched); ++i) {
     const auto [line, octet] = share(e, i);
@@ -59,25 +59,25 @@ std::vector<Quad> HalfPanel::fetch(Emitter& e, const Source& source) const {
   return fetched;
 }
 
-void HalfPanel::store(Emitter& e, const shader::Array& memory, Value start,
-                      const std::vector<Quad>& fetched) const {
+void HalfTile::store(Emitter& e, const shader::Array& memory, Value start,
+                     const std::vector<Vec4>& fetched) const {
   const int threads = e.k.threads();
   for (int i = 0; i < std::ssize(fetched); ++i) {
     const std::pair place = share(e, i);
     e.k.when(
         (i + 1) * threads <= octets() ? Value(true) : e.k.local_index() < octets() - i * threads,
-        [&] { memory.store_quad(place.first * pitch() + place.second + start, fetched[i]); });
+        [&] { memory.store_vec4(place.first * pitch() + place.second + start, fetched[i]); });
   }
 }
 
-Quad pack_octet(std::span<const Value> values) {
-  Quad words;
+Vec4 pack_octet(std::span<const Value> values) {
+  Vec4 words;
   for (size_t i = 0; i < 4; ++i) words[i] = pack_halves(values[2 * i], values[2 * i + 1]);
   return words;
 }
 
-Quad load_reals(const shader::Array& memory, Value quad) {
-  Quad values = memory.load_quad(quad);
+Vec4 load_reals(const shader::Array& memory, Value vec4) {
+  Vec4 values = memory.load_vec4(vec4);
   for (Value& value : values) value = bitcast(value, shader::Type::f32);
   return values;
 }

@@ -11,32 +11,32 @@ bool may_be_halves(const Job& job, Tensor x);
 
 void use_matrix_unit(Emitter& e, const Limits& limits);
 
-/// `lines` of `width` halves each, which the workgroup copies in octets: eight halves, one quad.
-struct HalfPanel {
+/// `lines` of `width` halves each, which the workgroup copies in octets: eight halves, one vec4.
+struct HalfTile {
   /// The eight elements at an octet of a line.
   using Source = std::function<std::vector<Value>(Value line, Value octet)>;
 
   int lines;
   int width;
 
-  /// In quads. An odd one keeps the lines that are read together in different banks.
+  /// In vec4s. An odd one keeps the lines that are read together in different banks.
   int pitch() const { return width / 8 | 1; }
-  int quads() const { return lines * pitch(); }
-  /// The quad at which a matrix starts.
+  int vec4s() const { return lines * pitch(); }
+  /// The vec4 at which a matrix starts.
   Value at(Value line, Value element) const { return line * pitch() + element / 8; }
 
   /// This invocation's share, in registers.
-  std::vector<shader::Quad> fetch(Emitter& e, const Source& source) const;
+  std::vector<shader::Vec4> fetch(Emitter& e, const Source& source) const;
   void store(Emitter& e, const shader::Array& memory, Value start,
-             const std::vector<shader::Quad>& fetched) const;
+             const std::vector<shader::Vec4>& fetched) const;
 
  private:
   int octets() const { return lines * width / 8; }
   std::pair<Value, Value> share(Emitter& e, int i) const;
 };
 
-shader::Quad pack_octet(std::span<const Value> values);
+shader::Vec4 pack_octet(std::span<const Value> values);
 /// Four f32s from memory of words.
-shader::Quad load_reals(const shader::Array& memory, Value quad);
+shader::Vec4 load_reals(const shader::Array& memory, Value vec4);
 
 }  // namespace reprise

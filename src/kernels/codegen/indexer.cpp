@@ -20,7 +20,7 @@ Value apply(Atom::Kind kind, Value a, Value b) {
 
 }  // namespace
 
-std::optional<std::pair<Dim, int>> split_quad(Dim dim) {
+std::optional<std::pair<Dim, int>> split_vec4(Dim dim) {
   std::vector<Term> terms = dim.terms();
   int lane = 0;
   for (Term& term : terms) {
@@ -41,37 +41,37 @@ Dim Indexer::index(Value position, Dim extent) {
   return known->second;
 }
 
-Lane Indexer::lane(Value position, Dim extent, int64_t tile) {
+MaskedIndex Indexer::masked(Value position, Dim extent, int64_t tile) {
   if (provably_multiple(extent, tile)) return {index(position, extent)};
   return {index(min(position, value(extent - 1)), extent), position < value(extent)};
 }
 
-Lanes Indexer::lanes(Value quad, Dim extent, int64_t tile) {
-  const std::vector<Lane> four = run(quad, 4, extent, tile);
+MaskedIndex4 Indexer::masked4(Value vec4, Dim extent, int64_t tile) {
+  const std::vector<MaskedIndex> four = run(vec4, 4, extent, tile);
   return {four[0], four[1], four[2], four[3]};
 }
 
-std::vector<Lane> Indexer::run(Value first, int count, Dim extent, int64_t tile) {
-  std::vector<Lane> result;
+std::vector<MaskedIndex> Indexer::run(Value first, int count, Dim extent, int64_t tile) {
+  std::vector<MaskedIndex> result;
   if (provably_multiple(extent, count)) {
-    const Lane start = lane(first, extent / count, tile / count);
+    const MaskedIndex start = masked(first, extent / count, tile / count);
     for (int i = 0; i < count; ++i) result.push_back({start.index * count + i, start.inside});
     return result;
   }
   const int piece = provably_multiple(extent, 4) ? 4 : 1;
   for (int i = 0; i < count / piece; ++i) {
-    const std::vector<Lane> some = run(first * (count / piece) + i, piece, extent, tile);
+    const std::vector<MaskedIndex> some = run(first * (count / piece) + i, piece, extent, tile);
     result.insert(result.end(), some.begin(), some.end());
   }
   return result;
 }
 
-Lane Indexer::bounded(Dim position, Dim extent) {
+MaskedIndex Indexer::bounded(Dim position, Dim extent) {
   if (provably_at_most(0, position) && provably_at_most(position, extent - 1)) return {position};
   if (provably_at_most(position, -1) || provably_at_most(extent, position)) return {0, false};
-  if (const auto quad = split_quad(position); quad && provably_multiple(extent, 4)) {
-    const Lane first = bounded(quad->first, extent / 4);
-    return {first.index * 4 + quad->second, first.inside};
+  if (const auto vec4 = split_vec4(position); vec4 && provably_multiple(extent, 4)) {
+    const MaskedIndex first = bounded(vec4->first, extent / 4);
+    return {first.index * 4 + vec4->second, first.inside};
   }
   // A negative position has wrapped to a large one.
   const Value inside = named("inside", value(position) < value(extent));

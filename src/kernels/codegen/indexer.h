@@ -15,11 +15,11 @@ namespace reprise {
 using shader::Value;
 
 /// A position on an axis. Outside the axis, `index` is some position inside it, and safe to read.
-struct Lane {
+struct MaskedIndex {
   Dim index;
   Value inside = true;
 };
-using Lanes = std::array<Lane, 4>;
+using MaskedIndex4 = std::array<MaskedIndex, 4>;
 
 class Indexer {
  public:
@@ -28,13 +28,13 @@ class Indexer {
   /// `position`, which is known to be below `extent`.
   Dim index(Value position, Dim extent);
   /// `position` runs over whole tiles of `tile`, and so may pass `extent`.
-  Lane lane(Value position, Dim extent, int64_t tile);
-  /// The four positions from `4 * quad`. They share loads and stores if 4 divides `extent`.
-  Lanes lanes(Value quad, Dim extent, int64_t tile);
+  MaskedIndex masked(Value position, Dim extent, int64_t tile);
+  /// The four positions from `4 * vec4`. They share loads and stores if 4 divides `extent`.
+  MaskedIndex4 masked4(Value vec4, Dim extent, int64_t tile);
   /// The same for any `count` that divides `tile`, from `count * first`.
-  std::vector<Lane> run(Value first, int count, Dim extent, int64_t tile);
+  std::vector<MaskedIndex> run(Value first, int count, Dim extent, int64_t tile);
   /// `position` may be on either side of the axis.
-  Lane bounded(Dim position, Dim extent);
+  MaskedIndex bounded(Dim position, Dim extent);
 
   /// Modulo 2^32.
   Value value(Dim dim);
@@ -56,7 +56,7 @@ class Indexer {
   ptrdiff_t first_shared_ = 0;  ///< the parameters before it are not used again
 };
 
-/// `dim` as `4 * quad + lane`, if it is known which lane.
-std::optional<std::pair<Dim, int>> split_quad(Dim dim);
+/// `dim` as `4 * vec4 + lane`, if it is known which lane.
+std::optional<std::pair<Dim, int>> split_vec4(Dim dim);
 
 }  // namespace reprise

@@ -21,7 +21,7 @@ void for_each_element(Emitter& e, const Job& job,
     // The last word of a packed tensor is filled up with its last element.
     const Dim offset = provably_multiple(count, width)
                            ? first + i
-                           : e.at.lane(e.at.value(first + i), count, width).index;
+                           : e.at.masked(e.at.value(first + i), count, width).index;
     elements.push_back(element(unflatten(offset, job.root->shape), offset));
   }
   e.store(first, elements);

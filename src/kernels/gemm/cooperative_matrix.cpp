@@ -1,6 +1,6 @@
-// The product on matrix units. Operand tiles pass through workgroup memory as f16, and each
-// subgroup keeps a block of f32 sums. Those go back through the same memory to the invocations that
-// finish them, since it is not known which invocation holds which element of a matrix.
+// GEMM on cooperative matrices (tensor cores). Operand tiles pass through shared memory as f16, and
+// each subgroup keeps a block of f32 sums. Those go back through the same memory to the invocations
+// that run the epilogue, since it is not known which invocation holds which element of a matrix.
 #include <algorithm>
 
 #include "base/arithmetic.h"
@@ -10,19 +10,19 @@
 namespace reprise {
 namespace {
 
-using shader::Quad;
 using shader::Type;
+using shader::Vec4;
 
 /// One operand's tile, in the order that the operand has in device memory.
 struct Side {
   Side(const Job& job, const Tile& tile, bool is_left)
       : factor(job, is_left),
         size(is_left ? tile.rows : tile.columns),
-        panel(factor.along_k ? HalfPanel{size, tile.depth} : HalfPanel{tile.depth, size}) {}
+        shared_tile(factor.along_k ? HalfTile{size, tile.depth} : HalfTile{tile.depth, size}) {}
 
   Factor factor;
   int size;
-  HalfPanel panel;
+  HalfTile shared_tile;
   int start = 0;
   Value first;  ///< the tile's first row or column
   Value own;    ///< the subgroup's, within the tile
@@ -37,7 +37,7 @@ class MatrixProduct {
         e_(job, tile.threads() * unit_.subgroup),
         left_(job, tile, true),
         right_(job, tile, false),
-        stage_quads_(left_.panel.quads() + right_.panel.quads()) {}
+        stage_vec4s_(left_.shared_tile.vec4s() + right_.shared_tile.vec4s()) {}
 
   Launch build() {
     use_matrix_unit(e_, job_.target.limits);
@@ -45,10 +45,10 @@ class MatrixProduct {
     const int capacity = job_.target.limits.workgroup_bytes / 16;
     const bool loops = place.steps != tile_.splits;
     // With room for two tiles, the next is stored without waiting for this one's readers.
-    const int stages = loops && 2 * stage_quads_ <= capacity ? 2 : 1;
-    place_subgroup(place, std::max(stages * stage_quads_, tile_.threads() * strip_quads()));
+    const int stages = loops && 2 * stage_vec4s_ <= capacity ? 2 : 1;
+    place_subgroup(place, std::max(stages * stage_vec4s_, tile_.threads() * strip_vec4s()));
 
-    const auto stage = [&](Value step) { return (step - place.begin) % stages * stage_quads_; };
+    const auto stage = [&](Value step) { return (step - place.begin) % stages * stage_vec4s_; };
     store_tiles(e_.at.index(place.begin, place.steps), 0);
     if (loops) {
       e_.k.loop("step", place.begin + 1, place.end, 1, [&](Value step) {
@@ -74,12 +74,12 @@ class MatrixProduct {
   int strips() const { return tile_.thread_rows / unit_.rows; }
   int per_strip() const { return tile_.thread_columns / unit_.columns; }
   int sum_pitch() const { return tile_.thread_columns / 4 + 2; }
-  int strip_quads() const { return unit_.rows * sum_pitch(); }
+  int strip_vec4s() const { return unit_.rows * sum_pitch(); }
 
-  void place_subgroup(const TilePlace& place, int memory_quads) {
+  void place_subgroup(const TilePlace& place, int memory_vec4s) {
     batch_ = place.batch;
-    memory_quads_ = memory_quads;
-    memory_ = e_.k.shared("tiles", Type::u32, int64_t{4} * memory_quads);
+    memory_vec4s_ = memory_vec4s;
+    memory_ = e_.k.shared("tiles", Type::u32, int64_t{4} * memory_vec4s);
     subgroup_ = named("subgroup", e_.k.local_index() / unit_.subgroup);
     const Value team = subgroup_ / tile_.slices;
     const int across = tile_.columns / tile_.thread_columns;
@@ -87,16 +87,16 @@ class MatrixProduct {
     left_.own = named("own_row", team / across * tile_.thread_rows);
     right_.first = place.first_column;
     right_.own = named("own_column", team % across * tile_.thread_columns);
-    right_.start = left_.panel.quads();
+    right_.start = left_.shared_tile.vec4s();
     for (int i = 0; i < strips() * per_strip(); ++i) sums_.push_back(e_.k.matrix_of_sums("sums"));
   }
 
-  std::vector<Quad> fetch(const Side& side, Dim step) {
+  std::vector<Vec4> fetch(const Side& side, Dim step) {
     const Factor& factor = side.factor;
-    return side.panel.fetch(e_, [&](Value line, Value octet) {
-      const std::vector<Lane> k = factor.k_run(e_, step, tile_.depth, factor.along_k ? octet : line,
-                                               factor.along_k ? 8 : 1);
-      const std::vector<Lane> outer =
+    return side.shared_tile.fetch(e_, [&](Value line, Value octet) {
+      const std::vector<MaskedIndex> k = factor.k_run(
+          e_, step, tile_.depth, factor.along_k ? octet : line, factor.along_k ? 8 : 1);
+      const std::vector<MaskedIndex> outer =
           factor.along_k ? e_.at.run(side.first + line, 1, factor.extent, side.size)
                          : e_.at.run(side.first / 8 + octet, 8, factor.extent, side.size);
       std::vector<Value> values(8);
@@ -107,22 +107,22 @@ class MatrixProduct {
   }
 
   void store_tiles(Dim step, Value stage) {
-    const std::vector<Quad> left = fetch(left_, step);
-    const std::vector<Quad> right = fetch(right_, step);
-    left_.panel.store(e_, memory_, stage + left_.start, left);
-    right_.panel.store(e_, memory_, stage + right_.start, right);
+    const std::vector<Vec4> left = fetch(left_, step);
+    const std::vector<Vec4> right = fetch(right_, step);
+    left_.shared_tile.store(e_, memory_, stage + left_.start, left);
+    right_.shared_tile.store(e_, memory_, stage + right_.start, right);
   }
 
   /// The matrix `outer` rows or columns into the subgroup's block, `k` into its slice.
   Value operand(const Side& side, Value stage, int outer, int k) {
     const Factor& factor = side.factor;
     const auto at = [&](Value along, Value deep) {
-      return factor.along_k ? side.panel.at(along, deep) : side.panel.at(deep, along);
+      return factor.along_k ? side.shared_tile.at(along, deep) : side.shared_tile.at(deep, along);
     };
     const Value base =
         at(side.own, subgroup_ % tile_.slices * (tile_.depth / tile_.slices)) + stage;
     return memory_.load_matrix(factor.is_left ? Type::left_matrix : Type::right_matrix,
-                               base + (at(outer, k) + side.start), side.panel.pitch(),
+                               base + (at(outer, k) + side.start), side.shared_tile.pitch(),
                                factor.is_left != factor.along_k);
   }
 
@@ -146,12 +146,12 @@ class MatrixProduct {
   void write() {
     const int per_round = std::min(
         strips(), static_cast<int>(std::bit_floor(
-                      static_cast<unsigned>(memory_quads_ / tile_.threads() / strip_quads()))));
-    const int region = per_round * strip_quads();
+                      static_cast<unsigned>(memory_vec4s_ / tile_.threads() / strip_vec4s()))));
+    const int region = per_round * strip_vec4s();
     for (int first = 0; first < strips(); first += per_round) {
       first == 0 ? e_.k.barrier() : wait_for_team();
       for (int i = 0; i < per_round * per_strip(); ++i) {
-        const int offset = i / per_strip() * strip_quads() + i % per_strip() * unit_.columns / 4;
+        const int offset = i / per_strip() * strip_vec4s() + i % per_strip() * unit_.columns / 4;
         memory_.store_matrix(subgroup_ * region + offset, sum_pitch(),
                              sums_[first * per_strip() + i].get());
       }
@@ -166,26 +166,26 @@ class MatrixProduct {
     const int width = tile_.thread_columns / 4;
     const Value member = e_.k.local_index() % team;
     const Value base = subgroup_ / tile_.slices * (tile_.slices * region);
-    const auto write_quad = [&](Value turn) {
+    const auto write_vec4 = [&](Value turn) {
       const Value item = member + turn * team;
       const Value row = team % width == 0 ? member / width + turn * (team / width) : item / width;
-      const Value quad = team % width == 0 ? member % width : item % width;
-      Quad total = load_reals(memory_, base + row * sum_pitch() + quad);
+      const Value vec4 = team % width == 0 ? member % width : item % width;
+      Vec4 total = load_reals(memory_, base + row * sum_pitch() + vec4);
       for (int slice = 1; slice < tile_.slices; ++slice) {
-        const Quad more = load_reals(memory_, base + row * sum_pitch() + quad + slice * region);
+        const Vec4 more = load_reals(memory_, base + row * sum_pitch() + vec4 + slice * region);
         for (size_t lane = 0; lane < 4; ++lane) total[lane] = total[lane] + more[lane];
       }
-      const Lane line =
-          e_.at.lane(left_.first + left_.own + first_row + row, left_.factor.extent, tile_.rows);
-      e_.write(
-          joined(batch_, {line.index}),
-          e_.at.lanes((right_.first + right_.own) / 4 + quad, right_.factor.extent, tile_.columns),
-          total, line.inside);
+      const MaskedIndex line =
+          e_.at.masked(left_.first + left_.own + first_row + row, left_.factor.extent, tile_.rows);
+      e_.write(joined(batch_, {line.index}),
+               e_.at.masked4((right_.first + right_.own) / 4 + vec4, right_.factor.extent,
+                             tile_.columns),
+               total, line.inside);
     };
     const int turns = std::max(rows * width / team, 1);
     const int together = std::min(turns, job_.target.tuning.unroll ? 8 : 1);
     const auto write_some = [&](Value first) {
-      for (int i = 0; i < together; ++i) write_quad(first + i);
+      for (int i = 0; i < together; ++i) write_vec4(first + i);
       e_.flush();
     };
     if (turns > together) return e_.k.loop("turn", 0, turns, together, write_some);
@@ -198,9 +198,9 @@ class MatrixProduct {
   Emitter e_;
   Side left_;
   Side right_;
-  int stage_quads_;
+  int stage_vec4s_;
   shader::Array memory_;
-  int memory_quads_ = 0;
+  int memory_vec4s_ = 0;
   Index batch_;
   Value subgroup_;
   std::vector<shader::Variable> sums_;
@@ -208,6 +208,8 @@ class MatrixProduct {
 
 }  // namespace
 
-Launch matrix_product(const Job& job, const Tile& tile) { return MatrixProduct(job, tile).build(); }
+Launch cooperative_matrix_gemm(const Job& job, const Tile& tile) {
+  return MatrixProduct(job, tile).build();
+}
 
 }  // namespace reprise

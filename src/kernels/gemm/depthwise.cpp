@@ -24,7 +24,7 @@ Kernel stencil_kernel(const Job& job) {
   for (int place = 0; place < places; ++place) {
     Index row = part(block, 0, -1);
     row.back() = row.back() * places + place;
-    std::vector<Lane> columns(channels);
+    std::vector<MaskedIndex> columns(channels);
     std::vector<Value> sums(channels, 0.0);
     for (int64_t tap = 0; tap < taps; ++tap) {
       for (int channel = 0; channel < channels; ++channel) {

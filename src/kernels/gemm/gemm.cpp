@@ -1,4 +1,4 @@
-// Choosing how to compute a product.
+// Choosing how to compute a GEMM: the tile, split-K, or a GEMV.
 #include "kernels/gemm/gemm.h"
 
 #include <algorithm>
@@ -50,7 +50,7 @@ std::vector<ProductSize> samples_of(const Node& product) {
 }
 
 Schedule schedule_for(const Job& job, const Tile& tile) {
-  Launch products = tile.matrix ? matrix_product(job, tile) : tiled_product(job, tile);
+  Launch products = tile.matrix ? cooperative_matrix_gemm(job, tile) : tiled_gemm(job, tile);
   if (tile.splits == 1) return {{std::move(products)}};
   return {{std::move(products), sum_splits(job, tile.splits)}, job.root->count() * tile.splits};
 }
@@ -190,19 +190,20 @@ Factor::Factor(const Job& job, bool left)
       depth(tensor->dim(left ? -1 : -2)),
       along_k(left == runs_along(job, tensor, -1, -2)) {}
 
-Value Factor::read(Emitter& e, const Index& batch, const Lane& outer, const Lane& k) const {
+Value Factor::read(Emitter& e, const Index& batch, const MaskedIndex& outer,
+                   const MaskedIndex& k) const {
   const Index index =
       joined(batch, is_left ? Index{outer.index, k.index} : Index{k.index, outer.index});
   return select(k.inside, e.read(tensor, index).low, zero());
 }
 
 // Where steps divide K they stay apart in the index, and a convolution finds its tap once a step.
-std::vector<Lane> Factor::k_run(Emitter& e, Dim step, int step_depth, Value first,
-                                int count) const {
+std::vector<MaskedIndex> Factor::k_run(Emitter& e, Dim step, int step_depth, Value first,
+                                       int count) const {
   if (!provably_multiple(depth, step_depth))
     return e.at.run(e.at.value(step) * (step_depth / count) + first, count, depth, step_depth);
-  std::vector<Lane> lanes = e.at.run(first, count, step_depth, step_depth);
-  for (Lane& lane : lanes) lane.index = step * step_depth + lane.index;
+  std::vector<MaskedIndex> lanes = e.at.run(first, count, step_depth, step_depth);
+  for (MaskedIndex& lane : lanes) lane.index = step * step_depth + lane.index;
   return lanes;
 }
 
@@ -231,7 +232,7 @@ TilePlace place_tile(Emitter& e, const Job& job, const Tile& tile) {
           e.at.value((cell[0] + 1) * steps / tile.splits)};
 }
 
-Kernel contract_kernel(const Job& job) {
+Kernel gemm_kernel(const Job& job) {
   const Node& product = *job.anchor;
   const Dim depth = product.inputs[0]->dim(-1);
   Kernel kernel{.measure = product.count(), .flops = product.count() * depth * 2};
@@ -241,14 +242,14 @@ Kernel contract_kernel(const Job& job) {
   }
   for (const bool few_rows : {true, false}) {
     if (provably_at_most(product.dim(few_rows ? -2 : -1), kFewest)) {
-      kernel.schedules = {matrix_vector_product(job, few_rows)};
+      kernel.schedules = {gemv(job, few_rows)};
       return kernel;
     }
   }
   kernel.choices.clear();
   std::vector<ProductSize> samples = samples_of(product);
   if (samples[0].rows <= kFewest) {
-    kernel.schedules = {matrix_vector_product(job, true)};
+    kernel.schedules = {gemv(job, true)};
     ProductSize few = samples[0];
     few.rows = kFewest;
     kernel.choices = {{outputs_of(few), 0}};

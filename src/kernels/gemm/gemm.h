@@ -1,4 +1,5 @@
-// The Contract family. Convolution needs no kernel of its own here: its left operand is a view.
+// GEMM. Convolution is an implicit GEMM, and needs no kernel of its own: im2col is only a view in
+// its left operand.
 #pragma once
 
 #include "kernels/codegen/emitter.h"
@@ -10,10 +11,11 @@ struct Factor {
   Factor(const Job& job, bool is_left);
 
   /// The element, or zero past the end of K. A product with zero would let a NaN through.
-  Value read(Emitter& e, const Index& batch, const Lane& outer, const Lane& k) const;
+  Value read(Emitter& e, const Index& batch, const MaskedIndex& outer, const MaskedIndex& k) const;
 
   /// `count` positions along K, from `count * first` in a `step` of `step_depth`.
-  std::vector<Lane> k_run(Emitter& e, Dim step, int step_depth, Value first, int count) const;
+  std::vector<MaskedIndex> k_run(Emitter& e, Dim step, int step_depth, Value first,
+                                 int count) const;
 
   /// Of the elements and of the sums: f32, or u32 for words of four bytes.
   shader::Type type() const;
@@ -41,9 +43,9 @@ struct TilePlace {
 };
 TilePlace place_tile(Emitter& e, const Job& job, const Tile& tile);
 
-Launch tiled_product(const Job& job, const Tile& tile);
-Launch matrix_product(const Job& job, const Tile& tile);
+Launch tiled_gemm(const Job& job, const Tile& tile);
+Launch cooperative_matrix_gemm(const Job& job, const Tile& tile);
 /// For few rows, or few columns: the other operand is streamed once, through registers alone.
-Schedule matrix_vector_product(const Job& job, bool few_rows);
+Schedule gemv(const Job& job, bool few_rows);
 
 }  // namespace reprise

@@ -1,5 +1,5 @@
-// The product of a few vectors with a matrix. Each invocation takes blocks of four by four from the
-// matrix, so its loads are quads whichever axis is contiguous.
+// GEMV, for a few vectors. Each invocation takes blocks of four by four from the matrix, so its
+// loads are vec4s whichever axis is contiguous.
 #include "kernels/gemm/gemv.h"
 
 #include <algorithm>
@@ -15,18 +15,18 @@ constexpr int kThreads = 128;
 
 /// How many invocations share K: enough to fill the device, if K is long enough.
 int choose_team(const Job& job, const Factor& matrix) {
-  const int64_t k_quads = matrix.depth.is_constant() ? ceil_divide(matrix.depth.hint(), 4) : 64;
+  const int64_t k_vec4s = matrix.depth.is_constant() ? ceil_divide(matrix.depth.hint(), 4) : 64;
   const int64_t blocks =
       product(part(job.root->shape, 0, -2)).range().low * ceil_divide(matrix.extent.range().low, 4);
   const int64_t to_fill =
       ceil_divide(int64_t{1024} * job.target.tuning.cores, std::max<int64_t>(blocks, 1));
-  return power_of_two(std::min(k_quads, std::max<int64_t>(to_fill, matrix.along_k ? 8 : 1)), 1, 64);
+  return power_of_two(std::min(k_vec4s, std::max<int64_t>(to_fill, matrix.along_k ? 8 : 1)), 1, 64);
 }
 
 }  // namespace
 
 std::vector<Tensor> products_of(const Job& job) {
-  return job.twin ? std::vector{job.anchor, job.twin} : std::vector{job.anchor};
+  return job.sibling_matmul ? std::vector{job.anchor, job.sibling_matmul} : std::vector{job.anchor};
 }
 
 void measure_norm(Emitter& e, const Job& job) {
@@ -37,17 +37,17 @@ void measure_norm(Emitter& e, const Job& job) {
   Team team(e.k, threads, true);
   const auto mean_of = [&](const std::function<Value(Value)>& term) {
     const shader::Variable sum = e.k.variable("statistic", 0.0);
-    const auto add = [&](Value quad) {
-      for (const Lane& lane : e.at.lanes(quad, width, int64_t{4} * threads)) {
+    const auto add = [&](Value vec4) {
+      for (const MaskedIndex& lane : e.at.masked4(vec4, width, int64_t{4} * threads)) {
         const Value value = e.read(x, joined(Index(x->rank() - 1, 0), {lane.index})).low;
         sum.set(sum.get() + select(lane.inside, term(value), 0.0));
       }
     };
-    const int64_t quads = ceil_divide(width, 4);
-    if (job.target.tuning.unroll && quads <= int64_t{8} * threads) {
-      for (int first = 0; first < quads; first += threads) add(e.k.local_index() + first);
+    const int64_t vec4s = ceil_divide(width, 4);
+    if (job.target.tuning.unroll && vec4s <= int64_t{8} * threads) {
+      for (int first = 0; first < vec4s; first += threads) add(e.k.local_index() + first);
     } else {
-      e.k.loop("quad", e.k.local_index(), quads, threads, add);
+      e.k.loop("vector_index", e.k.local_index(), vec4s, threads, add);
     }
     const auto plus = [](const auto& a, const auto& b) { return Team::Words{a[0] + b[0]}; };
     return team.combine({sum.get()}, plus)[0] / static_cast<double>(width);
@@ -58,13 +58,13 @@ void measure_norm(Emitter& e, const Job& job) {
              named("scale", 1.0 / compute(shader::Op::sqrt, variance + job.norm->scalar.real)));
 }
 
-Schedule matrix_vector_product(const Job& job, bool few_rows) {
+Schedule gemv(const Job& job, bool few_rows) {
   if (auto quantized = few_rows ? quantized_vector_product(job) : std::nullopt) return *quantized;
   const Factor vectors(job, few_rows);
   const Factor matrix(job, !few_rows);
-  // A twin is a second matrix for the one vector. It takes the place of a second vector.
-  Factor twin = matrix;
-  if (job.twin) twin.tensor = job.twin->inputs[1];
+  // A sibling matmul is a second matrix for the one vector. It takes the place of a second vector.
+  Factor sibling_matmul = matrix;
+  if (job.sibling_matmul) sibling_matmul.tensor = job.sibling_matmul->inputs[1];
   const int count = vectors.extent.is_constant() ? static_cast<int>(vectors.extent.hint()) : 4;
   Emitter e(job, kThreads);
   const Team team(e.k, choose_team(job, matrix), matrix.along_k);
@@ -75,21 +75,22 @@ Schedule matrix_vector_product(const Job& job, bool few_rows) {
   const Index cell = unflatten(e.group(product(grid)), grid);
   const Index batch = part(cell, 0, -2);
   const Value first_vector = e.at.value(cell[cell.size() - 2]) * count;
-  const Value first_quad = e.at.value(cell.back()) * team.teams();
+  const Value first_vec4 = e.at.value(cell.back()) * team.teams();
 
   std::vector<shader::Variable> sums;
-  const int lines = job.twin ? 2 : count;
+  const int lines = job.sibling_matmul ? 2 : count;
   sums.reserve(static_cast<size_t>(lines) * 4);
   measure_norm(e, job);
   for (int i = 0; i < lines * 4; ++i) sums.push_back(e.k.variable("sum", matrix.zero()));
-  const Lanes outer = e.at.lanes(first_quad + team.team(), matrix.extent, span);
-  e.k.loop("quad", team.member(), e.at.value(ceil_divide(matrix.depth, 4)), team.size(),
-           [&](Value quad) {
-             for (const Lane& k : e.at.lanes(quad, matrix.depth, 4)) {
+  const MaskedIndex4 outer = e.at.masked4(first_vec4 + team.team(), matrix.extent, span);
+  e.k.loop("vector_index", team.member(), e.at.value(ceil_divide(matrix.depth, 4)), team.size(),
+           [&](Value vec4) {
+             for (const MaskedIndex& k : e.at.masked4(vec4, matrix.depth, 4)) {
                for (int i = 0; i < lines * 4; ++i) {
                  const Value x = vectors.read(
-                     e, batch, e.at.lane(first_vector + i / 4 % count, vectors.extent, count), k);
-                 const Value weight = (i < 4 ? matrix : twin).read(e, batch, outer[i % 4], k);
+                     e, batch, e.at.masked(first_vector + i / 4 % count, vectors.extent, count), k);
+                 const Value weight =
+                     (i < 4 ? matrix : sibling_matmul).read(e, batch, outer[i % 4], k);
                  sums[i].set(multiply_add(x, weight, sums[i].get()));
                }
              }
@@ -112,10 +113,10 @@ Schedule matrix_vector_product(const Job& job, bool few_rows) {
       return sum;
     };
     const Value total = total_of(result);
-    if (job.twin) e.set_twin(total_of(result + span));
-    const Lane vector = e.at.lane(first_vector + result / span, vectors.extent, count);
-    const Lane place = e.at.lane(first_quad * 4 + result % span, matrix.extent, span);
-    const Lane& row = few_rows ? vector : place;
+    if (job.sibling_matmul) e.set_sibling_sum(total_of(result + span));
+    const MaskedIndex vector = e.at.masked(first_vector + result / span, vectors.extent, count);
+    const MaskedIndex place = e.at.masked(first_vec4 * 4 + result % span, matrix.extent, span);
+    const MaskedIndex& row = few_rows ? vector : place;
     e.write(joined(batch, {row.index}), {few_rows ? &place : &vector, 1}, {&total, 1}, row.inside);
     e.flush();
   });

@@ -1,5 +1,5 @@
-// The product of a vector with a block-quantised matrix. A workgroup keeps a stretch of the vector
-// in its memory. Its teams go along a few rows each, in units as long as a quad of packed words.
+// GEMV with a block-quantised matrix. A workgroup keeps a stretch of the vector in shared memory.
+// Its teams go along a few rows each, in units as long as a vec4 of packed words.
 #include <algorithm>
 
 #include "base/arithmetic.h"
@@ -10,7 +10,7 @@
 namespace reprise {
 namespace {
 
-using shader::Quad;
+using shader::Vec4;
 
 /// The dequantize node whose transpose `product` multiplies by, if this kernel can read it.
 Tensor packed_matrix(const Job& job, Tensor product) {
@@ -59,7 +59,7 @@ class QuantizedVector {
     for (const Value value : fetch(0)) held_.push_back(e_.k.variable("packed", value));
     if (units_ <= b_.stretch) {
       // So are the norm's weights: only their loads are left of reading the vector early.
-      for (int first = 0; is_unrolled() && first < quads(); first += b_.threads)
+      for (int first = 0; is_unrolled() && first < vec4s(); first += b_.threads)
         read_vector(e_.k.local_index() + first);
       measure_norm(e_, job_);
       multiply_stretch(0);
@@ -75,9 +75,9 @@ class QuantizedVector {
   }
 
  private:
-  int quads() const { return b_.stretch * unit_ / 4; }
-  bool is_unrolled() const { return job_.target.tuning.unroll && quads() <= 8 * b_.threads; }
-  /// In quads. An odd pitch keeps the units that invocations read together in different banks.
+  int vec4s() const { return b_.stretch * unit_ / 4; }
+  bool is_unrolled() const { return job_.target.tuning.unroll && vec4s() <= 8 * b_.threads; }
+  /// In vec4s. An odd pitch keeps the units that invocations read together in different banks.
   int pitch() const { return unit_ / 4 + 1; }
   int block_of(Tensor matrix) const {
     return static_cast<int>(std::min<int64_t>(matrix->dims[0].constant(), unit_));
@@ -90,7 +90,7 @@ class QuantizedVector {
     for (size_t line = 0; line < sums_.size(); ++line) {
       const Tensor matrix = matrices_[line / b_.rows];
       const Dim n =
-          e_.at.lane(first_row_ + team_ * b_.rows + line % b_.rows, matrix->dim(0), span_).index;
+          e_.at.masked(first_row_ + team_ * b_.rows + line % b_.rows, matrix->dim(0), span_).index;
       for (int i = 0; i < 4; ++i)
         values.push_back(e_.read(matrix->inputs[0], {n, unit * 4 + i}).low);
       for (int first = 0; first < unit_; first += block_of(matrix)) {
@@ -103,10 +103,10 @@ class QuantizedVector {
   }
 
   /// Zeros past the end.
-  Quad read_vector(Value quad) {
+  Vec4 read_vector(Value vec4) {
     const Tensor x = job_.anchor->inputs[0];
-    const Lanes lanes = e_.at.lanes(quad, x->dim(1), int64_t{4} * quads());
-    Quad values;
+    const MaskedIndex4 lanes = e_.at.masked4(vec4, x->dim(1), int64_t{4} * vec4s());
+    Vec4 values;
     for (size_t i = 0; i < 4; ++i)
       values[i] = select(lanes[i].inside, e_.read(x, {vector_, lanes[i].index}).low, 0.0);
     return values;
@@ -114,12 +114,12 @@ class QuantizedVector {
 
   void multiply_stretch(Value first_unit) {
     const int per_unit = unit_ / 4;
-    const auto copy = [&](Value quad) {
-      stretch_.store_quad(quad + quad / per_unit, read_vector(first_unit * per_unit + quad));
+    const auto copy = [&](Value vec4) {
+      stretch_.store_vec4(vec4 + vec4 / per_unit, read_vector(first_unit * per_unit + vec4));
     };
-    for (int first = 0; is_unrolled() && first < quads(); first += b_.threads)
+    for (int first = 0; is_unrolled() && first < vec4s(); first += b_.threads)
       copy(e_.k.local_index() + first);
-    if (!is_unrolled()) e_.k.loop("quad", e_.k.local_index(), quads(), b_.threads, copy);
+    if (!is_unrolled()) e_.k.loop("vector_index", e_.k.local_index(), vec4s(), b_.threads, copy);
     e_.k.barrier();
     e_.k.loop("unit", 0, min(units_ - first_unit, b_.stretch), b_.members, [&](Value unit) {
       const std::vector<Value> next =
@@ -131,8 +131,8 @@ class QuantizedVector {
 
   void multiply_unit(Value unit, const std::vector<Value>& next) {
     std::vector<Value> x;
-    for (int quad = 0; quad < unit_ / 4; ++quad)
-      std::ranges::copy(stretch_.load_quad(unit * pitch() + quad), std::back_inserter(x));
+    for (int vec4 = 0; vec4 < unit_ / 4; ++vec4)
+      std::ranges::copy(stretch_.load_vec4(unit * pitch() + vec4), std::back_inserter(x));
     size_t taken = 0;
     // What is the same in every unit stays a literal.
     const auto take = [&] {
@@ -141,7 +141,7 @@ class QuantizedVector {
     };
     for (size_t line = 0; line < sums_.size(); ++line) {
       const Tensor matrix = matrices_[line / b_.rows];
-      const Quad words{take(), take(), take(), take()};
+      const Vec4 words{take(), take(), take(), take()};
       for (int first = 0; first < unit_; first += block_of(matrix)) {
         const Value scale = take();
         const Value zero = take();
@@ -168,14 +168,14 @@ class QuantizedVector {
       std::vector<Value> totals;
       for (size_t matrix = 0; matrix < matrices_.size(); ++matrix) {
         Value total = 0.0;
-        for (int quad = 0; quad < b_.members / 4; ++quad) {
-          const Quad parts = partial.load_quad((result + matrix * span_) * pitch + quad);
+        for (int vec4 = 0; vec4 < b_.members / 4; ++vec4) {
+          const Vec4 parts = partial.load_vec4((result + matrix * span_) * pitch + vec4);
           total = total + ((parts[0] + parts[1]) + (parts[2] + parts[3]));
         }
         totals.push_back(total);
       }
-      const Lane column = e_.at.lane(first_row_ + result, job_.anchor->dim(1), span_);
-      e_.set_twin(totals.back());
+      const MaskedIndex column = e_.at.masked(first_row_ + result, job_.anchor->dim(1), span_);
+      e_.set_sibling_sum(totals.back());
       e_.write({vector_}, {&column, 1}, {totals.data(), 1});
       e_.flush();
     });

@@ -1,5 +1,5 @@
-// The tiled product. Operand tiles pass through workgroup memory, each invocation keeps a block of
-// sums in registers, and the next tiles are fetched while these are multiplied.
+// Tiled GEMM. Operands pass through shared-memory tiles, each invocation keeps a block of sums in
+// registers, and the next tiles are prefetched while these are multiplied.
 #include <algorithm>
 
 #include "base/arithmetic.h"
@@ -9,16 +9,16 @@
 namespace reprise {
 namespace {
 
-using shader::Quad;
+using shader::Vec4;
 
 /// One operand's tile in workgroup memory. It keeps the order that the operand has in device
-/// memory, so that both sides of the copy move whole quads.
-class Panel {
+/// memory, so that both sides of the copy move whole vec4s.
+class SharedTile {
  public:
-  Panel(Emitter& e, const Factor& factor, int size, int per_thread, int depth)
+  SharedTile(Emitter& e, const Factor& factor, int size, int per_thread, int depth)
       : e_(e), factor_(factor), size_(size), per_thread_(per_thread), depth_(depth) {}
 
-  int quads() const { return (factor_.along_k ? size_ : depth_) * pitch(); }
+  int vec4s() const { return (factor_.along_k ? size_ : depth_) * pitch(); }
   int threads() const { return size_ / per_thread_; }
   bool along_k() const { return factor_.along_k; }
 
@@ -31,67 +31,68 @@ class Panel {
   }
 
   /// This invocation's share of the tile at `step` of K.
-  std::vector<Quad> fetch(Dim step) {
-    std::vector<Quad> fetched(ceil_divide(size_ * depth_ / 4, e_.k.threads()));
+  std::vector<Vec4> fetch(Dim step) {
+    std::vector<Vec4> fetched(ceil_divide(size_ * depth_ / 4, e_.k.threads()));
     for (size_t i = 0; i < fetched.size(); ++i) {
-      const auto [line, quad] = share(i);
-      const std::vector<Lane> k =
-          factor_.k_run(e_, step, depth_, along_k() ? quad : line, along_k() ? 4 : 1);
-      const Lanes outer = along_k() ? same(e_.at.lane(first_ + line, factor_.extent, size_))
-                                    : e_.at.lanes(first_ / 4 + quad, factor_.extent, size_);
+      const auto [line, vec4] = share(i);
+      const std::vector<MaskedIndex> k =
+          factor_.k_run(e_, step, depth_, along_k() ? vec4 : line, along_k() ? 4 : 1);
+      const MaskedIndex4 outer = along_k()
+                                     ? same(e_.at.masked(first_ + line, factor_.extent, size_))
+                                     : e_.at.masked4(first_ / 4 + vec4, factor_.extent, size_);
       for (size_t lane = 0; lane < 4; ++lane)
         fetched[i][lane] = factor_.read(e_, batch_, outer[lane], k[lane % k.size()]);
     }
     return fetched;
   }
 
-  void store(const std::vector<Quad>& fetched) {
+  void store(const std::vector<Vec4>& fetched) {
     const int count = size_ * depth_ / 4;
     e_.k.when(count >= e_.k.threads() ? Value(true) : e_.k.local_index() < count, [&] {
       for (size_t i = 0; i < fetched.size(); ++i) {
-        const auto [line, quad] = share(i);
-        memory_.store_quad(line * pitch() + quad + start_, fetched[i]);
+        const auto [line, vec4] = share(i);
+        memory_.store_vec4(line * pitch() + vec4 + start_, fetched[i]);
       }
     });
   }
 
-  /// This invocation's operands for position `4 * k_quad + lane` of the step; lanes come in order.
-  std::vector<Value> operands(Value k_quad, int lane) {
+  /// This invocation's operands for position `4 * k_vec4 + lane` of the step; lanes come in order.
+  std::vector<Value> operands(Value k_vec4, int lane) {
     std::vector<Value> values;
     if (along_k()) {
-      const Value base = thread_ * pitch() + k_quad;
+      const Value base = thread_ * pitch() + k_vec4;
       if (lane == 0) held_.clear();
       for (int i = 0; i < per_thread_; ++i) {
         if (lane == 0)
-          held_.push_back(memory_.load_quad(base + (start_ + i * threads() * pitch())));
+          held_.push_back(memory_.load_vec4(base + (start_ + i * threads() * pitch())));
         values.push_back(held_[i][lane]);
       }
       return values;
     }
-    const Value base = thread_ + k_quad * (4 * pitch());
+    const Value base = thread_ + k_vec4 * (4 * pitch());
     for (int i = 0; i < per_thread_ / 4; ++i) {
-      const Quad quad = memory_.load_quad(base + (start_ + lane * pitch() + i * threads()));
-      values.insert(values.end(), quad.begin(), quad.end());
+      const Vec4 vec4 = memory_.load_vec4(base + (start_ + lane * pitch() + i * threads()));
+      values.insert(values.end(), vec4.begin(), vec4.end());
     }
     return values;
   }
 
   /// Where this invocation's operand `n` is. Neighbouring invocations read neighbouring memory.
-  Lane position(Value n) {
+  MaskedIndex position(Value n) {
     const Value offset =
         along_k() ? n * threads() + thread_ : (n / 4 * threads() + thread_) * 4 + n % 4;
-    return e_.at.lane(first_ + offset, factor_.extent, size_);
+    return e_.at.masked(first_ + offset, factor_.extent, size_);
   }
 
-  Lanes positions(Value quad) {
+  MaskedIndex4 positions(Value vec4) {
     if (!along_k())
-      return e_.at.lanes(first_ / 4 + thread_ + quad * threads(), factor_.extent, size_);
-    return {position(quad * 4), position(quad * 4 + 1), position(quad * 4 + 2),
-            position(quad * 4 + 3)};
+      return e_.at.masked4(first_ / 4 + thread_ + vec4 * threads(), factor_.extent, size_);
+    return {position(vec4 * 4), position(vec4 * 4 + 1), position(vec4 * 4 + 2),
+            position(vec4 * 4 + 3)};
   }
 
  private:
-  static Lanes same(const Lane& lane) { return {lane, lane, lane, lane}; }
+  static MaskedIndex4 same(const MaskedIndex& lane) { return {lane, lane, lane, lane}; }
 
   int width() const { return (along_k() ? depth_ : size_) / 4; }
   /// An odd pitch keeps the lines that invocations read together in different banks.
@@ -116,7 +117,7 @@ class Panel {
   Index batch_;
   Value first_;   ///< the tile's first row or column
   Value thread_;  ///< this invocation's place along the tile
-  std::vector<Quad> held_;
+  std::vector<Vec4> held_;
 };
 
 class TiledProduct {
@@ -132,7 +133,7 @@ class TiledProduct {
 
   Launch build() {
     const TilePlace place = place_tile(e_, job_, tile_);
-    place_panels(place);
+    place_shared_tiles(place);
     for (int i = 0; i < tile_.thread_rows * tile_.thread_columns; ++i)
       sums_.push_back(e_.k.variable("sum", left_factor_.zero()));
 
@@ -155,78 +156,78 @@ class TiledProduct {
     if (tile_.slices > 1) {
       write_sum_of_slices();
     } else {
-      for (int quad = 0; quad < sum_quads(); ++quad) write(quad, sums(quad));
+      for (int vec4 = 0; vec4 < sum_vec4s(); ++vec4) write(vec4, sums(vec4));
     }
     return e_.launch("matmul", to_string(tile_), tile_.reads_per_flop());
   }
 
  private:
-  int sum_quads() const { return tile_.thread_rows * tile_.thread_columns / 4; }
+  int sum_vec4s() const { return tile_.thread_rows * tile_.thread_columns / 4; }
   int slice_threads() const { return tile_.threads() / tile_.slices; }
 
-  void place_panels(const TilePlace& place) {
+  void place_shared_tiles(const TilePlace& place) {
     batch_ = place.batch;
-    memory_quads_ = std::max(left_.quads() + right_.quads(),
+    memory_vec4s_ = std::max(left_.vec4s() + right_.vec4s(),
                              tile_.slices > 1 ? tile_.threads() * tile_.slices : 0);
-    memory_ = e_.k.shared("tiles", left_factor_.type(), int64_t{4} * memory_quads_);
+    memory_ = e_.k.shared("tiles", left_factor_.type(), int64_t{4} * memory_vec4s_);
     slice_ = tile_.slices > 1 ? named("slice", e_.k.local_index() / slice_threads()) : Value(0);
     thread_ = tile_.slices > 1 ? e_.k.local_index() % slice_threads() : e_.k.local_index();
     // Each pair of invocations shares its columns and each other pair its rows, which halves the
-    // cost of reading a quad from workgroup memory.
+    // cost of reading a vec4 from workgroup memory.
     const Value column = named("thread_column", thread_ / 2 % right_.threads());
     const Value row = named("thread_row", thread_ / 2 / right_.threads() * 2 + thread_ % 2);
     left_.place(memory_, 0, batch_, place.first_row, row);
-    right_.place(memory_, left_.quads(), batch_, place.first_column, column);
+    right_.place(memory_, left_.vec4s(), batch_, place.first_column, column);
   }
 
   void store_tiles(Dim step) {
-    const std::vector<Quad> left = left_.fetch(step);
-    const std::vector<Quad> right = right_.fetch(step);
+    const std::vector<Vec4> left = left_.fetch(step);
+    const std::vector<Vec4> right = right_.fetch(step);
     left_.store(left);
     right_.store(right);
     e_.k.barrier();
   }
 
   void multiply() {
-    const int quads = tile_.depth / 4 / tile_.slices;
-    const auto multiply_quad = [&](Value quad) {
+    const int vec4s = tile_.depth / 4 / tile_.slices;
+    const auto multiply_vec4 = [&](Value vec4) {
       for (int lane = 0; lane < 4; ++lane) {
-        const std::vector<Value> a = left_.operands(slice_ * quads + quad, lane);
-        const std::vector<Value> b = right_.operands(slice_ * quads + quad, lane);
+        const std::vector<Value> a = left_.operands(slice_ * vec4s + vec4, lane);
+        const std::vector<Value> b = right_.operands(slice_ * vec4s + vec4, lane);
         for (size_t i = 0; i < sums_.size(); ++i)
           sums_[i].set(multiply_add(a[i / b.size()], b[i % b.size()], sums_[i].get()));
       }
     };
-    if (!job_.target.tuning.unroll) return e_.k.loop("quad", 0, quads, 1, multiply_quad);
-    for (int quad = 0; quad < quads; ++quad) multiply_quad(quad);
+    if (!job_.target.tuning.unroll) return e_.k.loop("vector_index", 0, vec4s, 1, multiply_vec4);
+    for (int vec4 = 0; vec4 < vec4s; ++vec4) multiply_vec4(vec4);
   }
 
-  Quad sums(int quad) const {
-    const auto* first = &sums_[static_cast<size_t>(quad) * 4];
+  Vec4 sums(int vec4) const {
+    const auto* first = &sums_[static_cast<size_t>(vec4) * 4];
     return {first[0].get(), first[1].get(), first[2].get(), first[3].get()};
   }
 
-  void write(Value quad, const Quad& values) {
-    const Lane row = left_.position(quad / (tile_.thread_columns / 4));
-    e_.write(joined(batch_, {row.index}), right_.positions(quad % (tile_.thread_columns / 4)),
+  void write(Value vec4, const Vec4& values) {
+    const MaskedIndex row = left_.position(vec4 / (tile_.thread_columns / 4));
+    e_.write(joined(batch_, {row.index}), right_.positions(vec4 % (tile_.thread_columns / 4)),
              values, row.inside);
   }
 
   /// The slices exchange their sums through the tiles' memory, and each finishes its share.
   void write_sum_of_slices() {
     const int threads = tile_.threads();
-    const int per_round = memory_quads_ / threads / tile_.slices * tile_.slices;
-    for (int first = 0; first < sum_quads(); first += per_round) {
-      const int count = std::min(per_round, sum_quads() - first);
+    const int per_round = memory_vec4s_ / threads / tile_.slices * tile_.slices;
+    for (int first = 0; first < sum_vec4s(); first += per_round) {
+      const int count = std::min(per_round, sum_vec4s() - first);
       e_.k.barrier();
       for (int i = 0; i < count; ++i)
-        memory_.store_quad(e_.k.local_index() + i * threads, sums(first + i));
+        memory_.store_vec4(e_.k.local_index() + i * threads, sums(first + i));
       e_.k.barrier();
       for (int i = 0; i < count; i += tile_.slices) {
         const Value base = slice_ * threads + thread_;
-        Quad total = memory_.load_quad(base + i * threads);
+        Vec4 total = memory_.load_vec4(base + i * threads);
         for (int slice = 1; slice < tile_.slices; ++slice) {
-          const Quad more = memory_.load_quad(base + (i * threads + slice * slice_threads()));
+          const Vec4 more = memory_.load_vec4(base + (i * threads + slice * slice_threads()));
           for (size_t lane = 0; lane < 4; ++lane) total[lane] = total[lane] + more[lane];
         }
         write(slice_ + (first + i), total);
@@ -239,10 +240,10 @@ class TiledProduct {
   Emitter e_;
   Factor left_factor_;
   Factor right_factor_;
-  Panel left_;
-  Panel right_;
+  SharedTile left_;
+  SharedTile right_;
   shader::Array memory_;
-  int memory_quads_ = 0;
+  int memory_vec4s_ = 0;
   Index batch_;
   Value slice_;
   Value thread_;  ///< within the slice
@@ -251,6 +252,6 @@ class TiledProduct {
 
 }  // namespace
 
-Launch tiled_product(const Job& job, const Tile& tile) { return TiledProduct(job, tile).build(); }
+Launch tiled_gemm(const Job& job, const Tile& tile) { return TiledProduct(job, tile).build(); }
 
 }  // namespace reprise

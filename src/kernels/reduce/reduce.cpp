@@ -113,12 +113,13 @@ Kernel reduce_kernel(const Job& job) {
 
   const Dim blocks = job.root->count() / plan.outputs;
   const Value first_team = e.at.value(e.group(ceil_divide(blocks, team.teams()))) * team.teams();
-  const Lane block = e.at.lane(named("block", first_team + team.team()), blocks, team.teams());
+  const MaskedIndex block =
+      e.at.masked(named("block", first_team + team.team()), blocks, team.teams());
   std::vector<Index> rows(plan.outputs);
   for (int i = 0; i < plan.outputs; ++i)
     rows[i] = unflatten(block.index * plan.outputs + i, part(x->shape, 0, -1));
 
-  const auto including = [&](const Words& state, const Index& row, const Lane& column) {
+  const auto including = [&](const Words& state, const Index& row, const MaskedIndex& column) {
     Number element = e.read(x, joined(row, {column.index}));
     element.low = fenced(element.low);
     const Words next = reducer.state(element, e.at.value(column.index));
@@ -140,11 +141,11 @@ Kernel reduce_kernel(const Job& job) {
       for (const shader::Variable& variable : running[i]) words.push_back(variable.get());
       return words;
     };
-    e.k.loop("quad", team.member(), e.at.value(ceil_divide(width, 4)), team.size(),
-             [&](Value quad) {
+    e.k.loop("vector_index", team.member(), e.at.value(ceil_divide(width, 4)), team.size(),
+             [&](Value vec4) {
                for (int i = 0; i < plan.outputs; ++i) {
                  Words state = current(i);
-                 for (const Lane& column : e.at.lanes(quad, width, 4))
+                 for (const MaskedIndex& column : e.at.masked4(vec4, width, 4))
                    state = including(state, rows[i], column);
                  for (size_t n = 0; n < state.size(); ++n) running[i][n].set(state[n]);
                }

@@ -78,7 +78,7 @@ Kernel scan_kernel(const Job& job) {
   const Team team(e.k, power_of_two(wanted, 1, kThreads), true);
 
   const Value first_team = e.at.value(e.group(ceil_divide(rows, team.teams()))) * team.teams();
-  const Lane row = e.at.lane(named("row", first_team + team.team()), rows, team.teams());
+  const MaskedIndex row = e.at.masked(named("row", first_team + team.team()), rows, team.teams());
   const Index outer = unflatten(row.index, part(node.shape, 0, -1));
   const Value share = e.at.value(ceil_divide(width, team.size()));
   const Value begin = named("begin", team.member() * share);

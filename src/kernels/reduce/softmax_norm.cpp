@@ -11,7 +11,7 @@ namespace reprise {
 namespace {
 
 using shader::Op;
-using shader::Quad;
+using shader::Vec4;
 
 /// A static row up to this width is read once, and kept in registers.
 constexpr int64_t kWidestKept = 8192;
@@ -22,11 +22,11 @@ class Row {
       : e_(e), x_(x), width_(x->dim(-1)), team_(e.k, team_size, true) {
     const Dim rows = product(part(x->shape, 0, -1));
     const Value first = e.at.value(e.group(ceil_divide(rows, team_.teams()))) * team_.teams();
-    row_ = e.at.lane(named("row", first + team_.team()), rows, team_.teams());
+    row_ = e.at.masked(named("row", first + team_.team()), rows, team_.teams());
     index_ = unflatten(row_.index, part(x->shape, 0, -1));
     if (!is_kept(width_)) return;
-    for (int64_t quad = 0; quad * 4 < width_.hint(); quad += team_size) {
-      kept_.push_back(load(team_.member() + quad, int64_t{4} * team_size));
+    for (int64_t vec4 = 0; vec4 * 4 < width_.hint(); vec4 += team_size) {
+      kept_.push_back(load(team_.member() + vec4, int64_t{4} * team_size));
     }
   }
 
@@ -58,12 +58,12 @@ class Row {
 
  private:
   struct Piece {
-    Lanes columns;
-    Quad values;
+    MaskedIndex4 columns;
+    Vec4 values;
   };
 
-  Piece load(Value quad, int64_t tile) {
-    Piece piece{e_.at.lanes(quad, width_, tile)};
+  Piece load(Value vec4, int64_t tile) {
+    Piece piece{e_.at.masked4(vec4, width_, tile)};
     for (size_t i = 0; i < 4; ++i)
       piece.values[i] = fenced(e_.read(x_, joined(index_, {piece.columns[i].index})).low);
     return piece;
@@ -72,26 +72,28 @@ class Row {
   void for_each(const std::function<void(const Piece&)>& body) {
     for (const Piece& piece : kept_) body(piece);
     if (!kept_.empty()) return;
-    e_.k.loop("quad", team_.member(), e_.at.value(ceil_divide(width_, 4)), team_.size(),
-              [&](Value quad) { body(load(quad, 4)); });
+    e_.k.loop("vector_index", team_.member(), e_.at.value(ceil_divide(width_, 4)), team_.size(),
+              [&](Value vec4) { body(load(vec4, 4)); });
   }
 
   Emitter& e_;
   Tensor x_;
   Dim width_;
   Team team_;
-  Lane row_;
+  MaskedIndex row_;
   Index index_;
   std::vector<Piece> kept_;
 };
 
 void softmax(Row& row, bool logarithm) {
   // Starting from a finite value makes a row of minus infinities NaN by 0 / 0, and nothing else.
-  const Value peak = row.statistic("peak", Op::max, -FLT_MAX, [](Value x) { return x; });
-  const Value total = row.statistic("total", Op::add, 0.0, [&](Value x) { return exp(x - peak); });
+  const Value row_max = row.statistic("max", Op::max, -FLT_MAX, [](Value x) { return x; });
+  const Value total =
+      row.statistic("total", Op::add, 0.0, [&](Value x) { return exp(x - row_max); });
   const Value scale =
       named("scale", logarithm ? shader::log(total) : shader::exact_divide(1.0, total));
-  row.write([&](Value x) { return logarithm ? fenced(x - peak) - scale : exp(x - peak) * scale; });
+  row.write(
+      [&](Value x) { return logarithm ? fenced(x - row_max) - scale : exp(x - row_max) * scale; });
 }
 
 void normalize(Row& row, const Node& node, Value width) {

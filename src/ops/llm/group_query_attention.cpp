@@ -123,9 +123,9 @@ class GroupQueryAttention {
       add_cache_condition(given_positions(), c_[kCosines]->dim(0));
     }
     const Tensor past = cache_starts(given - size_of(least), total_ - least);
-    start_ =
-        along(stored(decoding_ ? past : where(equal(past, kNowhere), past, past * size_of(later_))),
-              0, 4);
+    start_ = along(
+        materialized(decoding_ ? past : where(equal(past, kNowhere), past, past * size_of(later_))),
+        0, 4);
     last_key_ = decoding_ ? start_ : along(given, 0, 4);
   }
 

@@ -11,7 +11,7 @@ Tensor matmul_operator(Context& c) {
   return operands.finish(matmul(operands.a, operands.b));
 }
 
-Tensor gemm(Context& c) {
+Tensor lower_gemm(Context& c) {
   const double alpha = c.real("alpha", 1);
   const double beta = c.real("beta", 1);
   support_only(is_float(c[0]->type) || (alpha == 1 && beta == 1), "Gemm scales integers");
@@ -47,7 +47,7 @@ Tensor gemm_operand(const Context& c, size_t input, const char* transposed) {
 
 void add_product_operators(OperatorTable& table) {
   table.add("MatMul", 1, matmul_operator);
-  table.add("Gemm", 7, gemm).reads("alpha beta transA transB");
+  table.add("Gemm", 7, lower_gemm).reads("alpha beta transA transB");
 }
 
 }  // namespace reprise

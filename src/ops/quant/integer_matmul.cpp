@@ -71,7 +71,7 @@ Tensor signed_zero(Tensor x, Tensor zero) {
 }
 
 /// Words of [batch..., m, k] by words of [batch..., n, k].
-Tensor dot_rows(Tensor a, Tensor b) { return contract(DType::i32, a, move_axis(b, -1, -2)); }
+Tensor dot_rows(Tensor a, Tensor b) { return gemm(DType::i32, a, move_axis(b, -1, -2)); }
 
 /// The sum of the signed bytes along the last axis, which becomes 1.
 Tensor row_sums(Tensor words) {
