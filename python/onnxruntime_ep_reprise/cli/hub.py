@@ -8,7 +8,7 @@ from pathlib import Path
 
 import huggingface_hub
 
-from . import model_files, onnx_files
+from . import model_choice, onnx_files
 from .report import UsageError
 
 _ADDRESS = re.compile(r"([^/@]+/[^/@]+)(?:@([^/]+))?(?:/(.+))?")
@@ -36,10 +36,10 @@ def _choose(repository: str, revision: str | None, place: str) -> str:
         names = huggingface_hub.list_repo_files(repository, revision=revision)
     except Exception:  # Out of reach of the hub, an earlier download serves.
         cached = functools.partial(huggingface_hub.try_to_load_from_cache, revision=revision)
-        names = [n for n in model_files.USUAL_NAMES if isinstance(cached(repository, n), str)]
+        names = [n for n in model_choice.USUAL_NAMES if isinstance(cached(repository, n), str)]
         if not names:
             raise
-    return model_files.choose(names, place)
+    return model_choice.choose(names, place)
 
 
 def _download(repository: str, revision: str | None, name: str) -> Path:

@@ -2,21 +2,17 @@
 
 import mmap
 import re
-from collections.abc import Iterable
 from pathlib import Path
 
 from . import arguments as types
-from . import impostors
+from . import impostors, model_choice
 from .report import UsageError
-
-USUAL_NAMES = ("model.onnx", "onnx/model.onnx")
 
 _HUB = "hf://"
 _REPOSITORY = re.compile(r"(\w[\w.-]*)/\w[\w.-]*", re.ASCII)
 _HUB_PAGE = re.compile(
     r"https://(?:huggingface|hf)\.co/([^/?]+/[^/?]+)(?:/(?:blob|resolve|tree)/([^/?]+)([^?]*))?/?(?:\?.*)?"
 )
-_MOST_LISTED = 12
 # How every tensor with external data spells the key of its file.
 _LOCATION = b"\x0a\x08location"
 
@@ -30,7 +26,7 @@ def locate(text: str) -> Path:
     path = types.path(text)
     if path.is_dir():
         names = (file.relative_to(path).as_posix() for file in path.rglob("*.onnx"))
-        path /= choose(names, text)
+        path /= model_choice.choose(names, text)
     if path.is_file():
         return _loadable(path)
     if text.startswith(_HUB) or _is_repository(text):
@@ -70,18 +66,6 @@ def _is_repository(text: str) -> bool:
     match = _REPOSITORY.fullmatch(text)
     is_file_name = Path(text).suffix.lower() in (".onnx", ".ort")
     return bool(match and not Path(match[1]).exists() and not is_file_name)
-
-
-def choose(names: Iterable[str], place: str) -> str:
-    """The only model among the files of a folder or a repository, or the one with a usual name."""
-    models = sorted(name for name in names if name.endswith(".onnx"))
-    if not models:
-        raise UsageError(f"{place} holds no .onnx file")
-    usual = models if len(models) == 1 else [name for name in USUAL_NAMES if name in models]
-    if not usual:
-        listed = ", ".join(models[:_MOST_LISTED]) + ", ..." * (len(models) > _MOST_LISTED)
-        raise UsageError(f"{place} holds several models; name one, as {place}/FILE: {listed}")
-    return usual[0]
 
 
 def fault(path: Path) -> str | None:
