@@ -42,6 +42,11 @@ struct Scalar {
   int64_t integer = 0;
 };
 
+inline bool same_bits(Scalar a, Scalar b) {
+  return a.integer == b.integer &&
+         std::bit_cast<uint64_t>(a.real) == std::bit_cast<uint64_t>(b.real);
+}
+
 /// `value` as `type` holds it: integers wrap and floats round.
 Scalar make_real(DType type, double value);
 Scalar make_integer(DType type, int64_t value);

@@ -1,7 +1,6 @@
 #include "ir/build.h"
 
 #include <algorithm>
-#include <bit>
 #include <numeric>
 
 #include "base/error.h"
@@ -40,7 +39,7 @@ struct ProductShape {
 }  // namespace
 
 Tensor fill(Graph& graph, DType type, Shape shape, Scalar value) {
-  return graph.add({.type = type, .shape = std::move(shape), .scalar = value});
+  return graph.add({prim::Fill{value}, type, std::move(shape)});
 }
 
 Tensor literal(Tensor like, double value) {
@@ -53,21 +52,15 @@ Tensor constant(Graph& graph, const WeightPtr& weight) {
   // The first difference ends the scan, so it reads little of a real weight.
   bool uniform = count > 0 && !weight->produce;
   const Scalar first = uniform ? read_scalar(weight->type, weight->data.data(), 0) : Scalar{};
-  for (int64_t i = 1; uniform && i < count; ++i) {
-    const Scalar next = read_scalar(weight->type, weight->data.data(), i);
-    uniform = next.integer == first.integer &&
-              std::bit_cast<uint64_t>(next.real) == std::bit_cast<uint64_t>(first.real);
-  }
+  for (int64_t i = 1; uniform && i < count; ++i)
+    uniform = same_bits(read_scalar(weight->type, weight->data.data(), i), first);
   if (uniform) return fill(graph, weight->type, shape_of(weight->shape), first);
-  return graph.add({.primitive = Primitive::constant,
-                    .type = weight->type,
-                    .shape = shape_of(weight->shape),
-                    .weight = weight});
+  return graph.add({prim::Constant{weight}, weight->type, shape_of(weight->shape)});
 }
 
 Tensor sizes(Graph& graph, Shape shape, std::vector<Dim> dims) {
   if (!is_static(dims))
-    return graph.add({Primitive::sizes, DType::i64, std::move(shape), {}, std::move(dims)});
+    return graph.add({prim::Sizes{std::move(dims)}, DType::i64, std::move(shape)});
   std::vector<Scalar> values(dims.size());
   std::ranges::transform(dims, values.begin(),
                          [](Dim dim) { return Scalar{.integer = dim.hint()}; });
@@ -75,7 +68,7 @@ Tensor sizes(Graph& graph, Shape shape, std::vector<Dim> dims) {
 }
 
 Tensor tabulate(Graph& graph, DType type, Shape shape, Dim expression) {
-  return graph.add({Primitive::index, type, std::move(shape), {}, {expression}});
+  return graph.add({prim::Iota{expression}, type, std::move(shape)});
 }
 
 Tensor iota(Graph& graph, const Shape& shape, int axis) {
@@ -84,7 +77,8 @@ Tensor iota(Graph& graph, const Shape& shape, int axis) {
 
 bool is_filled_with(Tensor x, double value) {
   return x->is(Primitive::fill) &&
-         (is_float(x->type) ? x->scalar.real : static_cast<double>(x->scalar.integer)) == value;
+         (is_float(x->type) ? x->fill_value().real
+                            : static_cast<double>(x->fill_value().integer)) == value;
 }
 
 Tensor apply(ScalarOp op, std::vector<Tensor> arguments) {
@@ -95,11 +89,8 @@ Tensor apply(ScalarOp op, std::vector<Tensor> arguments) {
   Shape shape = arguments[0]->shape;
   for (const Tensor x : arguments) shape = broadcast_shapes(symbols_of(x), shape, x->shape);
   for (Tensor& x : arguments) x = broadcast_to(x, shape);
-  return last->graph->add({.primitive = Primitive::elementwise,
-                           .type = yields_bool(op) ? DType::boolean : last->type,
-                           .shape = shape,
-                           .inputs = std::move(arguments),
-                           .op = op});
+  return last->graph->add({prim::Elementwise{op}, yields_bool(op) ? DType::boolean : last->type,
+                           shape, std::move(arguments)});
 }
 
 Tensor apply(ScalarOp op, Operand a, Operand b) { return apply(op, typed(a, b)); }
@@ -110,7 +101,7 @@ Tensor where(Tensor condition, Operand a, Operand b) {
 }
 
 Tensor cast(Tensor x, DType type) {
-  return x->graph->add({Primitive::elementwise, type, x->shape, {x}});
+  return x->graph->add({prim::Elementwise{ScalarOp::cast}, type, x->shape, {x}});
 }
 Tensor widen(Tensor x) { return is_float(x->type) ? cast(x, DType::f32) : x; }
 
@@ -151,20 +142,20 @@ Tensor broadcast_to(Tensor x, const Shape& shape) {
     fits(whole || symbols_of(x).equal(source[axis], 1));
     source[axis] = whole ? shape[axis] : 1;
   }
-  return x->graph->add({Primitive::broadcast, x->type, shape, {reshape(x, source)}});
+  return x->graph->add({prim::Broadcast{}, x->type, shape, {reshape(x, source)}});
 }
 
 Tensor reshape(Tensor x, Shape shape) {
   require(element_count(hints(x->shape)) == element_count(hints(shape)) &&
               symbols_of(x).equal(x->count(), product(shape)),
           "cannot reshape ", hints(x->shape), " to ", hints(shape));
-  return x->graph->add({Primitive::reshape, x->type, std::move(shape), {x}});
+  return x->graph->add({prim::Reshape{}, x->type, std::move(shape), {x}});
 }
 
 Tensor transpose(Tensor x, std::vector<int> order) {
   Shape shape(order.size());
   std::ranges::transform(order, shape.begin(), [&](int axis) { return x->dim(axis); });
-  return x->graph->add({Primitive::transpose, x->type, shape, {x}, {}, std::move(order)});
+  return x->graph->add({prim::Transpose{std::move(order)}, x->type, shape, {x}});
 }
 
 Tensor move_axis(Tensor x, int from, int to) {
@@ -178,7 +169,7 @@ Tensor move_axis(Tensor x, int from, int to) {
 }
 
 Tensor view(Tensor x, Shape shape, Index index) {
-  return x->graph->add({Primitive::view, x->type, std::move(shape), {x}, std::move(index)});
+  return x->graph->add({prim::View{std::move(index)}, x->type, std::move(shape), {x}});
 }
 
 Tensor slice(Tensor x, int axis, Dim start, Dim length, Dim step) {
@@ -193,12 +184,7 @@ Tensor pad(Tensor x, const Shape& before, const Shape& after, Scalar value) {
   Shape shape = x->shape;
   for (size_t axis = 0; axis < shape.size(); ++axis)
     shape[axis] = before[axis] + shape[axis] + after[axis];
-  return x->graph->add({.primitive = Primitive::pad,
-                        .type = x->type,
-                        .shape = lightened(shape),
-                        .inputs = {x},
-                        .dims = before,
-                        .scalar = value});
+  return x->graph->add({prim::Pad{before, {value}}, x->type, lightened(shape), {x}});
 }
 
 Tensor pad_axis(Tensor x, int axis, Dim before, Dim after, Scalar value) {
@@ -232,16 +218,14 @@ Tensor concat(std::vector<Tensor> parts, int axis) {
     total = total + shape[axis];
   }
   shape[axis] = lightened(total);
-  return first->graph->add({Primitive::concat, first->type, shape, std::move(parts), {}, {axis}});
+  return first->graph->add({prim::Concat{axis}, first->type, shape, std::move(parts)});
 }
 
 Tensor gather(Tensor x, const Shape& shape, Index index, std::vector<int> axes,
               const std::vector<Tensor>& positions, Bounds bounds) {
   for (const int axis : axes) index[axis] = 0;
-  Node node{Primitive::gather, x->type, shape, {x}, std::move(index), std::move(axes)};
+  Node node{prim::Gather{std::move(index), std::move(axes), bounds}, x->type, shape, {x}};
   for (const Tensor position : positions) node.inputs.push_back(broadcast_to(position, shape));
-  node.flag = bounds != Bounds::clamp;
-  node.number = bounds == Bounds::natural ? 1 : 0;
   return x->graph->add(std::move(node));
 }
 
@@ -260,33 +244,22 @@ Tensor reduce(Reduction reduction, Tensor x, std::vector<int> axes) {
       kept.push_back(x->shape[axis]);
     }
   }
-  const bool finds = reduction == Reduction::arg_min || reduction == Reduction::arg_max;
+  const bool finds = prim::Reduce{reduction}.finds_position();
   if (width == 1) return finds ? fill(*x->graph, DType::i64, result, {}) : x;
   order.insert(order.end(), axes.begin(), axes.end());
   const Tensor rows = reshape(transpose(x, order), joined(kept, {width}));
-  return reshape(x->graph->add({.primitive = Primitive::reduce,
-                                .type = finds ? DType::i64 : x->type,
-                                .shape = joined(kept, {1}),
-                                .inputs = {rows},
-                                .reduction = reduction}),
-                 result);
+  return reshape(
+      x->graph->add(
+          {prim::Reduce{reduction}, finds ? DType::i64 : x->type, joined(kept, {1}), {rows}}),
+      result);
 }
 
 Tensor softmax(Tensor x, bool logarithm) {
-  return x->graph->add({.primitive = Primitive::softmax,
-                        .type = x->type,
-                        .shape = x->shape,
-                        .inputs = {x},
-                        .flag = logarithm});
+  return x->graph->add({prim::Softmax{logarithm}, x->type, x->shape, {x}});
 }
 
 Tensor normalize(Tensor x, double epsilon, bool centred) {
-  return x->graph->add({.primitive = Primitive::normalize,
-                        .type = x->type,
-                        .shape = x->shape,
-                        .inputs = {x},
-                        .scalar = {.real = epsilon},
-                        .flag = centred});
+  return x->graph->add({prim::Normalize{epsilon, centred}, x->type, x->shape, {x}});
 }
 
 Tensor matmul(Tensor a, Tensor b) {
@@ -306,7 +279,7 @@ Tensor gemm(DType type, Tensor a, Tensor b) {
   const auto& [batch, m, k, n] = size;
   if (b->rank() > 2) {
     return a->graph->add(
-        {Primitive::matmul,
+        {prim::MatMul{},
          type,
          size.result(),
          {broadcast_to(a, joined(batch, {m, k})), broadcast_to(b, joined(batch, {k, n}))}});
@@ -314,13 +287,12 @@ Tensor gemm(DType type, Tensor a, Tensor b) {
   // One matrix for the whole batch: the batch is only more rows.
   const Dim rows = product(batch) * m;
   return reshape(
-      a->graph->add(
-          {Primitive::matmul, type, {rows, n}, {reshape(a, {rows, k}), reshape(b, {k, n})}}),
+      a->graph->add({prim::MatMul{}, type, {rows, n}, {reshape(a, {rows, k}), reshape(b, {k, n})}}),
       size.result());
 }
 
 Tensor stencil(Tensor windows, Tensor weights) {
-  return windows->graph->add({Primitive::stencil,
+  return windows->graph->add({prim::Stencil{},
                               windows->type,
                               part(windows->shape, 0, -1),
                               {windows, broadcast_to(weights, windows->shape)}});

@@ -87,11 +87,6 @@ Tensor pad(Tensor x, const Shape& before, const Shape& after, Scalar value);
 Tensor pad_axis(Tensor x, int axis, Dim before, Dim after, Scalar value = {});
 Tensor concat(std::vector<Tensor> parts, int axis);
 
-enum class Bounds : uint8_t {
-  check,    ///< as in ONNX: negative positions count from the end, and others outside are an error
-  natural,  ///< every position outside is an error, a negative one too
-  clamp,
-};
 /// A view that takes its position along `axes[n]` from `positions[n]`, which broadcasts to `shape`.
 Tensor gather(Tensor x, const Shape& shape, Index index, std::vector<int> axes,
               const std::vector<Tensor>& positions, Bounds bounds);

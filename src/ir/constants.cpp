@@ -10,13 +10,20 @@ WeightPtr as_weight(Tensor x) {
     views.push_back(x);
   }
   if (!x->is(Primitive::constant) || bits(x->type) < 8) return nullptr;
-  WeightPtr weight = x->weight;
+  WeightPtr weight = x->weight();
   for (auto step = views.rbegin(); step != views.rend(); ++step) {
     if (!is_static((*step)->shape)) return nullptr;
-    weight = (*step)->is(Primitive::reshape) ? reshaped(weight, hints((*step)->shape))
-                                             : transposed(weight, (*step)->axes);
+    weight = (*step)->is(Primitive::reshape)
+                 ? reshaped(weight, hints((*step)->shape))
+                 : transposed(weight, (*step)->as<prim::Transpose>().order);
   }
   return weight;
+}
+
+Tensor quantized_weight(Tensor matrix) {
+  const bool is_quantized =
+      matrix->is(Primitive::transpose) && matrix->inputs[0]->is(Primitive::dequantize);
+  return is_quantized ? matrix->inputs[0] : Tensor();
 }
 
 }  // namespace reprise

@@ -23,8 +23,8 @@ bool is_small(const Node& node) {
 }
 
 bool is_literal(Tensor x) {
-  return x->is(Primitive::fill) || x->is(Primitive::sizes) || x->is(Primitive::index) ||
-         (x->is(Primitive::constant) && !x->weight->produce);
+  return x->is(Primitive::fill) || x->is(Primitive::sizes) || x->is(Primitive::iota) ||
+         (x->is(Primitive::constant) && !x->weight()->produce);
 }
 
 Element fraction(DType type, Dim numerator, int64_t denominator = 1) {
@@ -75,7 +75,7 @@ class Evaluator {
     for (int64_t i = 0; i < node_.count().hint(); ++i) {
       const Index index = unflatten(i, shape_of(hints(node_.shape)));
       const Maybe element =
-          is_source(node_.primitive) ? read(Tensor(&node_), index) : compute(index);
+          is_source(node_.primitive()) ? read(Tensor(&node_), index) : compute(index);
       if (!element) return std::nullopt;
       elements.push_back(*element);
     }
@@ -95,13 +95,14 @@ class Evaluator {
   }
 
   Maybe read(Tensor x, const Index& index) {
-    if (x->is(Primitive::fill)) return Element{x->scalar};
-    if (x->is(Primitive::index)) return fraction(x->type, at(x->dims[0], index));
+    if (x->is(Primitive::fill)) return Element{x->fill_value()};
+    if (x->is(Primitive::iota)) return fraction(x->type, at(x->as<prim::Iota>().expression, index));
     const auto offset = settle(flatten(index, x->shape));
     if (!offset) return std::nullopt;
-    if (x->is(Primitive::sizes)) return fraction(x->type, x->dims.at(*offset));
+    if (x->is(Primitive::sizes))
+      return fraction(x->type, x->as<prim::Sizes>().elements.at(*offset));
     if (x->is(Primitive::constant))
-      return Element{read_scalar(x->type, x->weight->data.data(), *offset)};
+      return Element{read_scalar(x->type, x->weight()->data.data(), *offset)};
     return forced_->at(x->id).at(*offset);
   }
 
@@ -109,10 +110,11 @@ class Evaluator {
     if (node_.is(Primitive::elementwise)) return elementwise(index);
     if (node_.is(Primitive::dequantize)) return std::nullopt;
     if (node_.is(Primitive::concat)) {
-      Dim& position = index[node_.axes[0]];
+      const int axis = node_.as<prim::Concat>().axis;
+      Dim& position = index[axis];
       for (const Tensor piece : node_.inputs) {
-        const int64_t size = piece->shape[node_.axes[0]].hint();
-        if (!settle(piece->shape[node_.axes[0]])) break;
+        const int64_t size = piece->shape[axis].hint();
+        if (!settle(piece->shape[axis])) break;
         if (position.hint() < size) return read(piece, index);
         position = position - size;
       }
@@ -120,14 +122,15 @@ class Evaluator {
     }
     const Tensor data = node_.inputs[0];
     Index source = source_index(node_, index);
-    for (size_t i = 0; node_.is(Primitive::gather) && i < node_.axes.size(); ++i) {
-      const Maybe given = read(node_.inputs[i + 1], index);
+    const auto* gather = node_.as_if<prim::Gather>();
+    for (size_t i = 0; gather != nullptr && i < gather->axes.size(); ++i) {
+      const Maybe given = read(node_[prim::Gather::positions(i)], index);
       const auto position =
           given ? settle(given->symbolic.value_or(given->value.integer)) : std::nullopt;
       if (!position) return std::nullopt;
-      source[node_.axes[i]] = *position < 0 && node_.counts_from_end()
-                                  ? data->shape[node_.axes[i]] + *position
-                                  : *position;
+      source[gather->axes[i]] = *position < 0 && gather->bounds == Bounds::check
+                                    ? data->shape[gather->axes[i]] + *position
+                                    : *position;
     }
     for (size_t axis = 0; axis < source.size(); ++axis) {
       const auto from_start = at_most(0, source[axis]);
@@ -135,7 +138,8 @@ class Evaluator {
       if (!from_start || !to_end) return std::nullopt;
       // A bad position is left for the device to report.
       if (!*from_start || !*to_end)
-        return node_.is(Primitive::pad) ? Maybe(Element{node_.scalar}) : std::nullopt;
+        return node_.is(Primitive::pad) ? Maybe(Element{node_.as<prim::Pad>().filler.value})
+                                        : std::nullopt;
     }
     return read(data, source);
   }
@@ -158,14 +162,14 @@ class Evaluator {
       }
       // Random numbers are the device's to make.
       if (forced_ == nullptr || node_.is(ScalarOp::random)) return std::nullopt;
-      const Dim result = evaluated(node_.op, from, node_.type, encoded(from, arguments.front()),
+      const Dim result = evaluated(node_.op(), from, node_.type, encoded(from, arguments.front()),
                                    arguments.size() > 1 ? encoded(from, arguments.back()) : 0);
       if (!is_float(node_.type)) return fraction(node_.type, result);
       return Element{.symbolic = result, .in_bits = true};
     }
     std::vector<Scalar> values(arguments.size());
     std::ranges::transform(arguments, values.begin(), &Element::value);
-    return Element{evaluate(node_.op, from, node_.type, values)};
+    return Element{evaluate(node_.op(), from, node_.type, values)};
   }
 
   /// Whether the node's type holds the result without wrapping or rounding its integer part.
@@ -189,19 +193,19 @@ class Evaluator {
     const int64_t scale = first.denominator;
     const bool natural = provably_at_most(0, a);
     const bool only_compares =
-        yields_bool(node_.op) || node_.op == ScalarOp::min || node_.op == ScalarOp::max;
+        yields_bool(node_.op()) || node_.op() == ScalarOp::min || node_.op() == ScalarOp::max;
     if (!only_compares && (is_huge(a) || is_huge(b))) return std::nullopt;
     // A quotient in floats has been rounded, but never across an integer: only these may follow it.
-    if (node_.op == ScalarOp::floor) return fraction(type, a / scale);
-    if (node_.op == ScalarOp::ceil) return fraction(type, ceil_divide(a, scale));
-    if (node_.op == ScalarOp::cast && is_integer(type) && (natural || scale == 1))
+    if (node_.op() == ScalarOp::floor) return fraction(type, a / scale);
+    if (node_.op() == ScalarOp::ceil) return fraction(type, ceil_divide(a, scale));
+    if (node_.op() == ScalarOp::cast && is_integer(type) && (natural || scale == 1))
       return fraction(type, a / scale);
-    if (node_.op == ScalarOp::multiply && (scale & (scale - 1)) == 0 &&
+    if (node_.op() == ScalarOp::multiply && (scale & (scale - 1)) == 0 &&
         (second.denominator & (second.denominator - 1)) == 0 && scale * second.denominator <= 256) {
       return fraction(type, a * b, scale * second.denominator);
     }
     if (scale != 1 || second.denominator != 1) return std::nullopt;
-    switch (node_.op) {
+    switch (node_.op()) {
       case ScalarOp::cast:
         return type == DType::boolean ? truth(unequal(a, 0)) : fraction(type, a);
       case ScalarOp::negate:
@@ -229,7 +233,7 @@ class Evaluator {
       case ScalarOp::divide:
       case ScalarOp::remainder:
         if (!at_most(0, a).value_or(false) || !at_most(1, b).value_or(false)) return std::nullopt;
-        if (node_.op == ScalarOp::remainder) return fraction(type, a % b);
+        if (node_.op() == ScalarOp::remainder) return fraction(type, a % b);
         if (!is_float(from)) return fraction(type, a / b);
         return b.is_constant() ? Maybe(fraction(type, a, b.hint())) : std::nullopt;
       default:
@@ -277,7 +281,7 @@ Scalar fixed_value(Symbols& symbols, DType type, const Element& element) {
 
 Tensor fold(const Node& node) {
   const bool spreads_floats = node.is(Primitive::broadcast) && is_float(node.type);
-  if (is_anchor(node.primitive) || spreads_floats || !is_small(node) ||
+  if (is_anchor(node.primitive()) || spreads_floats || !is_small(node) ||
       !std::ranges::all_of(node.inputs, is_literal)) {
     return {};
   }
@@ -293,7 +297,7 @@ Tensor fold(const Node& node) {
   }
   if (all_constant) return constant(*node.graph, weight_of(node.type, hints(node.shape), values));
   if (is_float(node.type)) return {};
-  return node.graph->add({Primitive::sizes, node.type, node.shape, {}, dims});
+  return node.graph->add({prim::Sizes{dims}, node.type, node.shape});
 }
 
 std::optional<std::vector<Element>> Contents::of(Tensor tensor) {
@@ -304,10 +308,10 @@ std::optional<std::vector<Element>> Contents::of(Tensor tensor) {
     pending.pop_back();
     if (known_.contains(x->id) || (x != tensor && is_literal(x)) || !needed.insert(x).second)
       continue;
-    if (x == tensor && is_source(x->primitive)) continue;
+    if (x == tensor && is_source(x->primitive())) continue;
     // Floats are data, which the host should not have to fetch.
     const bool float_input = x->is(Primitive::input) && is_float(x->type);
-    if (is_anchor(x->primitive) || float_input || !is_small(*x)) return std::nullopt;
+    if (is_anchor(x->primitive()) || float_input || !is_small(*x)) return std::nullopt;
     pending.insert(pending.end(), x->inputs.begin(), x->inputs.end());
   }
   for (const Tensor x : needed) {

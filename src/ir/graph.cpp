@@ -11,22 +11,40 @@
 namespace reprise {
 namespace {
 
-uint64_t bits_of(Scalar scalar) { return std::bit_cast<uint64_t>(scalar.real) ^ scalar.integer; }
+uint64_t hash_of(uint64_t hash, const std::vector<Dim>& dims) {
+  for (const Dim dim : dims) hash = hash_combine(hash, dim.hash());
+  return hash;
+}
+
+/// Of the attributes in which very many nodes with the same operands can differ.
+struct AttributeHash {
+  uint64_t operator()(const auto&) const { return 0; }
+  uint64_t operator()(const prim::Input& p) const { return p.number; }
+  uint64_t operator()(const prim::Constant& p) const {
+    return std::hash<std::string>()(p.weight->key);
+  }
+  uint64_t operator()(const prim::Fill& p) const {
+    return std::bit_cast<uint64_t>(p.value.real) ^ p.value.integer;
+  }
+  uint64_t operator()(const prim::Sizes& p) const { return hash_of(0, p.elements); }
+  uint64_t operator()(const prim::Iota& p) const { return p.expression.hash(); }
+  uint64_t operator()(const prim::Scores& p) const { return p.id; }
+  uint64_t operator()(const prim::Elementwise& p) const { return static_cast<uint64_t>(p.op); }
+  uint64_t operator()(const prim::View& p) const { return hash_of(0, p.source); }
+  uint64_t operator()(const prim::Gather& p) const { return hash_of(0, p.source); }
+  uint64_t operator()(const prim::Pad& p) const { return hash_of((*this)(p.filler), p.before); }
+  uint64_t operator()(const prim::Copy& p) const { return p.id; }
+};
 
 uint64_t hash_of(const Node& node) {
-  uint64_t hash = hash_combine(static_cast<int>(node.primitive) << 8 | static_cast<int>(node.op),
-                               hash_combine(node.number, bits_of(node.scalar)));
+  uint64_t hash = hash_combine(node.operation.index(), std::visit(AttributeHash(), node.operation));
   for (const Tensor input : node.inputs) hash = hash_combine(hash, input->id);
-  for (const Dim dim : node.shape) hash = hash_combine(hash, dim.hash());
-  for (const Dim dim : node.dims) hash = hash_combine(hash, dim.hash());
-  return node.weight ? hash_combine(hash, std::hash<std::string>()(node.weight->key)) : hash;
+  return hash_of(hash, node.shape);
 }
 
 bool same(const Node& a, const Node& b) {
-  return a.primitive == b.primitive && a.type == b.type && a.shape == b.shape &&
-         a.inputs == b.inputs && a.dims == b.dims && a.axes == b.axes && a.op == b.op &&
-         a.reduction == b.reduction && bits_of(a.scalar) == bits_of(b.scalar) &&
-         a.number == b.number && a.flag == b.flag && (!a.weight || a.weight->key == b.weight->key);
+  return a.type == b.type && a.shape == b.shape && a.inputs == b.inputs &&
+         a.operation == b.operation;
 }
 
 }  // namespace
@@ -62,7 +80,7 @@ Tensor Graph::add(Node node) {
 void Graph::add_origins(Tensor tensor, const std::vector<int>& origins) {
   // Sources and movement are shared by operators that have nothing else in common.
   std::vector<int>& known = nodes_[tensor->id].origins;
-  if (is_source(tensor->primitive) || (!computes(tensor->primitive) && !known.empty())) return;
+  if (is_source(tensor->primitive()) || (!computes(tensor->primitive()) && !known.empty())) return;
   constexpr size_t kMost = 64;
   for (const int origin : origins) {
     if (known.size() < kMost && !contains(known, origin)) known.push_back(origin);
@@ -119,14 +137,15 @@ Tensor through_casts(Tensor x) {
 }
 
 Tensor beneath_views(Tensor x) {
-  while (x->primitive >= Primitive::reshape && x->primitive <= Primitive::view) x = x->inputs[0];
+  while (is_view(x->primitive())) x = x->inputs[0];
   return x;
 }
 
 bool is_decoding(const Node& node) {
   constexpr int64_t kFewKeys = 64;
   return node.is(Primitive::attention) && node.dim(-2).is_constant() &&
-         node.dim(-2).hint() <= kFewQueries && !provably_at_most(node.inputs[1]->dim(-1), kFewKeys);
+         node.dim(-2).hint() <= kFewQueries &&
+         !provably_at_most(node[prim::Attention::kKey]->dim(-1), kFewKeys);
 }
 
 Index source_index(const Node& node, const Index& index) {
@@ -139,18 +158,21 @@ Index source_index(const Node& node, const Index& index) {
   }
   Index source(from.size());
   for (size_t axis = 0; axis < from.size(); ++axis) {
-    switch (node.primitive) {
+    switch (node.primitive()) {
       case Primitive::transpose:
-        source[node.axes[axis]] = index[axis];
+        source[node.as<prim::Transpose>().order[axis]] = index[axis];
         break;
       case Primitive::broadcast:
         source[axis] = from[axis] == 1 ? 0 : index[axis];
         break;
       case Primitive::pad:
-        source[axis] = index[axis] - node.dims[axis];
+        source[axis] = index[axis] - node.as<prim::Pad>().before[axis];
+        break;
+      case Primitive::gather:
+        source[axis] = recombine(at(node.as<prim::Gather>().source.at(axis), index));
         break;
       default:
-        source[axis] = recombine(at(node.dims.at(axis), index));
+        source[axis] = recombine(at(node.as<prim::View>().source.at(axis), index));
     }
   }
   return source;

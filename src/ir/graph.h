@@ -9,71 +9,10 @@
 #include <unordered_map>
 #include <vector>
 
-#include "base/scalar_op.h"
-#include "ir/weight.h"
-#include "shape/shape.h"
+#include "ir/primitives.h"
 #include "shape/symbols.h"
 
 namespace reprise {
-
-/// Only a fill is ever empty: `Graph::add` guards every size and replaces the rest.
-enum class Primitive : uint8_t {
-  // Sources.
-  input,     ///< input `number` of the graph
-  constant,  ///< `weight`
-  fill,      ///< `scalar` everywhere
-  sizes,     ///< the elements are `dims`
-  index,     ///< `dims[0]`, an expression of the axis variables
-  scores,    ///< the query-key products of the attention that reads it; `number` tells them apart
-
-  elementwise,  ///< `op` of inputs that all have this shape; ir/kv_cache.cpp marks some by `number`
-
-  // Movement: index arithmetic in whichever kernel reads them.
-  reshape,
-  transpose,   ///< axis n is the input's `axes[n]`
-  broadcast,   ///< repeats the input's axes of size 1
-  view,        ///< reads the input at `dims`, expressions of the axis variables
-  gather,      ///< a view whose position on `axes[n]` is input n + 1; `flag`: report bad positions,
-               ///< and then `number` 1: negative ones are bad too
-  pad,         ///< the input moved by `dims`, with `scalar` around it
-  concat,      ///< along `axes[0]`
-  dequantize,  ///< rows of words with fields of `number` bits, the lowest first, less a zero point
-               ///< and times a scale. Inputs 1 and 2 have those for each block of `dims[0]`
-
-  // Anchors: each is the core of one kernel.
-  copy,  ///< a tensor of its own, for graph output `number`; a negative one is of ir/kv_cache.h,
-  ///< and then `axes[0]`, if any, is the graph input that it may stand in for
-  update,     ///< a copy, rows to put in it in place, and their positions along `axes[0]`
-  reduce,     ///< `reduction` of the last axis, which becomes 1
-  softmax,    ///< over the last axis; `flag`: its logarithm
-  normalize,  ///< the last axis to unit mean square, with epsilon `scalar`; `flag`: centre it first
-  matmul,     ///< [batch..., m, k] by [batch..., k, n]
-  stencil,    ///< the sum over a short, static last axis of the product of two inputs
-  attention,  ///< query, transposed key, value, an element-wise function of `scores`, and `scores`;
-              ///< `flag`: rows whose softmax is NaN give zero; `number` 1: only those that see no
-              ///< key do, and a NaN passes. Two more inputs, if any, are the first and the last key
-              ///< that each query sees
-  // Anchors that depend on order, along the last axis. ir/order.h says more.
-  scan,      ///< running `op`, which starts again wherever the second input, if any, rises
-  merge,     ///< keys, and positions sorted in runs of `dims[0]`. Every `number` runs become one,
-             ///< cut to `dims[1]`; `flag`: descending
-  search,    ///< how many of the first input, which is sorted, are below each of the second
-  suppress,  ///< boxes, which of them compete, and an overlap: 1 for up to `dims[0]` that are kept
-};
-
-enum class Reduction : uint8_t { sum, mean, product, min, max, arg_min, arg_max };
-
-inline bool is_source(Primitive primitive) { return primitive < Primitive::elementwise; }
-inline bool is_anchor(Primitive primitive) { return primitive >= Primitive::copy; }
-/// Neither a source nor movement.
-inline bool computes(Primitive primitive) {
-  return primitive == Primitive::elementwise || is_anchor(primitive);
-}
-/// Reshape, transpose or broadcast: movement that keeps every element, and adds no other.
-inline bool rearranges(Primitive primitive) {
-  return primitive >= Primitive::reshape && primitive <= Primitive::broadcast;
-}
-std::string to_string(Primitive primitive);
 
 class Graph;
 struct Node;
@@ -86,6 +25,8 @@ class Tensor {
   explicit Tensor(const Node* node) : node_(node) {}
   const Node* operator->() const { return node_; }
   const Node& operator*() const { return *node_; }
+  template <class Owner>
+  Tensor operator[](OperandOf<Owner> operand) const;
   explicit operator bool() const { return node_ != nullptr; }
   bool operator==(const Tensor&) const = default;
 
@@ -94,18 +35,10 @@ class Tensor {
 };
 
 struct Node {
-  Primitive primitive = Primitive::fill;
+  Operation operation = prim::Fill{};
   DType type = DType::f32;
   Shape shape;
   std::vector<Tensor> inputs;
-  std::vector<Dim> dims;
-  std::vector<int> axes;
-  ScalarOp op = ScalarOp::cast;
-  Reduction reduction = Reduction::sum;
-  Scalar scalar;
-  int number = 0;
-  bool flag = false;
-  WeightPtr weight;
 
   // Set by the graph.
   Graph* graph = nullptr;
@@ -117,12 +50,45 @@ struct Node {
   Dim dim(int axis) const { return shape.at(axis < 0 ? axis + rank() : axis); }
   Dim count() const { return product(shape); }
   bool empty() const;
-  bool is_checked_gather() const { return primitive == Primitive::gather && flag; }
-  /// Of a gather.
-  bool counts_from_end() const { return flag && number == 0; }
-  bool is(Primitive other) const { return primitive == other; }
-  bool is(ScalarOp other) const { return primitive == Primitive::elementwise && op == other; }
+
+  Primitive primitive() const { return static_cast<Primitive>(operation.index()); }
+  bool is(Primitive other) const { return primitive() == other; }
+  bool is(ScalarOp other) const { return is(Primitive::elementwise) && op() == other; }
+  /// The attributes. Throws if the node is another primitive.
+  template <class P>
+  const P& as() const {
+    return std::get<P>(operation);
+  }
+  /// Null if the node is another primitive.
+  template <class P>
+  const P* as_if() const {
+    return std::get_if<P>(&operation);
+  }
+  template <class Owner>
+  bool has(OperandOf<Owner> operand) const {
+    return as_if<Owner>() != nullptr && operand.position < inputs.size();
+  }
+  /// Throws if the node has no such operand.
+  template <class Owner>
+  Tensor operator[](OperandOf<Owner> operand) const {
+    return inputs.at(has(operand) ? operand.position : inputs.size());
+  }
+
+  /// Of an element-wise node.
+  ScalarOp op() const { return as<prim::Elementwise>().op; }
+  /// Of a fill.
+  Scalar fill_value() const { return as<prim::Fill>().value; }
+  /// Of a constant.
+  const WeightPtr& weight() const { return as<prim::Constant>().weight; }
+  bool is_checked_gather() const {
+    return is(Primitive::gather) && as<prim::Gather>().bounds != Bounds::clamp;
+  }
 };
+
+template <class Owner>
+Tensor Tensor::operator[](OperandOf<Owner> operand) const {
+  return (*node_)[operand];
+}
 
 /// Puts inputs before what reads them, in the same order in every process.
 struct ById {
@@ -213,8 +179,11 @@ constexpr int64_t kFewQueries = 8;
 /// reads once.
 bool is_decoding(const Node& node);
 
+std::string to_string(const Node& node);
 std::string to_string(const Graph& graph);
-/// Fails if a node's inputs do not fit it.
+/// The user's name for what `x` computes.
+std::string label(Tensor x);
+/// Fails if the number, the shapes or the types of a node's operands do not fit it.
 void verify(const Graph& graph);
 
 }  // namespace reprise

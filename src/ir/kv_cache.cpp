@@ -9,48 +9,41 @@
 namespace reprise {
 namespace {
 
-/// The `number` by which a select is found again.
-enum Mark : uint8_t { kChecked = 1, kOverwritten };
+using Role = prim::Elementwise::CacheRole;
+using Purpose = prim::Copy::Purpose;
 
-Tensor marked_where(Mark mark, Tensor condition, Tensor a, Tensor b) {
-  const Shape& shape = b->shape;
-  return b->graph->add({.primitive = Primitive::elementwise,
-                        .type = b->type,
-                        .shape = shape,
-                        .inputs = {broadcast_to(condition, shape), a, b},
-                        .op = ScalarOp::select,
-                        .number = mark});
+Tensor marked_where(Role role, Tensor condition, Tensor a, Tensor b) {
+  return b->graph->add({prim::Elementwise{ScalarOp::select, role},
+                        b->type,
+                        b->shape,
+                        {broadcast_to(condition, b->shape), a, b}});
 }
 
-bool has(Mark mark, Tensor x) { return x->is(ScalarOp::select) && x->number == mark; }
+bool has(Role role, Tensor x) {
+  return x->is(ScalarOp::select) && x->as<prim::Elementwise>().cache_role == role;
+}
 
 /// The input that says where a node writes its cache, or -1.
 int steering_input(Tensor x) {
-  return x->is(Primitive::update) ? 2 : has(kOverwritten, x) ? 0 : -1;
+  if (x->is(Primitive::update)) return prim::Update::kPositions.position;
+  return has(Role::overwrites, x) ? 0 : -1;
 }
 
 }  // namespace
 
 Tensor workspace(Tensor value, Tensor past) {
   Graph& graph = *value->graph;
-  // The number keeps two updates of one tensor apart. Those of outputs are not negative.
-  Node node{.primitive = Primitive::copy,
-            .type = value->type,
-            .shape = value->shape,
-            .inputs = {value},
-            .number = -2 - static_cast<int>(graph.size())};
-  if (past && past->is(Primitive::input)) node.axes = {past->number};
-  return graph.add(std::move(node));
+  prim::Copy copy{Purpose::workspace, static_cast<int>(graph.size())};
+  if (past && past->is(Primitive::input)) copy.past = past->as<prim::Input>().number;
+  return graph.add({copy, value->type, value->shape, {value}});
 }
 
 Tensor update(Tensor base, Tensor values, Tensor positions, int axis) {
   if (values->empty()) return base;
-  return base->graph->add({Primitive::update,
+  return base->graph->add({prim::Update{axis},
                            base->type,
                            base->shape,
-                           {base, values, broadcast_to(positions, values->shape)},
-                           {},
-                           {axis}});
+                           {base, values, broadcast_to(positions, values->shape)}});
 }
 
 bool can_update(Tensor x, int axis) {
@@ -58,7 +51,7 @@ bool can_update(Tensor x, int axis) {
 }
 
 Tensor overwritten(Tensor cache, Tensor fresh, Tensor inside) {
-  return marked_where(kOverwritten, inside, fresh, cache);
+  return marked_where(Role::overwrites, inside, fresh, cache);
 }
 
 Tensor checked_starts(Tensor positions, Dim extent) {
@@ -67,7 +60,7 @@ Tensor checked_starts(Tensor positions, Dim extent) {
   const Tensor checked = gather(positions_along(graph, {extent}, 0), positions->shape, {0}, {0},
                                 {positions}, Bounds::natural);
   const Tensor valid = cast(equal(cast(checked, positions->type), positions), DType::i32);
-  return marked_where(kChecked, equal(reduce(Reduction::min, valid, {0}), 1),
+  return marked_where(Role::checked_starts, equal(reduce(Reduction::min, valid, {0}), 1),
                       cast(positions, DType::i32),
                       fill(graph, DType::i32, positions->shape, {.integer = kNowhere}));
 }
@@ -95,7 +88,7 @@ void write_all_caches_or_none(Graph& graph) {
     std::set<int>& own = after[x->id];
     for (const Tensor input : x->inputs)
       own.insert(after[input->id].begin(), after[input->id].end());
-    if (!has(kChecked, x) || !own.empty()) continue;
+    if (!has(Role::checked_starts, x) || !own.empty()) continue;
     checks.push_back(x);
     own.insert(x->id);
   }
@@ -137,7 +130,7 @@ bool single_out_token(Symbols& symbols, Dim batch, Dim length) {
 Tensor joined_cache(Tensor x) {
   x = through_casts(x);
   const bool is_cache = x->is(Primitive::concat) && is_float(x->type) && x->rank() == 4 &&
-                        x->axes[0] == 2 && x->inputs.size() == 2 &&
+                        x->as<prim::Concat>().axis == 2 && x->inputs.size() == 2 &&
                         through_casts(x->inputs[0])->is(Primitive::input);
   return is_cache ? x : Tensor();
 }
@@ -155,12 +148,8 @@ void single_out_joined_token(Graph& graph) {
 }
 
 Tensor materialized(Tensor x) {
-  if (is_source(x->primitive)) return x;
-  return x->graph->add({.primitive = Primitive::copy,
-                        .type = x->type,
-                        .shape = x->shape,
-                        .inputs = {x},
-                        .number = -1});
+  if (is_source(x->primitive())) return x;
+  return x->graph->add({prim::Copy{Purpose::materialize}, x->type, x->shape, {x}});
 }
 
 }  // namespace reprise

@@ -71,8 +71,7 @@ Tensor scan(ScalarOp op, Tensor x, Tensor segments) {
   if (x->empty() || x->dim(-1) == 1) return x;
   if (!x->graph->symbols().at_most(x->dim(-1), kLongestScan))
     return scan_in_blocks(op, x, segments);
-  Node node{
-      .primitive = Primitive::scan, .type = x->type, .shape = x->shape, .inputs = {x}, .op = op};
+  Node node{prim::Scan{op}, x->type, x->shape, {x}};
   if (segments) node.inputs.push_back(broadcast_to(segments, x->shape));
   return x->graph->add(std::move(node));
 }
@@ -95,13 +94,10 @@ Tensor sorted_positions(Tensor keys, Dim count, bool descending) {
     const Dim whole = (length - 1) / covered;
     const Dim width =
         last || count == length ? count : whole * merged + min(merged, (length - 1) % covered + 1);
-    positions = graph.add({.primitive = Primitive::merge,
-                           .type = DType::i32,
-                           .shape = joined(rows, {width}),
-                           .inputs = {keys, positions},
-                           .dims = {run, merged},
-                           .number = runs,
-                           .flag = descending});
+    positions = graph.add({prim::Merge{run, merged, runs, descending},
+                           DType::i32,
+                           joined(rows, {width}),
+                           {keys, positions}});
     if (last) return positions;
     run = merged;
   }
@@ -115,16 +111,15 @@ Tensor search(Tensor sorted, Tensor sought) {
   const Shape shape = with_width(sorted, sought->dim(-1));
   if (sorted->empty()) return fill(*sorted->graph, DType::i32, shape, {});
   return sorted->graph->add(
-      {Primitive::search, DType::i32, shape, {sorted, broadcast_to(sought, shape)}});
+      {prim::Search{}, DType::i32, shape, {sorted, broadcast_to(sought, shape)}});
 }
 
 Tensor suppress(Tensor boxes, Tensor eligible, Tensor overlap, Dim most) {
   const Shape shape = part(boxes->shape, 0, -1);
-  return equal(boxes->graph->add({Primitive::suppress,
+  return equal(boxes->graph->add({prim::Suppress{most},
                                   DType::i32,
                                   shape,
-                                  {boxes, broadcast_to(eligible, shape), overlap},
-                                  {most}}),
+                                  {boxes, broadcast_to(eligible, shape), overlap}}),
                1);
 }
 

@@ -18,8 +18,8 @@ Tensor filled_like(const Node& node, Scalar value) {
 /// The bounds of an integer tensor that is a fill or an index.
 std::optional<Range> known_range(Tensor x) {
   if (!is_signed_integer(x->type)) return std::nullopt;
-  if (x->is(Primitive::fill)) return Range{x->scalar.integer, x->scalar.integer};
-  if (x->is(Primitive::index)) return x->dims[0].range();
+  if (x->is(Primitive::fill)) return Range{x->fill_value().integer, x->fill_value().integer};
+  if (x->is(Primitive::iota)) return x->as<prim::Iota>().expression.range();
   return std::nullopt;
 }
 
@@ -27,7 +27,7 @@ Tensor simplify_comparison(const Node& node) {
   const auto a = known_range(node.inputs[0]);
   const auto b = known_range(node.inputs[1]);
   if (!a || !b) return {};
-  const bool strict = node.op == ScalarOp::less;
+  const bool strict = node.op() == ScalarOp::less;
   if (strict ? a->high < b->low : a->high <= b->low) return filled_like(node, {.integer = 1});
   if (strict ? a->low >= b->high : a->low > b->high) return filled_like(node, {});
   return {};
@@ -38,13 +38,13 @@ Tensor simplify_elementwise(const Node& node) {
   const Tensor b = node.inputs.back();
   if (std::ranges::all_of(node.inputs, [](Tensor x) { return x->is(Primitive::fill); })) {
     std::vector<Scalar> values(node.inputs.size());
-    std::ranges::transform(node.inputs, values.begin(), [](Tensor x) { return x->scalar; });
-    return filled_like(node, evaluate(node.op, b->type, node.type, values));
+    std::ranges::transform(node.inputs, values.begin(), [](Tensor x) { return x->fill_value(); });
+    return filled_like(node, evaluate(node.op(), b->type, node.type, values));
   }
   const auto other_than = [&](double neutral, bool commutes) {
     return is_filled_with(b, neutral) ? a : commutes && is_filled_with(a, neutral) ? b : Tensor();
   };
-  switch (node.op) {
+  switch (node.op()) {
     case ScalarOp::cast:
       return a->type == node.type ? a : Tensor();
     case ScalarOp::add:
@@ -65,7 +65,7 @@ Tensor simplify_elementwise(const Node& node) {
       if (is_filled_with(b, 2)) return a * a;
       return is_filled_with(b, 3) ? a * a * a : other_than(1, false);
     case ScalarOp::select:
-      if (a->is(Primitive::fill)) return a->scalar.integer != 0 ? node.inputs[1] : b;
+      if (a->is(Primitive::fill)) return a->fill_value().integer != 0 ? node.inputs[1] : b;
       return node.inputs[1] == b ? b : Tensor();
     default:
       return {};
@@ -75,43 +75,44 @@ Tensor simplify_elementwise(const Node& node) {
 Tensor simplify_transpose(const Node& node) {
   const Tensor x = node.inputs[0];
   if (x->is(Primitive::transpose)) {
-    std::vector<int> order = node.axes;
-    for (int& axis : order) axis = x->axes[axis];
+    std::vector<int> order = node.as<prim::Transpose>().order;
+    for (int& axis : order) axis = x->as<prim::Transpose>().order[axis];
     return transpose(x->inputs[0], order);
   }
-  std::vector<int> moved = node.axes;
+  std::vector<int> moved = node.as<prim::Transpose>().order;
   std::erase_if(moved, [&](int axis) { return x->shape[axis] == 1; });
   return std::ranges::is_sorted(moved) ? reshape(x, node.shape) : Tensor();
 }
 
 Tensor simplify_view(const Node& node) {
   const Tensor x = node.inputs[0];
-  if (x->is(Primitive::fill)) return filled_like(node, x->scalar);
-  if (x->is(Primitive::index) && x->dims[0].weight() <= kHeaviestDim) {
+  if (x->is(Primitive::fill)) return filled_like(node, x->fill_value());
+  if (x->is(Primitive::iota) && x->as<prim::Iota>().expression.weight() <= kHeaviestDim) {
     const Index source = source_index(node, axis_variables(node.graph->symbols(), node.shape));
-    return tabulate(*node.graph, node.type, node.shape, at(x->dims[0], source));
+    return tabulate(*node.graph, node.type, node.shape, at(x->as<prim::Iota>().expression, source));
   }
   if (node.is(Primitive::transpose)) return simplify_transpose(node);
   if (node.is(Primitive::view)) {
     const bool whole =
-        node.shape == x->shape && node.dims == axis_variables(node.graph->symbols(), x->shape);
+        node.shape == x->shape &&
+        node.as<prim::View>().source == axis_variables(node.graph->symbols(), x->shape);
     return whole ? x : Tensor();
   }
   if (node.shape == x->shape) return x;
-  return x->is(node.primitive) ? with_input(node, x->inputs[0]) : Tensor();
+  return x->is(node.primitive()) ? with_input(node, x->inputs[0]) : Tensor();
 }
 
 /// Whether `positions` are taken from a constant that holds nothing outside an axis of `size`.
 bool always_inside(Tensor positions, Dim size) {
   const auto only_selects = [](Tensor x) {
-    return x->primitive >= Primitive::reshape && x->primitive <= Primitive::gather;
+    return x->primitive() >= Primitive::reshape && x->primitive() <= Primitive::gather;
   };
   while (only_selects(positions)) positions = positions->inputs[0];
-  if (positions->is(Primitive::fill)) return positions->scalar.integer == 0;
-  if (!positions->is(Primitive::constant) || positions->weight->produce) return false;
+  if (positions->is(Primitive::fill)) return positions->fill_value().integer == 0;
+  if (!positions->is(Primitive::constant) || positions->weight()->produce) return false;
   for (int64_t i = 0; i < positions->count().hint(); ++i) {
     const int64_t position =
-        read_scalar(positions->type, positions->weight->data.data(), i).integer;
+        read_scalar(positions->type, positions->weight()->data.data(), i).integer;
     if (position < 0 || position >= size.range().low) return false;
   }
   return true;
@@ -119,35 +120,36 @@ bool always_inside(Tensor positions, Dim size) {
 
 /// Positions that are known and in range need no look-up and no check.
 Tensor simplify_gather(Node node) {
-  const Tensor data = node.inputs[0];
+  auto& gather = std::get<prim::Gather>(node.operation);
+  const Tensor data = node[prim::Gather::kData];
   require(!data->empty(), "cannot take elements from the empty shape ", hints(data->shape));
   Symbols& symbols = node.graph->symbols();
-  for (size_t i = 0; i < node.axes.size(); ++i) {
-    const Tensor positions = node.inputs[i + 1];
-    const Dim size = data->shape[node.axes[i]];
-    Dim position;
-    if (positions->is(Primitive::fill) && node.flag) {
-      const int64_t given = positions->scalar.integer;
-      require(
-          symbols.at_most(node.counts_from_end() ? -size : 0, given) && symbols.less(given, size),
-          "index ", given, " is out of range for axis ", node.axes[i], " of the shape ",
-          hints(data->shape));
-      position = given < 0 ? size + given : given;
-    } else if (positions->is(Primitive::index) && provably_at_most(0, positions->dims[0]) &&
-               provably_at_most(positions->dims[0], size - 1)) {
-      position = positions->dims[0];
+  for (size_t i = 0; i < gather.axes.size(); ++i) {
+    const Tensor positions = node[prim::Gather::positions(i)];
+    const auto* iota = positions->as_if<prim::Iota>();
+    const int axis = gather.axes[i];
+    const Dim size = data->shape[axis];
+    if (positions->is(Primitive::fill) && node.is_checked_gather()) {
+      const int64_t given = positions->fill_value().integer;
+      require(symbols.at_most(gather.bounds == Bounds::check ? -size : 0, given) &&
+                  symbols.less(given, size),
+              "index ", given, " is out of range for axis ", axis, " of the shape ",
+              hints(data->shape));
+      gather.source[axis] = given < 0 ? size + given : given;
+    } else if (iota != nullptr && provably_at_most(0, iota->expression) &&
+               provably_at_most(iota->expression, size - 1)) {
+      gather.source[axis] = iota->expression;
     } else {
       continue;
     }
-    node.dims[node.axes[i]] = position;
     node.inputs.erase(node.inputs.begin() + static_cast<ptrdiff_t>(i) + 1);
-    node.axes.erase(node.axes.begin() + static_cast<ptrdiff_t>(i));
-    return node.axes.empty() ? view(data, node.shape, node.dims) : node.graph->add(node);
+    gather.axes.erase(gather.axes.begin() + static_cast<ptrdiff_t>(i));
+    return gather.axes.empty() ? view(data, node.shape, gather.source) : node.graph->add(node);
   }
-  if (!node.flag || node.axes.size() > 1 ||
-      !always_inside(node.inputs[1], data->shape[node.axes[0]]))
+  if (!node.is_checked_gather() || gather.axes.size() > 1 ||
+      !always_inside(node[prim::Gather::positions(0)], data->shape[gather.axes[0]]))
     return {};
-  node.flag = false;
+  gather.bounds = Bounds::clamp;
   return node.graph->add(node);
 }
 
@@ -158,14 +160,14 @@ Tensor simplify_concat(Node node) {
 }
 
 Tensor reduce_nothing(const Node& node) {
-  require(node.reduction != Reduction::arg_min && node.reduction != Reduction::arg_max,
-          "an empty axis has no extreme");
-  return filled_like(node, identity_of(operation_of(node.reduction), node.type));
+  const auto& reduce = node.as<prim::Reduce>();
+  require(!reduce.finds_position(), "an empty axis has no extreme");
+  return filled_like(node, identity_of(operation_of(reduce.reduction), node.type));
 }
 
 Tensor by_rule(const Node& node) {
   const Tensor x = node.inputs[0];
-  switch (node.primitive) {
+  switch (node.primitive()) {
     case Primitive::elementwise:
       return simplify_elementwise(node);
     case Primitive::reshape:
@@ -178,8 +180,10 @@ Tensor by_rule(const Node& node) {
     case Primitive::concat:
       return simplify_concat(node);
     case Primitive::pad:
-      if (x->empty()) return filled_like(node, node.scalar);
-      return node.shape == x->shape && node.dims == Shape(x->shape.size(), 0) ? x : Tensor();
+      if (x->empty()) return filled_like(node, node.as<prim::Pad>().filler.value);
+      return node.shape == x->shape && node.as<prim::Pad>().before == Shape(x->shape.size(), 0)
+                 ? x
+                 : Tensor();
     case Primitive::reduce:
       return x->empty() ? reduce_nothing(node) : Tensor();
     case Primitive::matmul:
@@ -193,10 +197,10 @@ Tensor by_rule(const Node& node) {
 }  // namespace
 
 Tensor simplify(const Node& node) {
-  if (node.is(Primitive::index) && node.dims[0].is_constant()) {
-    return filled_like(node, make_integer(node.type, node.dims[0].hint()));
-  }
-  if (is_source(node.primitive)) return {};
+  if (const auto* iota = node.as_if<prim::Iota>();
+      iota != nullptr && iota->expression.is_constant())
+    return filled_like(node, make_integer(node.type, iota->expression.hint()));
+  if (is_source(node.primitive())) return {};
   const Tensor simpler = by_rule(node);
   return simpler ? simpler : fold(node);
 }

@@ -48,9 +48,9 @@ Kernel make_kernel(const Job& job) {
   if (!job.anchor) return job.root->is(Primitive::update) ? update_kernel(job) : map_kernel(job);
   if (job.sibling_matmul || job.norm) {
     return {.schedules = {gemv(job, true)},
-            .flops = job.anchor->inputs[1]->count() * (job.sibling_matmul ? 4 : 2)};
+            .flops = job.anchor[prim::MatMul::kRight]->count() * (job.sibling_matmul ? 4 : 2)};
   }
-  switch (job.anchor->primitive) {
+  switch (job.anchor->primitive()) {
     case Primitive::reduce:
       return reduce_kernel(job);
     case Primitive::softmax:
@@ -71,7 +71,7 @@ Kernel make_kernel(const Job& job) {
     case Primitive::suppress:
       return suppress_kernel(job);
     default:
-      fail(Fault::internal, "no kernel computes ", job.anchor->primitive);
+      fail(Fault::internal, "no kernel computes ", job.anchor->primitive());
   }
 }
 

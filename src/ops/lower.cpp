@@ -54,15 +54,16 @@ class Lowerer {
   }
 
   Element read_input(const Node& input, int64_t position) {
-    const Scalar value = read_scalar(input.type, examples_[input.number].data().data(), position);
+    const int number = input.as<prim::Input>().number;
+    const Scalar value = read_scalar(input.type, examples_[number].data().data(), position);
     const bool real = is_float(input.type);
     const int64_t hint = real ? float_bits(value.real) : value.integer;
-    auto [known, is_new] = elements_.try_emplace({input.number, position});
+    auto [known, is_new] = elements_.try_emplace({number, position});
     if (is_new) {
       const Range range = real                           ? kAnyFloat
                           : input.type == DType::boolean ? Range{hint, hint}
                                                          : class_of(hint);
-      known->second = symbol({input.number, position, true}, hint, range);
+      known->second = symbol({number, position, true}, hint, range);
     }
     const Dim dim = info_->symbols->resolve(known->second);
     return dim.is_constant() ? Element{value} : Element{.symbolic = dim, .in_bits = real};
@@ -77,10 +78,8 @@ class Lowerer {
     for (size_t i = 0; i < examples_.size(); ++i) {
       Shape& shape = info_->inputs[i].second;
       for (Dim& size : shape) size = graph_->symbols().resolve(size);
-      tensors_[subgraph_.inputs[i]] = graph_->add({.primitive = Primitive::input,
-                                                   .type = examples_[i].type,
-                                                   .shape = shape,
-                                                   .number = static_cast<int>(i)});
+      tensors_[subgraph_.inputs[i]] =
+          graph_->add({prim::Input{static_cast<int>(i)}, examples_[i].type, shape});
     }
     Contents contents(
         [this](const Node& input, int64_t position) { return read_input(input, position); });

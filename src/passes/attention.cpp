@@ -42,10 +42,8 @@ std::optional<Scores> match_scores(Tensor logits, size_t most_sides) {
   }
   if (!scores.product) return std::nullopt;
   Graph& graph = *logits->graph;
-  scores.placeholder = graph.add({.primitive = Primitive::scores,
-                                  .type = scores.product->type,
-                                  .shape = scores.product->shape,
-                                  .number = static_cast<int>(graph.size())});
+  scores.placeholder = graph.add(
+      {prim::Scores{static_cast<int>(graph.size())}, scores.product->type, scores.product->shape});
   std::map<int, Tensor> rebuilt{{scores.product->id, scores.placeholder}};
   std::map<int, Tensor> sides;
   const auto on_path = [&](Tensor x) { return rebuilt.contains(x->id); };
@@ -74,11 +72,12 @@ enum class Along : uint8_t { position, constant, other };
 
 Along along_keys(Tensor x) {
   if (x->is(Primitive::fill) || unbroadcast(x)->dim(-1) == 1) return Along::constant;
-  if (!x->is(Primitive::index)) return Along::other;
+  if (!x->is(Primitive::iota)) return Along::other;
+  const Dim expression = x->as<prim::Iota>().expression;
   Index index = axis_variables(x->graph->symbols(), x->shape);
-  if (x->dims[0] == index.back()) return Along::position;
+  if (expression == index.back()) return Along::position;
   index.back() = 0;
-  return at(x->dims[0], index) == x->dims[0] ? Along::constant : Along::other;
+  return at(expression, index) == expression ? Along::constant : Along::other;
 }
 
 /// Takes the masks that compare a key's position with a bound off `logits`. Returns the first and
@@ -108,8 +107,8 @@ std::array<Tensor, 2> strip_reach(Tensor& logits) {
 bool marks_blind_rows(Tensor rows, Tensor logits) {
   if (!rows->is(ScalarOp::equal) || !is_filled_with(rows->inputs[1], -INFINITY)) return false;
   const Tensor row_max = rows->inputs[0];
-  return row_max->is(Primitive::reduce) && row_max->reduction == Reduction::max &&
-         row_max->inputs[0] == logits;
+  return row_max->is(Primitive::reduce) &&
+         row_max->as<prim::Reduce>().reduction == Reduction::max && row_max->inputs[0] == logits;
 }
 
 Tensor match_attention(Tensor root, int64_t widest_head) {
@@ -128,7 +127,7 @@ Tensor match_attention(Tensor root, int64_t widest_head) {
       zero_rows = condition->inputs[0];
     if (!zero_nan_rows && !zero_rows) return {};
   }
-  if (!weights->is(Primitive::softmax) || weights->flag) return {};
+  if (!weights->is(Primitive::softmax) || weights->as<prim::Softmax>().logarithm) return {};
   Tensor logits = weights->inputs[0];
   // The kernel can zero those itself.
   const bool zero_blind_rows = zero_rows && marks_blind_rows(zero_rows, logits);
@@ -138,13 +137,13 @@ Tensor match_attention(Tensor root, int64_t widest_head) {
   if (!scores || !fits(scores->product->inputs[0]->dim(-1))) return {};
 
   const std::vector<Tensor>& operands = scores->product->inputs;
-  Node node{
-      .primitive = Primitive::attention,
-      .type = root->type,
-      .shape = root->shape,
-      .inputs = {operands[0], operands[1], root->inputs[1], scores->modified, scores->placeholder},
-      .number = zero_blind_rows ? 1 : 0,
-      .flag = zero_nan_rows};
+  using enum prim::Attention::MaskedRows;
+  Node node{prim::Attention{zero_nan_rows     ? zero_if_nan
+                            : zero_blind_rows ? zero_if_fully_masked
+                                              : as_softmax},
+            root->type,
+            root->shape,
+            {operands[0], operands[1], root->inputs[1], scores->modified, scores->placeholder}};
   if (first || last) {
     const auto everywhere = [&](int64_t key) {
       return fill(*root->graph, DType::i32, (first ? first : last)->shape, {.integer = key});

@@ -39,7 +39,7 @@ std::vector<Tensor> prologue_from(Tensor norm, const std::vector<std::vector<Ten
     const std::vector<Tensor>& readers = consumers[last->id];
     if (readers.empty() || contains(norm->graph->outputs, last)) break;
     if (std::ranges::all_of(readers, [&](Tensor reader) {
-          return spare_bindings(reader, limits) > 0 && reader->inputs[1] != last;
+          return spare_bindings(reader, limits) > 0 && reader[prim::MatMul::kRight] != last;
         })) {
       return chain;
     }
@@ -47,9 +47,9 @@ std::vector<Tensor> prologue_from(Tensor norm, const std::vector<std::vector<Ten
     const bool only_adapts = next->is(Primitive::reshape) || next->is(ScalarOp::cast);
     const bool weighs = (next->is(ScalarOp::multiply) || next->is(ScalarOp::add)) &&
                         std::ranges::all_of(next->inputs, [&](Tensor x) {
-                          while (x != last && x->inputs.size() == 1 && !is_anchor(x->primitive))
+                          while (x != last && x->inputs.size() == 1 && !is_anchor(x->primitive()))
                             x = x->inputs[0];
-                          return x == last || is_source(x->primitive);
+                          return x == last || is_source(x->primitive());
                         });
     if (readers.size() > 1 || (!only_adapts && !weighs)) break;
     operations += weighs ? 1 : 0;
@@ -60,14 +60,14 @@ std::vector<Tensor> prologue_from(Tensor norm, const std::vector<std::vector<Ten
 
 bool are_siblings(Tensor a, Tensor b, const Limits& limits) {
   return spare_bindings(a, limits) > 0 && spare_bindings(b, limits) > 0 &&
-         a->inputs[0] == b->inputs[0] && a->shape == b->shape;
+         a[prim::MatMul::kLeft] == b[prim::MatMul::kLeft] && a->shape == b->shape;
 }
 
 std::vector<Tensor> caches_joined_in_decoding(const Graph& graph, const Limits& limits) {
   std::vector<Tensor> caches;
   for (const Tensor node : graph.live_nodes()) {
     if (!is_decoding(*node) || !has_bindings_to_spare(limits)) continue;
-    for (const Tensor heads : {node->inputs[1], node->inputs[2]}) {
+    for (const Tensor heads : {node[prim::Attention::kKey], node[prim::Attention::kValue]}) {
       const Tensor cache = joined_cache(beneath_views(through_casts(beneath_views(heads))));
       if (cache && cache->inputs[1]->dim(2) == 1) caches.push_back(cache);
     }

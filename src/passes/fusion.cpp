@@ -24,14 +24,7 @@ bool in_memory(Tensor x) { return x->is(Primitive::input) || x->is(Primitive::co
 
 bool dequantizes(Tensor anchor) {
   return anchor->is(Primitive::matmul) &&
-         beneath_views(anchor->inputs[1])->is(Primitive::dequantize);
-}
-
-/// The user's name for what `x` computes.
-std::string label(Tensor x) {
-  if (x->origins.empty()) return cat("a ", x->primitive);
-  const GraphInfo::Operator& source = x->graph->info()->operators[x->origins.back()];
-  return cat('\'', source.name, "' (", source.type, ')');
+         beneath_views(anchor[prim::MatMul::kRight])->is(Primitive::dequantize);
 }
 
 std::vector<Tensor> isolate_outputs(Graph& graph, const Limits& limits, bool fuse) {
@@ -42,13 +35,13 @@ std::vector<Tensor> isolate_outputs(Graph& graph, const Limits& limits, bool fus
   for (Tensor& output : graph.outputs) {
     Tensor holder = output->is(Primitive::reshape) ? output->inputs[0] : output;
     const bool widens = is_packed(holder->type, limits) && !holder->is(Primitive::update);
-    const bool copied = is_source(holder->primitive) || contains(caches, through_casts(holder));
+    const bool copied = is_source(holder->primitive()) || contains(caches, through_casts(holder));
     if (!output->empty() && (copied || widens || !taken.insert(holder->id).second)) {
-      holder = output = graph.add({.primitive = Primitive::copy,
-                                   .type = output->type,
-                                   .shape = output->shape,
-                                   .inputs = {output},
-                                   .number = static_cast<int>(holders.size())});
+      holder = output =
+          graph.add({prim::Copy{prim::Copy::Purpose::output, static_cast<int>(holders.size())},
+                     output->type,
+                     output->shape,
+                     {output}});
     }
     holders.push_back(holder);
   }
@@ -71,8 +64,8 @@ class Fuser {
           (node->is(Primitive::elementwise) && std::ranges::any_of(node->inputs, of_scores));
       // A sort needs the same bits each time that it reads a key. Two computations may round apart.
       if (node->is(Primitive::merge)) {
-        const Tensor keys = beneath_views(node->inputs[0]);
-        if (!is_source(keys->primitive)) of(keys).materialized = true;
+        const Tensor keys = beneath_views(node[prim::Merge::kKeys]);
+        if (!is_source(keys->primitive())) of(keys).materialized = true;
       }
       // Its kernel works in its result, which leaves no place for an epilogue.
       if (node->is(Primitive::suppress)) of(node).materialized = true;
@@ -91,10 +84,13 @@ class Fuser {
     for (auto node = order_.rbegin(); node != order_.rend(); ++node) {
       const bool moves = (*node)->is(Primitive::copy) || (*node)->is(Primitive::update);
       if (moves || (!fuses_ && (*node)->is(Primitive::elementwise))) of(*node).materialized = true;
-      if (is_anchor((*node)->primitive) && !moves && !of(*node).internal) grow_epilogue(*node);
+      if (is_anchor((*node)->primitive()) && !moves && !of(*node).internal) grow_epilogue(*node);
     }
     for (const Tensor node : order_) {
-      for (size_t i = 0; i < 3 && is_decoding(*node); ++i) mark_read_once(node->inputs[i]);
+      if (!is_decoding(*node)) continue;
+      for (const auto operand :
+           {prim::Attention::kQuery, prim::Attention::kKey, prim::Attention::kValue})
+        mark_read_once(node[operand]);
     }
     find_regions();
     expose_checks();
@@ -217,7 +213,7 @@ class Fuser {
       const auto [x, repeated] = pending.back();
       pending.pop_back();
       // The sines of a rotary embedding serve every head and every layer.
-      if (repeated && x->is(Primitive::elementwise) && cost(x->op) > kCheap)
+      if (repeated && x->is(Primitive::elementwise) && cost(x->op()) > kCheap)
         of(x).materialized = true;
       if (of(x).materialized || std::exchange(of(x).read_once, true)) continue;
       for (const Tensor input : x->inputs)
@@ -261,7 +257,7 @@ class Fuser {
     const std::vector<Tensor>& readers = consumers_[node->id];
     if (readers.size() > 1 && of(node).region == node) return true;
     return std::ranges::any_of(readers, [&](Tensor reader) {
-      switch (reader->primitive) {
+      switch (reader->primitive()) {
         case Primitive::broadcast:
         case Primitive::matmul:
         case Primitive::stencil:
@@ -272,7 +268,7 @@ class Fuser {
         case Primitive::normalize:
           return of(reader).in_product;
         case Primitive::search:
-          return reader->inputs[0] == node;
+          return reader[prim::Search::kSorted] == node;
         case Primitive::gather:
         case Primitive::view:
           return element_count(hints(reader->shape)) > element_count(hints(node->shape));
@@ -288,8 +284,8 @@ class Fuser {
       state.materialized = false;
       return;
     }
-    if (!state.materialized && !is_source(node->primitive)) {
-      state.cost = node->is(Primitive::elementwise) ? cost(node->op) : 0;
+    if (!state.materialized && !is_source(node->primitive())) {
+      state.cost = node->is(Primitive::elementwise) ? cost(node->op()) : 0;
       state.size = 1;
       for (auto input = node->inputs.begin(); input != node->inputs.end(); ++input) {
         // Only element-wise work reads an operand that it is given twice at one place.
@@ -364,7 +360,7 @@ class Fuser {
     Tensor best;
     int best_gain = 0;
     for (const Tensor node : group.nodes) {
-      if (node == group.root || of(node).internal || is_source(node->primitive)) continue;
+      if (node == group.root || of(node).internal || is_source(node->primitive())) continue;
       const Group piece = group_of(node);
       const int gain = bindings(piece) - 2 * bindings(node);
       if (piece.reads.size() > 1 && gain > best_gain &&

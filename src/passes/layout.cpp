@@ -6,6 +6,12 @@
 namespace reprise {
 namespace {
 
+std::vector<int> inverse(const std::vector<int>& order) {
+  std::vector<int> undone(order.size());
+  for (size_t axis = 0; axis < order.size(); ++axis) undone[order[axis]] = static_cast<int>(axis);
+  return undone;
+}
+
 /// The reshapes and transposes that end in `x`, last first, and what they start from.
 struct Chain {
   explicit Chain(Tensor x) : base(x) {
@@ -19,10 +25,8 @@ struct Chain {
 
   Tensor undo(Tensor x) const {
     for (const Tensor step : views) {
-      std::vector<int> inverse(step->axes.size());
-      for (size_t axis = 0; axis < inverse.size(); ++axis)
-        inverse[step->axes[axis]] = static_cast<int>(axis);
-      x = step->is(Primitive::reshape) ? reshape(x, step->inputs[0]->shape) : transpose(x, inverse);
+      x = step->is(Primitive::reshape) ? reshape(x, step->inputs[0]->shape)
+                                       : transpose(x, inverse(step->as<prim::Transpose>().order));
     }
     return x;
   }
@@ -30,7 +34,7 @@ struct Chain {
   Tensor redo(Tensor x) const {
     for (auto step = views.rbegin(); step != views.rend(); ++step) {
       x = (*step)->is(Primitive::reshape) ? reshape(x, (*step)->shape)
-                                          : transpose(x, (*step)->axes);
+                                          : transpose(x, (*step)->as<prim::Transpose>().order);
     }
     return x;
   }
@@ -45,7 +49,7 @@ GraphPtr sink_views(const Graph& graph) {
   // For each element-wise node, the latest anchor that reaches it through element-wise nodes alone.
   std::unordered_map<int, int> latest;
   const auto anchor_of = [&](Tensor x) {
-    if (is_anchor(x->primitive)) return x->id;
+    if (is_anchor(x->primitive())) return x->id;
     const auto found = latest.find(x->id);
     return found == latest.end() ? -1 : found->second;
   };

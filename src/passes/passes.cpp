@@ -3,12 +3,23 @@
 #include "base/contains.h"
 
 namespace reprise {
+namespace {
+
+/// In development builds, a fault is then found in the pass that made it.
+GraphPtr verified(GraphPtr graph) {
+#ifndef NDEBUG
+  verify(*graph);
+#endif
+  return graph;
+}
+
+}  // namespace
 
 GraphPtr optimize(const Graph& graph, const Limits& limits) {
-  GraphPtr result = recognize_patterns(graph);
-  result = sink_views(*result);
-  result = recognize_attention(*result, limits);
-  result = merge_projections(*result);
+  GraphPtr result = verified(recognize_patterns(graph));
+  result = verified(sink_views(*result));
+  result = verified(recognize_attention(*result, limits));
+  result = verified(merge_projections(*result));
   return pack_weights(*result);
 }
 

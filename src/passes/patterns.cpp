@@ -12,7 +12,7 @@ namespace {
 /// Whether `x` is `value`, as closely as its type can say it.
 bool is_near(Tensor x, double value) {
   const double tolerance = x->type == DType::f32 ? 1e-6 : 1e-3;
-  return x->is(Primitive::fill) && std::abs(x->scalar.real - value) <= tolerance * value;
+  return x->is(Primitive::fill) && std::abs(x->fill_value().real - value) <= tolerance * value;
 }
 
 /// If `x` is `op` of `value` and something else, that other operand.
@@ -58,7 +58,8 @@ Tensor row_statistic(Tensor x) {
 }
 
 Tensor averaged(Tensor mean) {
-  const bool is_mean = mean && mean->is(Primitive::reduce) && mean->reduction == Reduction::mean;
+  const bool is_mean =
+      mean && mean->is(Primitive::reduce) && mean->as<prim::Reduce>().reduction == Reduction::mean;
   return is_mean ? through_casts(mean->inputs[0]) : Tensor();
 }
 
@@ -79,7 +80,7 @@ Tensor match_norm(Tensor root, Tensor rows, Tensor deviation) {
   const bool centred = rows->is(ScalarOp::subtract) &&
                        averaged(row_statistic(rows->inputs[1])) == through_casts(rows->inputs[0]);
   const Tensor x = centred ? rows->inputs[0] : rows;
-  const Tensor result = normalize(x, epsilon->scalar.real, centred);
+  const Tensor result = normalize(x, epsilon->fill_value().real, centred);
   absorb(result, root, {x, through_casts(x)});
   return cast(result, root->type);
 }
@@ -99,24 +100,25 @@ Tensor match_norm(Tensor root) {
 /// `x` without a constant factor behind its views, which is multiplied into `scale`.
 Tensor unscaled(Tensor x, double& scale, int depth = 0) {
   constexpr int kDeepest = 8;
-  if (rearranges(x->primitive) && depth < kDeepest) {
+  if (rearranges(x->primitive()) && depth < kDeepest) {
     const Tensor inner = unscaled(x->inputs[0], scale, depth + 1);
     return inner == x->inputs[0] ? x : with_input(*x, inner);
   }
   const bool divides = x->is(ScalarOp::divide);
   if (!divides && !x->is(ScalarOp::multiply)) return x;
   const size_t side = !divides && x->inputs[0]->is(Primitive::fill) ? 0 : 1;
-  const double factor = x->inputs[side]->scalar.real;
+  if (!x->inputs[side]->is(Primitive::fill)) return x;
+  const double factor = x->inputs[side]->fill_value().real;
   // An extreme factor may be what keeps the sums in range.
-  if (!x->inputs[side]->is(Primitive::fill) || !(std::abs(factor) > 1e-3 && std::abs(factor) < 1e3))
-    return x;
+  if (!(std::abs(factor) > 1e-3 && std::abs(factor) < 1e3)) return x;
   scale *= divides ? 1 / factor : factor;
   return x->inputs[1 - side];
 }
 
 /// Exporters scale queries and keys. Scaling the scores instead lets their projections merge.
 Tensor hoist_scales(Tensor root) {
-  if (!root->is(Primitive::matmul) || root->rank() < 3 || as_weight(root->inputs[1])) return {};
+  if (!root->is(Primitive::matmul) || root->rank() < 3 || as_weight(root[prim::MatMul::kRight]))
+    return {};
   double scale = 1;
   Node product = *root;
   for (Tensor& operand : product.inputs) operand = unscaled(operand, scale);

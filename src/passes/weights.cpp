@@ -22,9 +22,9 @@ Tensor fold_constants(Tensor node) {
   for (size_t i = 0; i < results.size(); ++i) {
     for (size_t n = 0; n < weights.size(); ++n) {
       arguments[n] = weights[n] ? read_scalar(weights[n]->type, weights[n]->data.data(), i)
-                                : node->inputs[n]->scalar;
+                                : node->inputs[n]->fill_value();
     }
-    results[i] = evaluate(node->op, node->inputs.back()->type, node->type, arguments);
+    results[i] = evaluate(node->op(), node->inputs.back()->type, node->type, arguments);
   }
   return constant(*node->graph, weight_of(node->type, hints(node->shape), results));
 }
@@ -55,33 +55,34 @@ WeightPtr repeated_row(Tensor x) {
   Index index = axis_variables(x->graph->symbols(), x->shape);
   const Dim column = index[1];
   const Dim width = x->dim(1);
-  while (rearranges(x->primitive)) {
+  while (rearranges(x->primitive())) {
     index = source_index(*x, index);
     x = x->inputs[0];
   }
   const bool is_row =
       x->is(Primitive::constant) && x->count() == width && flatten(index, x->shape) == column;
-  return is_row ? reshaped(x->weight, {width.hint()}) : nullptr;
+  return is_row ? reshaped(x->weight(), {width.hint()}) : nullptr;
 }
 
-/// The dequantize node of constants that `matrix` is the transpose of.
-Tensor quantized_matrix(Tensor matrix) {
-  if (!matrix->is(Primitive::transpose) || !matrix->inputs[0]->is(Primitive::dequantize)) return {};
-  const std::vector<Tensor>& parts = matrix->inputs[0]->inputs;
-  const bool known = as_weight(parts[0]) && as_weight(parts[1]) &&
-                     (parts[2]->is(Primitive::fill) || as_weight(parts[2]));
-  return known ? matrix->inputs[0] : Tensor();
+/// The same as `quantized_weight`, if it is made of constants.
+Tensor quantized_constant(Tensor matrix) {
+  using prim::Dequantize;
+  const Tensor x = quantized_weight(matrix);
+  const bool known =
+      x && as_weight(x[Dequantize::kWords]) && as_weight(x[Dequantize::kScales]) &&
+      (x[Dequantize::kZeroPoints]->is(Primitive::fill) || as_weight(x[Dequantize::kZeroPoints]));
+  return known ? x : Tensor();
 }
 
 bool can_merge(const Projection& first, const Projection& second) {
   const Tensor a = first.quantized;
   const Tensor b = second.quantized;
   if (!a || !b) return !a && !b;
-  return a->number == b->number && a->dims == b->dims &&
+  return a->operation == b->operation &&
          std::ranges::equal(a->inputs, b->inputs, [](Tensor x, Tensor y) {
            const bool uniform = x->is(Primitive::fill);
            return x->type == y->type && uniform == y->is(Primitive::fill) &&
-                  x->scalar.integer == y->scalar.integer && x->scalar.real == y->scalar.real;
+                  (!uniform || x->operation == y->operation);
          });
 }
 
@@ -90,8 +91,8 @@ std::optional<Projection> match_projection(Tensor node,
   if (!node->is(Primitive::matmul) || !is_float(node->type) || node->rank() != 2 ||
       !provably_multiple(node->dim(1), 4))
     return std::nullopt;
-  Projection projection{node, node, as_weight(node->inputs[1])};
-  projection.quantized = quantized_matrix(node->inputs[1]);
+  Projection projection{node, node, as_weight(node[prim::MatMul::kRight])};
+  projection.quantized = quantized_constant(node[prim::MatMul::kRight]);
   if (const auto& next = consumers[node->id]; next.size() == 1 && next[0]->is(ScalarOp::add)) {
     projection.bias = repeated_row(next[0]->inputs[next[0]->inputs[0] == node ? 1 : 0]);
     if (projection.bias) projection.result = next[0];
@@ -104,7 +105,7 @@ std::optional<Projection> match_projection(Tensor node,
   if ((!projection.matrix && !projection.quantized) ||
       std::ranges::all_of(readers, [](Tensor x) { return x->is(Primitive::elementwise); }) ||
       std::ranges::any_of(readers, [&](Tensor x) {
-        return consumers[x->id].empty() && !is_anchor(x->primitive);
+        return consumers[x->id].empty() && !is_anchor(x->primitive());
       })) {
     return std::nullopt;
   }
@@ -122,7 +123,7 @@ Tensor merged_matrix(Graph& graph, const std::vector<Projection>& siblings) {
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     const Tensor own = node.inputs[i];
     node.inputs[i] = own->is(Primitive::fill)
-                         ? fill(graph, own->type, node.inputs[1]->shape, own->scalar)
+                         ? fill(graph, own->type, node.inputs[1]->shape, own->fill_value())
                          : joined_weights(0, [i](const Projection& p) {
                              return as_weight(p.quantized->inputs[i]);
                            });
@@ -160,12 +161,12 @@ GraphPtr merge_projections(const Graph& graph) {
   for (const Tensor node : graph.live_nodes()) {
     const auto projection = match_projection(node, consumers);
     if (!projection) continue;
-    std::vector<Projection>& siblings = by_rows[node->inputs[0]->id];
+    std::vector<Projection>& siblings = by_rows[node[prim::MatMul::kLeft]->id];
     if (siblings.size() == kMostSiblings ||
         (!siblings.empty() && !can_merge(siblings[0], *projection)))
       continue;
     siblings.push_back(*projection);
-    rows_of_result[projection->result->id] = node->inputs[0];
+    rows_of_result[projection->result->id] = node[prim::MatMul::kLeft];
   }
   std::vector<Tensor> copies(graph.size());
   return rewrite(graph, [&](Tensor old, Tensor node) {

@@ -45,10 +45,11 @@ class Planner {
       program_.outputs.push_back({graph_.outputs[i]->type, graph_.outputs[i]->shape});
       output_of_[fusion_.outputs[i]->id] = static_cast<int>(i);
       if (fusion_.outputs[i]->is(Primitive::update))
-        output_of_[fusion_.outputs[i]->inputs[0]->id] = static_cast<int>(i);
+        output_of_[fusion_.outputs[i][prim::Update::kWorkspace]->id] = static_cast<int>(i);
     }
     for (const Tensor node : graph_.live_nodes()) {
-      if (computes(node->primitive)) computing_.insert(node->origins.begin(), node->origins.end());
+      if (computes(node->primitive()))
+        computing_.insert(node->origins.begin(), node->origins.end());
     }
     for (const Group& group : fusion_.groups) add_step(group);
     find_caches();
@@ -84,37 +85,39 @@ class Planner {
     std::unordered_map<int, int> readers;
     for (const Group& group : fusion_.groups) {
       for (const Tensor read : group.reads) {
-        if (read->is(Primitive::input)) ++readers[read->number];
+        if (read->is(Primitive::input)) ++readers[read->as<prim::Input>().number];
       }
     }
     for (size_t step = 0; step < fusion_.groups.size(); ++step) {
       const Tensor root = fusion_.groups[step].root;
-      if (!root->is(Primitive::copy) || root->axes.empty() || readers[root->axes[0]] != 1 ||
-          !output_of_.contains(root->id) ||
-          std::ranges::none_of(fusion_.groups[step].reads, [&](Tensor read) {
-            return read->is(Primitive::input) && read->number == root->axes[0];
-          })) {
+      const int past = root->is(Primitive::copy) ? root->as<prim::Copy>().past : -1;
+      if (past < 0 || readers[past] != 1 || !output_of_.contains(root->id) ||
+          std::ranges::none_of(
+              fusion_.groups[step].reads,
+              [&](Tensor read) {
+                return read->is(Primitive::input) && read->as<prim::Input>().number == past;
+              })) {
         continue;
       }
       program_.steps[step].fills = static_cast<int>(program_.caches.size());
-      program_.caches.push_back({root->axes[0], output_of_[root->id]});
+      program_.caches.push_back({past, output_of_[root->id]});
     }
   }
 
   void declare(Tensor x, bool widened, const std::string& name) {
     if (x->is(Primitive::update)) {
-      stored_[x->id] = stored_.at(x->inputs[0]->id);
+      stored_[x->id] = stored_.at(x[prim::Update::kWorkspace]->id);
       return;
     }
     shader::Format format{x->type, widened};
     Program::Tensor tensor{Place::slot, 0, x->shape, format.element_bits(), name};
     if (x->is(Primitive::input)) {
       tensor.place = Place::input;
-      tensor.number = x->number;
+      tensor.number = x->as<prim::Input>().number;
     } else if (x->is(Primitive::constant)) {
       tensor.place = Place::weight;
       tensor.number = static_cast<int>(program_.weights.size());
-      program_.weights.push_back(x->weight);
+      program_.weights.push_back(x->weight());
     } else if (const auto output = output_of_.find(x->id); output != output_of_.end()) {
       tensor.place = Place::output;
       tensor.number = output->second;
@@ -136,7 +139,7 @@ class Planner {
     for (const Tensor node : group.nodes) {
       // An operator's leftover movement is read by the kernels after it, which do none of its work.
       for (const int origin : node->origins) {
-        if (computes(node->primitive) || node->is(Primitive::gather) ||
+        if (computes(node->primitive()) || node->is(Primitive::gather) ||
             !computing_.contains(origin))
           others.insert(origin);
       }
@@ -149,7 +152,8 @@ class Planner {
       if (!contains(step.nodes, source.name)) step.nodes.push_back(source.name);
     }
     const std::vector<Tensor>& operands = group.anchor ? core->inputs : group.reads;
-    const size_t shown = core->is(Primitive::attention) ? 3 : operands.size();
+    const size_t shown =
+        core->is(Primitive::attention) ? prim::Attention::kLogits.position : operands.size();
     for (size_t i = 0; i < shown; ++i)
       step.operands.emplace_back(operands[i]->type, operands[i]->shape);
     step.operands.emplace_back(group.root->type, group.root->shape);
@@ -157,16 +161,17 @@ class Planner {
   }
 
   void note_check(Tensor gather) {
-    Tensor positions = gather->inputs[1];
-    while (rearranges(positions->primitive)) positions = positions->inputs[0];
+    const auto& attributes = gather->as<prim::Gather>();
+    Tensor positions = gather[prim::Gather::positions(0)];
+    while (rearranges(positions->primitive())) positions = positions->inputs[0];
     const GraphInfo::Operator& source = graph_.info()->operators[gather->origins.at(0)];
-    const bool direct = positions->is(Primitive::input) && gather->axes.size() == 1;
+    const bool direct = positions->is(Primitive::input) && attributes.axes.size() == 1;
     program_.checks[gather->id + 1] = {cat("node '", source.name, "' (", source.type, ')'),
-                                       gather->inputs[0]->shape,
+                                       gather[prim::Gather::kData]->shape,
                                        positions->shape,
-                                       direct ? positions->number : -1,
-                                       gather->axes[0],
-                                       gather->counts_from_end(),
+                                       direct ? positions->as<prim::Input>().number : -1,
+                                       attributes.axes[0],
+                                       attributes.bounds == Bounds::check,
                                        source.advice};
   }
 

@@ -24,10 +24,7 @@ class TestGraph : public Graph {
 
   Tensor input(const Shape& shape, DType type = DType::f32) {
     info()->inputs.emplace_back(type, shape);
-    return add({.primitive = Primitive::input,
-                .type = type,
-                .shape = shape,
-                .number = static_cast<int>(info()->inputs.size()) - 1});
+    return add({prim::Input{static_cast<int>(info()->inputs.size()) - 1}, type, shape});
   }
 
   Tensor weight(const std::vector<int64_t>& shape) {

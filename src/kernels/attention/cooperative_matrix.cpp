@@ -59,7 +59,7 @@ class CooperativeMatrixAttention {
     own_ = reach_of(e_, node_, joined(batch_, {query_.index}));
 
     const Value begin = all_.begin / b_.keys * b_.keys;
-    const auto queries = fetch(kQuery, b_.query_tile(), first_query_);
+    const auto queries = fetch(Attention::kQuery, b_.query_tile(), first_query_);
     store_block(begin);
     b_.query_tile().store(e_, memory_, b_.scratch(), queries);
     e_.k.barrier();
@@ -74,8 +74,8 @@ class CooperativeMatrixAttention {
     e_.k.loop("first_key", begin, all_.end, b_.keys, [&](Value first_key) {
       const Value next = first_key + b_.keys;
       e_.k.start_loads([&] {
-        fetch(kKey, b_.key_tile(), next);
-        fetch(kValue, b_.value_tile(), next);
+        fetch(Attention::kKey, b_.key_tile(), next);
+        fetch(Attention::kValue, b_.value_tile(), next);
       });
       e_.k.barrier();
       store_scores();
@@ -91,9 +91,9 @@ class CooperativeMatrixAttention {
   }
 
  private:
-  enum Operand : uint8_t { kQuery, kKey, kValue };
+  using Operand = OperandOf<Attention>;
 
-  Dim key_count() const { return node_.inputs[kKey]->dim(-1); }
+  Dim key_count() const { return node_[Attention::kKey]->dim(-1); }
 
   void place_invocation() {
     memory_ = e_.k.shared("blocks", Type::u32, int64_t{4} * b_.vec4s());
@@ -111,13 +111,14 @@ class CooperativeMatrixAttention {
 
   /// Zeros stand for the features past the head, and for the values that no query here sees.
   std::vector<Vec4> fetch(Operand operand, const HalfTile& shared_tile, Value first) {
-    const Tensor x = node_.inputs[operand];
-    const bool transposed = operand == kKey;
+    const Tensor x = node_[operand];
+    const bool transposed = operand == Attention::kKey;
     const Dim extent = x->dim(transposed ? -1 : -2);
     const bool has_unseen = is_bounded(node_) || !provably_multiple(extent, b_.keys);
     return shared_tile.fetch(e_, [&](Value offset, Value octet) {
       const Dim line = e_.at.index(min(first + offset, e_.at.value(extent - 1)), extent);
-      const Value counts = operand == kValue && has_unseen ? all_.has(first + offset) : Value(true);
+      const Value counts =
+          operand == Attention::kValue && has_unseen ? all_.has(first + offset) : Value(true);
       std::vector<Value> values;
       for (const MaskedIndex& feature :
            e_.at.run(octet, 8, x->dim(transposed ? -2 : -1), shared_tile.width)) {
@@ -130,8 +131,8 @@ class CooperativeMatrixAttention {
   }
 
   void store_block(Value first_key) {
-    const auto keys = fetch(kKey, b_.key_tile(), first_key);
-    const auto values = fetch(kValue, b_.value_tile(), first_key);
+    const auto keys = fetch(Attention::kKey, b_.key_tile(), first_key);
+    const auto values = fetch(Attention::kValue, b_.value_tile(), first_key);
     b_.key_tile().store(e_, memory_, 0, keys);
     b_.value_tile().store(e_, memory_, b_.key_tile().vec4s(), values);
   }
@@ -180,8 +181,9 @@ class CooperativeMatrixAttention {
       const Vec4 dots = own_vec4(i);
       for (int j = 0; j < 4; ++j) {
         const Index index = joined(batch_, {query_.index, keys[j].index});
-        const Value score =
-            e_.read(node_.inputs[3], index, node_.inputs[4], {DType::f32, dots[j]}).low;
+        const Value score = e_.read(node_[Attention::kLogits], index, node_[Attention::kScores],
+                                    {DType::f32, dots[j]})
+                                .low;
         seen.push_back(is_bounded(node_) ? own_.has(vec4 * 4 + j) : keys[j].inside);
         weights.push_back(score);
         highest = max(highest, select(seen.back(), score, -FLT_MAX));
@@ -269,14 +271,14 @@ std::optional<Launch> cooperative_matrix_attention(const Job& job, int subgroups
   const auto is_half = [&](Tensor x) { return may_be_halves(job, x); };
   // Rounding the weights costs less than rounding the result does.
   const bool rounds = node.type == DType::f16 || is_half(job.root);
-  if (!rounds || !std::all_of(node.inputs.begin(), node.inputs.begin() + 3, is_half) ||
-      provably_at_most(node.dim(-2), 15))
+  if (!rounds || !is_half(node[Attention::kQuery]) || !is_half(node[Attention::kKey]) ||
+      !is_half(node[Attention::kValue]) || provably_at_most(node.dim(-2), 15))
     return std::nullopt;
   const auto padded = [](Dim size, int step) {
     return static_cast<int>(round_up(size.constant(), step));
   };
   Blocking b{limits.matrix, subgroups, job.target.tuning.unroll ? 64 : 16,
-             padded(node.inputs[0]->dim(-1), limits.matrix.depth),
+             padded(node[Attention::kQuery]->dim(-1), limits.matrix.depth),
              padded(node.dim(-1), limits.matrix.columns)};
   while (b.shared_bytes() > limits.workgroup_bytes && b.keys > 16) b.keys /= 2;
   if (b.shared_bytes() > limits.workgroup_bytes || b.own_keys() % 8 != 0 ||

@@ -53,10 +53,10 @@ class FlashAttention {
     declare();
     find_reach();
 
-    const auto queries = fetch(kQuery, first_query_);
-    const auto keys = fetch(kKey, all_.begin);
-    store(kQuery, queries);
-    store(kKey, keys);
+    const auto queries = fetch(Attention::kQuery, first_query_);
+    const auto keys = fetch(Attention::kKey, all_.begin);
+    store(Attention::kQuery, queries);
+    store(Attention::kKey, keys);
     e_.k.barrier();
     e_.k.loop("first_key", all_.begin, all_.end, b_.keys(),
               [&](Value first_key) { step(first_key); });
@@ -66,9 +66,9 @@ class FlashAttention {
   }
 
  private:
-  enum Operand : uint8_t { kQuery, kKey, kValue };
+  using Operand = OperandOf<Attention>;
 
-  Dim key_count() const { return node_.inputs[kKey]->dim(-1); }
+  Dim key_count() const { return node_[Attention::kKey]->dim(-1); }
   int result_vec4s() const { return static_cast<int>(ceil_divide(b_.value_vec4s, b_.key_threads)); }
   MaskedIndex query(int i) {
     return e_.at.masked(first_query_ + row_ + i * b_.query_threads, node_.dim(-2), b_.queries());
@@ -97,13 +97,17 @@ class FlashAttention {
       reaches_.push_back(reach_of(e_, node_, joined(batch_, {query(i).index})));
   }
 
-  int lines(Operand operand) const { return operand == kQuery ? b_.queries() : b_.keys(); }
-  int width(Operand operand) const { return operand == kValue ? b_.value_vec4s : b_.head_vec4s; }
+  int lines(Operand operand) const {
+    return operand == Attention::kQuery ? b_.queries() : b_.keys();
+  }
+  int width(Operand operand) const {
+    return operand == Attention::kValue ? b_.value_vec4s : b_.head_vec4s;
+  }
 
   /// This invocation's share of a block of an operand, with zeros outside it.
   std::vector<Vec4> fetch(Operand operand, Value first) {
-    const Tensor x = node_.inputs[operand];
-    const bool transposed = operand == kKey;
+    const Tensor x = node_[operand];
+    const bool transposed = operand == Attention::kKey;
     const int count = lines(operand) * width(operand);
     std::vector<Vec4> fetched(ceil_divide(count, b_.threads()));
     for (size_t i = 0; i < fetched.size(); ++i) {
@@ -114,10 +118,10 @@ class FlashAttention {
       const Dim line = e_.at.index(min(position, last), extent);
       const MaskedIndex4 features =
           e_.at.masked4(item % width(operand), x->dim(transposed ? -2 : -1), 4);
-      const Value counts =
-          operand == kValue && (is_bounded(node_) || !provably_multiple(extent, b_.keys()))
-              ? position < all_.end
-              : Value(true);
+      const Value counts = operand == Attention::kValue &&
+                                   (is_bounded(node_) || !provably_multiple(extent, b_.keys()))
+                               ? position < all_.end
+                               : Value(true);
       for (size_t lane = 0; lane < 4; ++lane) {
         const Dim feature = features[lane].index;
         const Value value =
@@ -134,7 +138,7 @@ class FlashAttention {
     for (size_t i = 0; i < fetched.size(); ++i) {
       const Value item = e_.k.local_index() + i * b_.threads();
       e_.k.when((i + 1) * b_.threads() <= count ? Value(true) : item < count, [&] {
-        (operand == kQuery ? queries_ : block_)
+        (operand == Attention::kQuery ? queries_ : block_)
             .store_vec4(item / width(operand) * b_.pitch() + item % width(operand), fetched[i]);
       });
     }
@@ -171,9 +175,9 @@ class FlashAttention {
               : e_.at.masked(position, key_count(), b_.keys());
       for (int i = 0; i < b_.rows; ++i) {
         const Index index = joined(batch_, {query(i).index, key.index});
-        result[i][j] =
-            e_.read(node_.inputs[3], index, node_.inputs[4], {DType::f32, dots[i * 4 + j].get()})
-                .low;
+        result[i][j] = e_.read(node_[Attention::kLogits], index, node_[Attention::kScores],
+                               {DType::f32, dots[i * 4 + j].get()})
+                           .low;
         seen[i][j] = is_bounded(node_) ? reaches_[i].has(position) : key.inside;
         if (is_bounded(node_)) result[i][j] = select(seen[i][j], result[i][j], -FLT_MAX);
       }
@@ -197,7 +201,7 @@ class FlashAttention {
 
   /// The keys are in `block_` on entry, and the next ones on exit.
   void step(Value first_key) {
-    const auto values = fetch(kValue, first_key);
+    const auto values = fetch(Attention::kValue, first_key);
     std::vector<Vec4> seen(b_.rows);
     const std::vector<Vec4> score = scores(first_key, seen);
     Vec4 highest{0.0, 0.0, 0.0, 0.0};
@@ -205,7 +209,7 @@ class FlashAttention {
     for (int i = 0; i < b_.rows; ++i)
       highest[i] = max(max(score[i][0], score[i][1]), max(score[i][2], score[i][3]));
     highest = across_keys(Op::max, highest);
-    store(kValue, values);
+    store(Attention::kValue, values);
 
     for (int i = 0; i < b_.rows; ++i) {
       const Value before = running_maxes_[i].get();
@@ -220,11 +224,11 @@ class FlashAttention {
           fma(running_sums_[i].get(), rescale, (weight[0] + weight[1]) + (weight[2] + weight[3])));
       for (int n = 0; n < result_vec4s() * 4; ++n) result(i, n).set(result(i, n).get() * rescale);
     }
-    const auto next_keys = fetch(kKey, first_key + b_.keys());
+    const auto next_keys = fetch(Attention::kKey, first_key + b_.keys());
     e_.k.barrier();
     accumulate();
     e_.k.barrier();
-    store(kKey, next_keys);
+    store(Attention::kKey, next_keys);
     e_.k.barrier();
   }
 
@@ -289,7 +293,8 @@ class FlashAttention {
 Blocking fit_blocking(const Job& job, int rows) {
   const auto vec4s = [](Dim size) { return static_cast<int>(ceil_divide(size.constant(), 4)); };
   const int value_vec4s = vec4s(job.anchor->dim(-1));
-  Blocking b{value_vec4s > 8 ? 16 : 8, 8, rows, vec4s(job.anchor->inputs[0]->dim(-1)), value_vec4s};
+  Blocking b{value_vec4s > 8 ? 16 : 8, 8, rows, vec4s(job.anchor[Attention::kQuery]->dim(-1)),
+             value_vec4s};
   while (b.shared_bytes() > job.target.limits.workgroup_bytes) {
     int& halved = b.keys() >= b.queries() && b.key_threads > 4 ? b.key_threads : b.rows;
     ensure(halved > 1, "attention's heads do not fit workgroup memory");
@@ -314,20 +319,21 @@ Launch update_launch(const Job& job, Tensor update) {
 }  // namespace
 
 Reach reach_of(Emitter& e, const Node& attention, const Index& query) {
-  const Value keys = e.at.value(attention.inputs[1]->dim(-1));
+  const Value keys = e.at.value(attention[Attention::kKey]->dim(-1));
   if (!is_bounded(attention)) return {0, keys};
-  const auto clamped = [&](size_t input, int more) {
-    const Number given = e.read(attention.inputs[input], joined(query, {0}));
+  const auto clamped = [&](OperandOf<Attention> bound, int more) {
+    const Number given = e.read(attention[bound], joined(query, {0}));
     const Number wide = shader::apply(e.k, ScalarOp::cast, DType::i64, {&given, 1});
     const Value inside = select(equal(wide.high, 0) & (wide.low < keys), wide.low + more, keys);
     return select(wide.high > INT32_MAX, 0, inside);
   };
-  return {named("begin", clamped(5, 0)), named("end", clamped(6, 1))};
+  return {named("begin", clamped(Attention::kFirstKey, 0)),
+          named("end", clamped(Attention::kLastKey, 1))};
 }
 
 Reach reach_of_block(Emitter& e, const Node& attention, const Index& batch, Value first_query,
                      int count) {
-  const Value keys = e.at.value(attention.inputs[1]->dim(-1));
+  const Value keys = e.at.value(attention[Attention::kKey]->dim(-1));
   if (!is_bounded(attention)) return {0, keys};
   const Variable begin = e.k.variable("begin", keys);
   const Variable end = e.k.variable("end", 0);
@@ -341,16 +347,18 @@ Reach reach_of_block(Emitter& e, const Node& attention, const Index& batch, Valu
 }
 
 Value is_zeroed(const Node& attention, Value total) {
-  if (attention.flag) return shader::is_nan(total) | equal(total, 0.0);
-  return attention.number == 1 ? ~shader::is_nan(total) & equal(total, 0.0) : Value(false);
+  using enum Attention::MaskedRows;
+  const auto rows = attention.as<Attention>().masked_rows;
+  if (rows == zero_if_nan) return shader::is_nan(total) | equal(total, 0.0);
+  return rows == zero_if_fully_masked ? ~shader::is_nan(total) & equal(total, 0.0) : Value(false);
 }
 
 Kernel attention_kernel(const Job& job) {
   const Node& node = *job.anchor;
   const Dim queries = product(part(node.shape, 0, -1));
-  Kernel kernel{
-      .measure = queries,
-      .flops = queries * node.inputs[1]->dim(-1) * (node.inputs[0]->dim(-1) + node.dim(-1)) * 2};
+  Kernel kernel{.measure = queries,
+                .flops = queries * node[Attention::kKey]->dim(-1) *
+                         (node[Attention::kQuery]->dim(-1) + node.dim(-1)) * 2};
   const Dim length = node.dim(-2);
   if (auto split = is_decoding(node) ? flash_decoding(job, length) : std::nullopt) {
     kernel.schedules = {std::move(*split)};
@@ -367,7 +375,7 @@ Kernel attention_kernel(const Job& job) {
       schedule.launches.push_back(update_launch(job, update));
   }
   // Queries that are counted apart from the keys may be the one new token after a cache.
-  const Dim keys = node.inputs[1]->dim(-1);
+  const Dim keys = node[Attention::kKey]->dim(-1);
   const bool may_decode = !length.is_constant() && !keys.is_constant() && length != keys;
   if (auto split = may_decode ? flash_decoding(job, 1) : std::nullopt) {
     kernel.measure = queries * min(length - 1, 1);

@@ -5,6 +5,8 @@
 
 namespace reprise {
 
+using prim::Attention;
+
 /// The keys that one query sees.
 struct Reach {
   Value begin;
@@ -13,7 +15,7 @@ struct Reach {
   Value has(Value key) const { return (begin <= key) & (key < end); }
 };
 
-inline bool is_bounded(const Node& attention) { return attention.inputs.size() > 5; }
+inline bool is_bounded(const Node& attention) { return attention.has(Attention::kFirstKey); }
 
 /// `query` is a position in all axes of the attention but the last.
 Reach reach_of(Emitter& e, const Node& attention, const Index& query);
@@ -21,8 +23,7 @@ Reach reach_of(Emitter& e, const Node& attention, const Index& query);
 Reach reach_of_block(Emitter& e, const Node& attention, const Index& batch, Value first_query,
                      int count);
 
-/// Whether a row with this sum of weights gives zero: under `flag` if its softmax is NaN, and under
-/// `number` 1 only if it sees no key.
+/// Whether a row with this sum of weights gives zero.
 Value is_zeroed(const Node& attention, Value total);
 
 /// Nothing if the matrix unit cannot be used.

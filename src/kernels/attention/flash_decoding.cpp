@@ -44,8 +44,9 @@ class FlashDecoding {
         partials_(partials),
         e_(job, job.target.limits.workgroup_bytes >= (32 << 10) ? job.target.wide_group() : 128),
         members_(power_of_two(
-            ceil_divide(std::max(node_.dim(-1).hint(), node_.inputs[0]->dim(-1).hint()), 4), 1,
-            64)),
+            ceil_divide(std::max(node_.dim(-1).hint(), node_[Attention::kQuery]->dim(-1).hint()),
+                        4),
+            1, 64)),
         teams_(e_.k.threads() / members_),
         count_(queries_of(node_)),
         member_(named("member", e_.k.local_index() % members_)),
@@ -76,7 +77,7 @@ class FlashDecoding {
  private:
   static constexpr int kKeys = 4;  ///< of a team, in each step
 
-  Dim key_count() const { return node_.inputs[1]->dim(-1); }
+  Dim key_count() const { return node_[Attention::kKey]->dim(-1); }
   MaskedIndex query(Value i) { return e_.at.masked(first_query_ + i, node_.dim(-2), count_); }
   /// An odd pitch keeps the lines that invocations add up together in different banks.
   int pitch() const { return members_ | 1; }
@@ -84,7 +85,7 @@ class FlashDecoding {
   void declare() {
     exchange_ = e_.k.shared("exchange", shader::Type::f32, int64_t{16} * teams_ * pitch());
     scores_ = e_.k.shared("scores", shader::Type::f32, int64_t{4} * teams_ * count_);
-    const Tensor x = node_.inputs[0];
+    const Tensor x = node_[Attention::kQuery];
     const MaskedIndex4 features = e_.at.masked4(member_, x->dim(-1), int64_t{4} * members_);
     for (int i = 0; i < count_; ++i) {
       const Index row = joined(batch_, {query(i).index});
@@ -102,7 +103,7 @@ class FlashDecoding {
 
   /// This member's features of one key or value.
   Vec4 fetch(bool is_key, Value position) {
-    const Tensor x = node_.inputs[is_key ? 1 : 2];
+    const Tensor x = node_[is_key ? Attention::kKey : Attention::kValue];
     const Dim line = e_.at.index(position, key_count());
     const MaskedIndex4 features =
         e_.at.masked4(member_, x->dim(is_key ? -2 : -1), int64_t{4} * members_);
@@ -143,9 +144,9 @@ class FlashDecoding {
       const Index row = joined(batch_, {query(line / teams_).index});
       for (int j = 0; j < kKeys; ++j) {
         const Dim key = e_.at.index(min(key_of(line % teams_, j), end - 1), key_count());
-        score[j] =
-            e_.read(node_.inputs[3], joined(row, {key}), node_.inputs[4], {DType::f32, score[j]})
-                .low;
+        score[j] = e_.read(node_[Attention::kLogits], joined(row, {key}), node_[Attention::kScores],
+                           {DType::f32, score[j]})
+                       .low;
       }
       scores_.store_vec4(line, score);
     });

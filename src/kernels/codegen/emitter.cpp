@@ -14,7 +14,8 @@ namespace {
 
 /// How many neighbours of a row one invocation moves. They fill whole words.
 int update_width(const Node& update) {
-  const bool vec4s = provably_multiple(product(part(update.shape, update.axes[0] + 1)), 4);
+  const bool vec4s =
+      provably_multiple(product(part(update.shape, update.as<prim::Update>().axis + 1)), 4);
   return std::max(32 / bits(update.type), vec4s ? 4 : 1);
 }
 
@@ -22,15 +23,15 @@ int update_width(const Node& update) {
 
 Dim update_items(const Node& update) {
   if (update.is(Primitive::copy)) return update.count() / 4;
-  return update.inputs[1]->count() / update_width(update);
+  return update[prim::Update::kRows]->count() / update_width(update);
 }
 
 // Put in the mantissa of a float whose exponent gives it a weight of one, a level needs neither a
 // shift of its own nor a conversion. Only a whole zero point can be added to that bias exactly.
 Value centred_level(const Node& matrix, Value word, Value bit, Value zero) {
   constexpr uint32_t kMantissa = 23;
-  const uint32_t mask = (1U << matrix.number) - 1;
-  if (!bit.is_literal() || is_float(matrix.inputs[2]->type))
+  const uint32_t mask = (1U << matrix.as<prim::Dequantize>().bits) - 1;
+  if (!bit.is_literal() || is_float(matrix[prim::Dequantize::kZeroPoints]->type))
     return convert((word >> bit) & mask, shader::Type::f32) - zero;
   const uint32_t place = bit.bits() % 16;
   const Value bias = static_cast<float>(1U << (kMantissa - place));
@@ -68,9 +69,10 @@ const shader::Storage& Emitter::storage(KernelBinding binding, Access access) {
   if (binding.tensor) {
     format = *job_.format_of(binding.tensor);
     if (in_words_[binding.tensor->id]) format.type = DType::u32;
-    name = access == Access::write
-               ? (binding.tensor == job_.root ? "result" : cat("cache", storages_.size()))
-               : cat(binding.tensor->weight ? "weight" : "tensor", storages_.size());
+    name =
+        access == Access::write
+            ? (binding.tensor == job_.root ? "result" : cat("cache", storages_.size()))
+            : cat(binding.tensor->is(Primitive::constant) ? "weight" : "tensor", storages_.size());
   }
   for (; binding.segment < format.segments; ++binding.segment) bindings_.push_back(binding);
   return storages_.try_emplace(key, k, name, format, access, job_.target.limits).first->second;
@@ -117,20 +119,22 @@ Number Emitter::loaded(Tensor x, Dim offset) {
 }
 
 Number Emitter::compute(const Node& node, const Index& index) {
-  switch (node.primitive) {
+  switch (node.primitive()) {
     case Primitive::fill:
-      return shader::number(node.type, node.scalar);
+      return shader::number(node.type, node.fill_value());
     case Primitive::sizes:
       return size_element(node, index);
-    case Primitive::index:
-      return shader::from_index(node.type, at.value(reprise::at(node.dims[0], index)));
+    case Primitive::iota:
+      return shader::from_index(node.type,
+                                at.value(reprise::at(node.as<prim::Iota>().expression, index)));
     case Primitive::elementwise: {
       std::vector<Number> arguments;
       arguments.reserve(node.inputs.size());
       for (const Tensor input : node.inputs) arguments.push_back(element(input, index));
-      if (is_float(arguments[0].type) && node.op != ScalarOp::cast && node.op != ScalarOp::bitcast)
-        fence_operands(k, node.op, arguments.front().low, arguments.back().low);
-      return shader::apply(k, node.op, node.type, arguments);
+      if (is_float(arguments[0].type) && node.op() != ScalarOp::cast &&
+          node.op() != ScalarOp::bitcast)
+        fence_operands(k, node.op(), arguments.front().low, arguments.back().low);
+      return shader::apply(k, node.op(), node.type, arguments);
     }
     case Primitive::copy:
       return element(node.inputs[0], index);
@@ -154,36 +158,37 @@ Number Emitter::compute(const Node& node, const Index& index) {
       ensure(Tensor(&node) == job_.sibling_matmul, "a kernel reads a product that is not stored");
       return {node.type, sibling_sum_};
     default:
-      fail(Fault::internal, "a kernel reads ", node.primitive, ", which is not stored");
+      fail(Fault::internal, "a kernel reads ", node.primitive(), ", which is not stored");
   }
 }
 
 Number Emitter::size_element(const Node& node, const Index& index) {
   const Value offset = at.value(flatten(index, node.shape));
+  const std::vector<Dim>& sizes = node.as<prim::Sizes>().elements;
   Number result;
-  for (size_t i = 0; i < node.dims.size(); ++i) {
-    const Number size{node.type, at.value(node.dims[i]),
-                      at.value(node.dims[i] / (int64_t{1} << 32))};
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    const Number size{node.type, at.value(sizes[i]), at.value(sizes[i] / (int64_t{1} << 32))};
     result = i == 0 ? size : select(equal(offset, i), size, result);
   }
   return result;
 }
 
 Number Emitter::padded(const Node& node, const Index& index) {
+  const auto& pad = node.as<prim::Pad>();
   const Tensor x = node.inputs[0];
   Index source = source_index(node, index);
   Value inside = true;
   for (size_t axis = 0; axis < source.size(); ++axis) {
-    if (node.dims[axis] == 0 && node.shape[axis] == x->shape[axis]) continue;
+    if (pad.before[axis] == 0 && node.shape[axis] == x->shape[axis]) continue;
     const MaskedIndex lane = at.bounded(source[axis], x->shape[axis]);
     source[axis] = lane.index;
     inside = inside & lane.inside;
   }
-  return select(inside, element(x, source), shader::number(node.type, node.scalar));
+  return select(inside, element(x, source), shader::number(node.type, pad.filler.value));
 }
 
 Number Emitter::joined_element(const Node& node, const Index& index) {
-  const int axis = node.axes[0];
+  const int axis = node.as<prim::Concat>().axis;
   Number result = shader::number(node.type, {});
   Dim start = 0;
   for (const Tensor piece : node.inputs) {
@@ -198,43 +203,46 @@ Number Emitter::joined_element(const Node& node, const Index& index) {
 }
 
 Number Emitter::dequantized(const Node& node, const Index& index) {
-  const int per_word = 32 / node.number;
-  const Value word = element(node.inputs[0], {index[0], index[1] / per_word}).low;
-  const Value bit = at.value(index[1] % per_word * node.number);
-  const Index block{index[0], index[1] / node.dims[0]};
-  const Value zero = convert(element(node.inputs[2], block).low, shader::Type::f32);
-  const Value scale = element(node.inputs[1], block).low;
+  using prim::Dequantize;
+  const auto& format = node.as<Dequantize>();
+  const int per_word = 32 / format.bits;
+  const Value word = element(node[Dequantize::kWords], {index[0], index[1] / per_word}).low;
+  const Value bit = at.value(index[1] % per_word * format.bits);
+  const Index block{index[0], index[1] / format.block};
+  const Value zero = convert(element(node[Dequantize::kZeroPoints], block).low, shader::Type::f32);
+  const Value scale = element(node[Dequantize::kScales], block).low;
   return {node.type, centred_level(node, word, bit, zero) * scale};
 }
 
 Number Emitter::gathered(const Node& node, const Index& index) {
-  const Tensor data = node.inputs[0];
+  const auto& gather = node.as<prim::Gather>();
+  const Tensor data = node[prim::Gather::kData];
   Index source = source_index(node, index);
-  for (size_t i = 0; i < node.axes.size(); ++i) {
-    const Dim extent = data->shape[node.axes[i]];
-    const Number position = element(node.inputs[i + 1], index);
+  for (size_t i = 0; i < gather.axes.size(); ++i) {
+    const Dim extent = data->shape[gather.axes[i]];
+    const Number position = element(node[prim::Gather::positions(i)], index);
     const Number given = shader::apply(k, ScalarOp::cast, DType::i64, {&position, 1});
     const Value size = at.value(extent);
     const Value natural = equal(given.high, 0);
-    if (!node.flag) {
+    if (gather.bounds == Bounds::clamp) {
       const Value clamped =
           select(given.high > INT32_MAX, 0, select(natural, min(given.low, size - 1), size - 1));
-      source[node.axes[i]] = at.index(clamped, extent);
+      source[gather.axes[i]] = at.index(clamped, extent);
       continue;
     }
     const Value from_end =
-        node.counts_from_end() ? equal(given.high, ~0U) & (given.low > INT32_MAX) : false;
+        gather.bounds == Bounds::check ? equal(given.high, ~0U) & (given.low > INT32_MAX) : false;
     const Value wrapped = select(from_end, given.low + size, given.low);
     const Value valid = named("valid", (natural | from_end) & (wrapped < size));
     if (valid.is_literal() || checked_.insert(valid.id()).second) {
       k.when(~valid, [&] {
         const auto word = [](Value value) { return Number{DType::u32, value}; };
-        const std::array record{word(node.id + 1), word(node.axes[i]), word(given.low),
+        const std::array record{word(node.id + 1), word(gather.axes[i]), word(given.low),
                                 word(given.high)};
         storage({Kind::error_record}, Access::write).store({0, 0}, record);
       });
     }
-    source[node.axes[i]] = at.index(select(valid, wrapped, 0), extent);
+    source[gather.axes[i]] = at.index(select(valid, wrapped, 0), extent);
   }
   return element(data, source);
 }
@@ -248,8 +256,8 @@ void Emitter::copy_vec4(Tensor node, Dim vec4) {
 
 void Emitter::update(Tensor node, Dim item) {
   if (node->is(Primitive::copy)) return copy_vec4(node, item);
-  const Tensor values = node->inputs[1];
-  const int axis = node->axes[0];
+  const Tensor values = node[prim::Update::kRows];
+  const int axis = node->as<prim::Update>().axis;
   const int width = update_width(*node);
   const Shape row = part(values->shape, axis + 1);
   const Index place =
@@ -257,7 +265,7 @@ void Emitter::update(Tensor node, Dim item) {
   const auto source = [&](int i) {
     return joined(part(place, 0, -1), unflatten(place.back() * width + i, row));
   };
-  const Value position = named("position", read(node->inputs[2], source(0)).low);
+  const Value position = named("position", read(node[prim::Update::kPositions], source(0)).low);
   std::vector<Number> elements(width);
   for (int i = 0; i < width; ++i) elements[i] = read(values, source(i));
   k.when(position < at.value(node->dim(axis)), [&] {

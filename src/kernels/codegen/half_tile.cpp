@@ -12,10 +12,9 @@ using shader::Vec4;
 /// The type that the values of `x` had before they were widened.
 DType type_in_model(Tensor x) {
   if (x->type != DType::f32) return x->type;
-  if (x->is(Primitive::dequantize)) return x->inputs[1]->type;
-  const bool moves = x->primitive >= Primitive::reshape && x->primitive <= Primitive::view;
+  if (x->is(Primitive::dequantize)) return x[prim::Dequantize::kScales]->type;
   const bool widens = x->is(ScalarOp::cast) && is_float(x->inputs[0]->type);
-  return moves || widens ? type_in_model(x->inputs[0]) : x->type;
+  return is_view(x->primitive()) || widens ? type_in_model(x->inputs[0]) : x->type;
 }
 
 }  // namespace

@@ -5,8 +5,8 @@
 namespace reprise {
 
 Kernel stencil_kernel(const Job& job) {
-  const Tensor windows = job.anchor->inputs[0];
-  const Tensor weights = job.anchor->inputs[1];
+  const Tensor windows = job.anchor[prim::Stencil::kWindows];
+  const Tensor weights = job.anchor[prim::Stencil::kWeights];
   const Shape& shape = job.root->shape;
   const int64_t taps = windows->dim(-1).constant();
   const int channels = provably_multiple(shape.back(), 4) ? 4 : 1;

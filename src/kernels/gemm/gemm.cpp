@@ -6,6 +6,7 @@
 
 #include "base/arithmetic.h"
 #include "base/error.h"
+#include "ir/constants.h"
 #include "kernels/codegen/half_tile.h"
 
 namespace reprise {
@@ -27,7 +28,7 @@ int64_t outputs_of(const ProductSize& size) {
 /// The sizes to plan for, smallest first. They do not depend on the run being compiled.
 std::vector<ProductSize> samples_of(const Node& product) {
   const Dim batch = reprise::product(part(product.shape, 0, -2));
-  const int64_t depth = typical(product.inputs[0]->dim(-1));
+  const int64_t depth = typical(product[prim::MatMul::kLeft]->dim(-1));
   const ProductSize usual{std::max<int64_t>(batch.range().low, 1), typical(product.dim(-2)),
                           typical(product.dim(-1)), depth};
   if (product.count().is_constant()) return {usual};
@@ -56,12 +57,10 @@ Schedule schedule_for(const Job& job, const Tile& tile) {
 }
 
 bool may_use_matrices(const Job& job) {
-  const Tensor left = job.anchor->inputs[0];
-  const Tensor right = job.anchor->inputs[1];
+  const Tensor left = job.anchor[prim::MatMul::kLeft];
+  const Tensor right = job.anchor[prim::MatMul::kRight];
   // The left operand of quantised weights has their scales' type in the model.
-  const bool quantized =
-      right->is(Primitive::transpose) && right->inputs[0]->is(Primitive::dequantize);
-  return may_be_halves(job, right) && (quantized || may_be_halves(job, left));
+  return may_be_halves(job, right) && (quantized_weight(right) || may_be_halves(job, left));
 }
 
 bool suits(const Job& job, const Tile& tile) {
@@ -70,7 +69,7 @@ bool suits(const Job& job, const Tile& tile) {
 
 /// Each split needs a step of K to itself.
 int64_t most_splits(const Job& job, const Tile& tile) {
-  const Dim depth = job.anchor->inputs[0]->dim(-1);
+  const Dim depth = job.anchor[prim::MatMul::kLeft]->dim(-1);
   return depth.is_constant() ? std::max<int64_t>(ceil_divide(depth.hint(), tile.depth), 1) : 1;
 }
 
@@ -78,10 +77,10 @@ int64_t most_splits(const Job& job, const Tile& tile) {
 bool applies(const Winner& winner, const Job& job) {
   const Node& node = *job.anchor;
   const auto may_be = [](Dim size, int64_t value) { return !size.is_constant() || size == value; };
-  const Dim depth = node.inputs[0]->dim(-1);
+  const Dim depth = node[prim::MatMul::kLeft]->dim(-1);
   // An f32 product that may now be rounded was perhaps measured when it could not be.
   const bool outdated = winner.type == DType::f32 && !winner.tile.matrix && may_use_matrices(job);
-  return winner.type == node.inputs[0]->type && suits(job, winner.tile) && !outdated &&
+  return winner.type == node[prim::MatMul::kLeft]->type && suits(job, winner.tile) && !outdated &&
          may_be(product(part(node.shape, 0, -2)), winner.size.batch) &&
          may_be(node.dim(-2), winner.size.rows) && may_be(node.dim(-1), winner.size.columns) &&
          may_be(depth, winner.size.depth) && winner.tile.splits <= most_splits(job, winner.tile);
@@ -184,7 +183,7 @@ void add_tiled_schedules(const Job& job, const std::vector<ProductSize>& samples
 }  // namespace
 
 Factor::Factor(const Job& job, bool left)
-    : tensor(job.anchor->inputs[left ? 0 : 1]),
+    : tensor(job.anchor[left ? prim::MatMul::kLeft : prim::MatMul::kRight]),
       is_left(left),
       extent(job.anchor->dim(left ? -2 : -1)),
       depth(tensor->dim(left ? -1 : -2)),
@@ -222,7 +221,7 @@ TilePlace place_tile(Emitter& e, const Job& job, const Tile& tile) {
       joined(joined({tile.splits}, part(job.root->shape, 0, -2)),
              {ceil_divide(node.dim(-2), tile.rows), ceil_divide(node.dim(-1), tile.columns)});
   const Index cell = unflatten(e.group(product(grid)), grid);
-  const Dim steps = ceil_divide(node.inputs[0]->dim(-1), tile.depth);
+  const Dim steps = ceil_divide(node[prim::MatMul::kLeft]->dim(-1), tile.depth);
   return {part(cell, 1, -2),
           named("first_row", e.at.value(cell[cell.size() - 2]) * tile.rows),
           named("first_column", e.at.value(cell.back()) * tile.columns),
@@ -234,7 +233,7 @@ TilePlace place_tile(Emitter& e, const Job& job, const Tile& tile) {
 
 Kernel gemm_kernel(const Job& job) {
   const Node& product = *job.anchor;
-  const Dim depth = product.inputs[0]->dim(-1);
+  const Dim depth = product[prim::MatMul::kLeft]->dim(-1);
   Kernel kernel{.measure = product.count(), .flops = product.count() * depth * 2};
   if (const std::optional<Tile>& tile = job.target.tuning.forced; tile && suits(job, *tile)) {
     add_forced_schedules(job, *tile, kernel);

@@ -52,10 +52,12 @@ void measure_norm(Emitter& e, const Job& job) {
     const auto plus = [](const auto& a, const auto& b) { return Team::Words{a[0] + b[0]}; };
     return team.combine({sum.get()}, plus)[0] / static_cast<double>(width);
   };
-  const Value mean = job.norm->flag ? mean_of([](Value x) { return x; }) : Value(0.0);
+  const Value mean =
+      job.norm->as<prim::Normalize>().centred ? mean_of([](Value x) { return x; }) : Value(0.0);
   const Value variance = mean_of([&](Value x) { return (x - mean) * (x - mean); });
   e.set_norm(mean,
-             named("scale", 1.0 / compute(shader::Op::sqrt, variance + job.norm->scalar.real)));
+             named("scale", 1.0 / compute(shader::Op::sqrt,
+                                          variance + job.norm->as<prim::Normalize>().epsilon)));
 }
 
 Schedule gemv(const Job& job, bool few_rows) {
@@ -64,7 +66,7 @@ Schedule gemv(const Job& job, bool few_rows) {
   const Factor matrix(job, !few_rows);
   // A sibling matmul is a second matrix for the one vector. It takes the place of a second vector.
   Factor sibling_matmul = matrix;
-  if (job.sibling_matmul) sibling_matmul.tensor = job.sibling_matmul->inputs[1];
+  if (job.sibling_matmul) sibling_matmul.tensor = job.sibling_matmul[prim::MatMul::kRight];
   const int count = vectors.extent.is_constant() ? static_cast<int>(vectors.extent.hint()) : 4;
   Emitter e(job, kThreads);
   const Team team(e.k, choose_team(job, matrix), matrix.along_k);

@@ -4,6 +4,7 @@
 
 #include "base/arithmetic.h"
 #include "base/text.h"
+#include "ir/constants.h"
 #include "kernels/codegen/team.h"
 #include "kernels/gemm/gemv.h"
 
@@ -12,15 +13,19 @@ namespace {
 
 using shader::Vec4;
 
-/// The dequantize node whose transpose `product` multiplies by, if this kernel can read it.
+using prim::Dequantize;
+
+/// The `quantized_weight` that `product` multiplies by, if this kernel can read it.
 Tensor packed_matrix(const Job& job, Tensor product) {
-  const Tensor matrix = product->inputs[1];
-  if (product->rank() != 2 || !matrix->is(Primitive::transpose) || job.format_of(matrix)) return {};
-  const Tensor packed = matrix->inputs[0];
-  const bool fits = packed->is(Primitive::dequantize) && !job.format_of(packed) &&
-                    provably_multiple(packed->inputs[0]->dim(1), 4);
+  const Tensor matrix = product[prim::MatMul::kRight];
+  const Tensor packed = quantized_weight(matrix);
+  const bool fits = packed && product->rank() == 2 && !job.format_of(matrix) &&
+                    !job.format_of(packed) &&
+                    provably_multiple(packed[Dequantize::kWords]->dim(1), 4);
   return fits ? packed : Tensor();
 }
+
+int bits_of(Tensor matrix) { return matrix->as<Dequantize>().bits; }
 
 struct Blocking {
   int threads;
@@ -29,7 +34,7 @@ struct Blocking {
   int stretch;  ///< in units
 };
 
-int unit_of(Tensor matrix) { return 128 / matrix->number; }
+int unit_of(Tensor matrix) { return 128 / bits_of(matrix); }
 int64_t units_of(Tensor matrix) { return ceil_divide(matrix->dim(1).constant(), unit_of(matrix)); }
 
 class QuantizedVector {
@@ -71,7 +76,7 @@ class QuantizedVector {
       });
     }
     write();
-    return e_.launch("matvec", cat('q', matrices_[0]->number, ' ', span_, '/', b_.members), 0.125);
+    return e_.launch("matvec", cat('q', bits_of(matrices_[0]), ' ', span_, '/', b_.members), 0.125);
   }
 
  private:
@@ -80,7 +85,7 @@ class QuantizedVector {
   /// In vec4s. An odd pitch keeps the units that invocations read together in different banks.
   int pitch() const { return unit_ / 4 + 1; }
   int block_of(Tensor matrix) const {
-    return static_cast<int>(std::min<int64_t>(matrix->dims[0].constant(), unit_));
+    return static_cast<int>(std::min<int64_t>(matrix->as<Dequantize>().block.constant(), unit_));
   }
 
   /// For each row, one unit's words, and then a scale and a zero point for each of its blocks.
@@ -92,11 +97,12 @@ class QuantizedVector {
       const Dim n =
           e_.at.masked(first_row_ + team_ * b_.rows + line % b_.rows, matrix->dim(0), span_).index;
       for (int i = 0; i < 4; ++i)
-        values.push_back(e_.read(matrix->inputs[0], {n, unit * 4 + i}).low);
+        values.push_back(e_.read(matrix[Dequantize::kWords], {n, unit * 4 + i}).low);
       for (int first = 0; first < unit_; first += block_of(matrix)) {
-        const Index at{n, (unit * unit_ + first) / matrix->dims[0]};
-        values.push_back(e_.read(matrix->inputs[1], at).low);
-        values.push_back(convert(e_.read(matrix->inputs[2], at).low, shader::Type::f32));
+        const Index at{n, (unit * unit_ + first) / matrix->as<Dequantize>().block};
+        values.push_back(e_.read(matrix[Dequantize::kScales], at).low);
+        values.push_back(
+            convert(e_.read(matrix[Dequantize::kZeroPoints], at).low, shader::Type::f32));
       }
     }
     return values;
@@ -104,7 +110,7 @@ class QuantizedVector {
 
   /// Zeros past the end.
   Vec4 read_vector(Value vec4) {
-    const Tensor x = job_.anchor->inputs[0];
+    const Tensor x = job_.anchor[prim::MatMul::kLeft];
     const MaskedIndex4 lanes = e_.at.masked4(vec4, x->dim(1), int64_t{4} * vec4s());
     Vec4 values;
     for (size_t i = 0; i < 4; ++i)
@@ -147,7 +153,7 @@ class QuantizedVector {
         const Value zero = take();
         Value dot = 0.0;
         for (int i = first; i < first + block_of(matrix); ++i) {
-          const int bit = i * matrix->number;
+          const int bit = i * bits_of(matrix);
           dot = fma(centred_level(*matrix, words[bit / 32], bit % 32, zero), x[i], dot);
         }
         sums_[line].set(fma(dot, scale, sums_[line].get()));
@@ -226,7 +232,7 @@ std::optional<Schedule> quantized_vector_product(const Job& job) {
   std::vector<Tensor> matrices;
   for (const Tensor product : products_of(job)) {
     const Tensor matrix = matrices.emplace_back(packed_matrix(job, product));
-    if (!matrix || matrix->number != matrices[0]->number) {
+    if (!matrix || bits_of(matrix) != bits_of(matrices[0])) {
       return std::nullopt;
     }
   }

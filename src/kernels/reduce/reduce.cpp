@@ -21,9 +21,7 @@ class Reducer {
  public:
   Reducer(shader::Builder& k, const Node& node) : k_(k), node_(node), type_(node.inputs[0]->type) {}
 
-  bool finds() const {
-    return node_.reduction == Reduction::arg_min || node_.reduction == Reduction::arg_max;
-  }
+  bool finds() const { return node_.as<prim::Reduce>().finds_position(); }
 
   Words state(const Number& value, Value position) const {
     Words words{value.low};
@@ -48,7 +46,7 @@ class Reducer {
   Number result(const Words& words, Value width) const {
     if (finds())
       return shader::from_index(node_.type, select(equal(words.back(), kNowhere), 0, words.back()));
-    if (node_.reduction != Reduction::mean) return value(words);
+    if (node_.as<prim::Reduce>().reduction != Reduction::mean) return value(words);
     return apply(k_, ScalarOp::divide, value(words),
                  shader::from_index(is_float(type_) ? DType::f32 : type_, width));
   }
@@ -63,7 +61,7 @@ class Reducer {
     return {type_, words[0], bits(type_) == 64 ? words[1] : Value()};
   }
 
-  ScalarOp operation() const { return operation_of(node_.reduction); }
+  ScalarOp operation() const { return operation_of(node_.as<prim::Reduce>().reduction); }
 
   shader::Builder& k_;
   const Node& node_;

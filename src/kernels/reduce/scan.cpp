@@ -21,9 +21,10 @@ class Running {
  public:
   Running(shader::Builder& k, const Node& node)
       : k_(k),
-        op_(node.op),
-        segmented_(node.inputs.size() > 1),
-        value_(k, "running", shader::number(node.type, identity_of(node.op, node.type))) {
+        op_(node.as<prim::Scan>().op),
+        segmented_(node.has(prim::Scan::kSegments)),
+        value_(k, "running",
+               shader::number(node.type, identity_of(node.as<prim::Scan>().op, node.type))) {
     if (segmented_) segment_.emplace(k.variable("segment", 0));
   }
 
@@ -86,8 +87,10 @@ Kernel scan_kernel(const Job& job) {
   const auto go_through = [&](const Running& running, bool stores) {
     e.k.loop("column", begin, end, 1, [&](Value column) {
       const Index index = joined(outer, {e.at.index(column, width)});
-      running.include({e.read(node.inputs[0], index),
-                       node.inputs.size() > 1 ? e.read(node.inputs[1], index).low : Value()});
+      running.include({e.read(node[prim::Scan::kValues], index),
+                       node.has(prim::Scan::kSegments)
+                           ? e.read(node[prim::Scan::kSegments], index).low
+                           : Value()});
       if (!stores) return;
       e.store(flatten(index, node.shape), {e.finish(index, running.get().value)}, row.inside);
       e.flush();

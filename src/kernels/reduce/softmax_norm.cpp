@@ -97,12 +97,13 @@ void softmax(Row& row, bool logarithm) {
 }
 
 void normalize(Row& row, const Node& node, Value width) {
-  const Value mean = node.flag
+  const auto& norm = node.as<prim::Normalize>();
+  const Value mean = norm.centred
                          ? row.statistic("sum", Op::add, 0.0, [](Value x) { return x; }) / width
                          : Value(0.0);
   const Value squares =
       row.statistic("squares", Op::add, 0.0, [&](Value x) { return (x - mean) * (x - mean); });
-  const Value scale = named("scale", 1.0 / compute(Op::sqrt, squares / width + node.scalar.real));
+  const Value scale = named("scale", 1.0 / compute(Op::sqrt, squares / width + norm.epsilon));
   row.write([&](Value x) { return (x - mean) * scale; });
 }
 
@@ -117,12 +118,12 @@ Kernel row_kernel(const Job& job) {
   Emitter e(job, std::max(team, 64));
   Row row(e, node.inputs[0], team);
   if (node.is(Primitive::softmax)) {
-    softmax(row, node.flag);
+    softmax(row, node.as<prim::Softmax>().logarithm);
   } else {
     normalize(row, node, convert(e.at.value(width), shader::Type::f32));
   }
   const std::string variant = cat(Row::is_kept(width) ? "kept/" : "streamed/", team);
-  return {.schedules = {{{e.launch(to_string(node.primitive), variant, 0.6)}}},
+  return {.schedules = {{{e.launch(to_string(node.primitive()), variant, 0.6)}}},
           .flops = node.count() * 5};
 }
 

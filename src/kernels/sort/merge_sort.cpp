@@ -50,8 +50,8 @@ class Comparer {
  public:
   Comparer(Emitter& e, const Node& merge, Index row, Value position)
       : e_(e),
-        keys_(merge.inputs[0]),
-        descending_(merge.flag),
+        keys_(merge[prim::Merge::kKeys]),
+        descending_(merge.as<prim::Merge>().descending),
         row_(std::move(row)),
         position_(position),
         first_digit_(digit(position, 0)) {}
@@ -101,8 +101,9 @@ class Comparer {
 /// An element's place in the merged run is the number of those before it in each of the runs.
 Kernel merge_kernel(const Job& job) {
   const Node& node = *job.anchor;
-  const Tensor positions = node.inputs[1];
-  const Dim run = node.dims[0];
+  const auto& merge = node.as<prim::Merge>();
+  const Tensor positions = node[prim::Merge::kPositions];
+  const Dim run = merge.run_length;
   const Dim width = positions->dim(-1);
   Emitter e(job, kThreads);
   const Index index = unflatten(e.invocation(positions->count()), positions->shape);
@@ -115,9 +116,9 @@ Kernel merge_kernel(const Job& job) {
   const Comparer comparer(e, node, row, own.low);
   const Value column = e.at.value(index.back());
   const Value length = e.at.value(run);
-  const Value kept = e.at.value(node.dims[1]);
+  const Value kept = e.at.value(merge.kept);
   // Clipped to the row, which keeps it within 32 bits.
-  const Value span = e.at.value(min(run * node.number, width));
+  const Value span = e.at.value(min(run * merge.runs, width));
   const Value set = named("set", column / span);
   const Value end = named("end", min(set * span + span, e.at.value(width)));
   const shader::Variable place = e.k.variable("place", 0);
@@ -133,18 +134,18 @@ Kernel merge_kernel(const Job& job) {
   const Index result = joined(row, {e.at.index(target, node.dim(-1))});
   e.store(flatten(result, node.shape), {e.finish(result, own)});
   e.may_skip();
-  return {.schedules = {{{e.launch("merge", cat(node.number, " runs"), 2 * halvings(run))}}},
-          .flops = positions->count() * node.number};
+  return {.schedules = {{{e.launch("merge", cat(merge.runs, " runs"), 2 * halvings(run))}}},
+          .flops = positions->count() * merge.runs};
 }
 
 Kernel search_kernel(const Job& job) {
   const Node& node = *job.anchor;
-  const Tensor sorted = node.inputs[0];
+  const Tensor sorted = node[prim::Search::kSorted];
   const Dim width = sorted->dim(-1);
   Emitter e(job, kThreads);
   const Dim offset = e.invocation(node.count());
   const Index index = unflatten(offset, node.shape);
-  const Value sought = e.read(node.inputs[1], index).low;
+  const Value sought = e.read(node[prim::Search::kSought], index).low;
   const Value found = partition_point(e.k, 0, e.at.value(width), width, [&](Value column) {
     return e.read(sorted, joined(part(index, 0, -1), {e.at.index(column, width)})).low < sought;
   });

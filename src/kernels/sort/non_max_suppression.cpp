@@ -44,18 +44,20 @@ Kernel suppress_kernel(const Job& job) {
   };
   const auto box_at = [&](Value column) {
     Box box;
-    for (int i = 0; i < 4; ++i) box[i] = e.read(node.inputs[0], joined(at(column), {i})).low;
+    for (int i = 0; i < 4; ++i)
+      box[i] = e.read(node[prim::Suppress::kBoxes], joined(at(column), {i})).low;
     return box;
   };
 
-  const Value limit = e.read(node.inputs[2], {}).low;
+  const Value limit = e.read(node[prim::Suppress::kOverlap], {}).low;
   const shader::Variable next = e.k.variable("next", kNone);
   const shader::Variable end = e.k.variable("end", 0);
-  const auto [first_round, last_round] = e.rounds(node.dims[0]);
+  const auto [first_round, last_round] = e.rounds(node.as<prim::Suppress>().most_kept);
   const Value starts = equal(first_round, 0);
   e.k.loop("box", team.member(), e.at.value(width), kThreads, [&](Value column) {
     e.k.when(starts, [&] {
-      set_state(column, select(e.read(node.inputs[1], at(column)).low, kUndecided, kDropped));
+      set_state(column, select(e.read(node[prim::Suppress::kEligible], at(column)).low, kUndecided,
+                               kDropped));
     });
     e.k.when(equal(e.read_result(offset(column)).low, kUndecided), [&] {
       next.set(min(next.get(), column));
@@ -85,7 +87,8 @@ Kernel suppress_kernel(const Job& job) {
     });
   });
   e.may_skip();
-  return {.schedules = {{{e.launch("suppress", "", 1)}}}, .flops = node.count() * node.dims[0]};
+  return {.schedules = {{{e.launch("suppress", "", 1)}}},
+          .flops = node.count() * node.as<prim::Suppress>().most_kept};
 }
 
 }  // namespace reprise

@@ -78,7 +78,7 @@ class GroupQueryAttention {
   }
   Tensor size_of(Dim size) const {
     return size.is_constant() ? fill(c_.graph(), DType::i32, {}, {.integer = size.hint()})
-                              : c_.graph().add({Primitive::sizes, DType::i32, {}, {}, {size}});
+                              : c_.graph().add({prim::Sizes{{size}}, DType::i32});
   }
 
   void split_inputs() {

@@ -103,11 +103,7 @@ Tensor bit_cast(Context& c) {
   support_only(bits(type) == bits(x->type), "the types ", x->type, " and ", type,
                " differ in width");
   if (type == x->type || (!is_float(type) && !is_float(x->type))) return cast(x, type);
-  return c.graph().add({.primitive = Primitive::elementwise,
-                        .type = type,
-                        .shape = x->shape,
-                        .inputs = {x},
-                        .op = ScalarOp::bitcast});
+  return c.graph().add({prim::Elementwise{ScalarOp::bitcast}, type, x->shape, {x}});
 }
 
 Tensor shrink(Context& c) {

@@ -78,8 +78,8 @@ Outputs dropout(Context& c) {
     return {x, fill(c.graph(), mask, x->shape, make_integer(mask, 1))};
   }
   const Tensor given = c.has(1) ? widen(reshape(c[1], {})) : literal(widen(x), 0.5);
-  require(!given->is(Primitive::fill) || (given->scalar.real >= 0 && given->scalar.real < 1),
-          "the ratio ", given->scalar.real, " is not from 0 up to 1");
+  const double known = given->is(Primitive::fill) ? given->fill_value().real : 0;
+  require(known >= 0 && known < 1, "the ratio ", known, " is not from 0 up to 1");
   const Tensor ratio = where(reshape(c[2], {}), given, 0);
   const auto seed = static_cast<uint32_t>(c.integer("seed", 0));
   const Tensor bits = random_bits(c, x->shape, c.has("seed") ? std::optional(seed) : std::nullopt);

@@ -45,11 +45,10 @@ Tensor decoded_weights(Context& c, const Shape& shape, int64_t width, int64_t bl
           ? reshape(c[3], {n, blocks})
           : bit_fields(reshape(c[3], {n, ceil_divide(blocks * width, 8)}), width, blocks);
   if (!c.has(4)) {
-    return c.graph().add({.primitive = Primitive::dequantize,
-                          .shape = shape,
-                          .inputs = {words, scales, zeros},
-                          .dims = {block},
-                          .number = static_cast<int>(width)});
+    return c.graph().add({prim::Dequantize{static_cast<int>(width), block},
+                          DType::f32,
+                          shape,
+                          {words, scales, zeros}});
   }
   require(c[4]->rank() == 1 && c.symbols().at_most(shape[1], c[4]->dim(0)), "g_idx is too short");
   const auto spread = [&](Tensor per_block) {

@@ -214,7 +214,7 @@ Tensor pad_operator(Context& c) {
   if (mode != "constant") return pad_from_input(x, before, after, mode);
   const Tensor value =
       c.has(2) && !c[2]->empty() ? reshape(c[2], {}) : literal(x, c.real("value", 0));
-  if (value->is(Primitive::fill)) return pad(x, before, after, value->scalar);
+  if (value->is(Primitive::fill)) return pad(x, before, after, value->fill_value());
   const Tensor inside =
       pad(fill(c.graph(), DType::boolean, x->shape, {.integer = 1}), before, after, {});
   return where(inside, pad(x, before, after, {}), value);

@@ -139,7 +139,8 @@ Outputs mark_kept_boxes(Context& c) {
   require(same_shape(c.symbols(), c[0]->shape, {scores->dim(0), count, 4}),
           "the boxes do not fit the scores");
   const Tensor overlap = c.has(3) ? c.single(3) : literal(scores, 0);
-  require(!overlap->is(Primitive::fill) || (overlap->scalar.real >= 0 && overlap->scalar.real <= 1),
+  require(!overlap->is(Primitive::fill) ||
+              (overlap->fill_value().real >= 0 && overlap->fill_value().real <= 1),
           "iou_threshold must be from 0 to 1");
   const Dim limit = c.has(2) ? c.dim(2) : 0;
   const Dim most = c.symbols().at_most(limit, kMaxElements) ? min(max(limit, 0), count) : count;

@@ -8,7 +8,7 @@ namespace {
 
 std::vector<int64_t> integers_of(Tensor x) {
   std::vector<int64_t> values;
-  with_bytes(*x->weight, [&](std::span<const std::byte> bytes) {
+  with_bytes(*x->weight(), [&](std::span<const std::byte> bytes) {
     for (int64_t i = 0; i < x->count().constant(); ++i)
       values.push_back(read_scalar(x->type, bytes.data(), i).integer);
   });
@@ -52,7 +52,7 @@ TEST(Folding, AShapeChainBecomesDims) {
   const Tensor shape = sizes(graph, {2}, {rows, 8});
   const Tensor both = concat({slice(shape, 0, 0, 1) * slice(shape, 0, 1, 1), shape + 1}, 0);
   ASSERT_TRUE(both->is(Primitive::sizes));
-  EXPECT_TRUE(both->dims == (Shape{rows * 8, rows + 1, 9}));
+  EXPECT_TRUE(both->as<prim::Sizes>().elements == (Shape{rows * 8, rows + 1, 9}));
 }
 
 TEST(Folding, NothingIsComputedFromAnEmptyTensor) {
@@ -155,13 +155,38 @@ TEST(Verifier, RejectsANodeWhoseInputsDoNotFit) {
   const Tensor y = graph.input({3, 4});
   graph.outputs = {softmax(matmul(x, y)), reduce(Reduction::sum, x, {0})};
   verify(graph);
-  for (const Node& wrong : {Node{Primitive::matmul, DType::f32, {2, 5}, {x, y}},
-                            Node{Primitive::reshape, DType::f32, {7}, {x}},
-                            Node{Primitive::reduce, DType::f32, {3, 1}, {x}},
-                            Node{Primitive::softmax, DType::f32, {3, 2}, {x}}}) {
+  for (const Node& wrong : {Node{prim::MatMul{}, DType::f32, {2, 5}, {x, y}},
+                            Node{prim::Reshape{}, DType::f32, {7}, {x}},
+                            Node{prim::Reduce{Reduction::sum}, DType::f32, {3, 1}, {x}},
+                            Node{prim::Softmax{}, DType::f32, {3, 2}, {x}}}) {
     graph.outputs = {graph.add(wrong)};
-    EXPECT_TRUE(fails_with(to_string(wrong.primitive), [&] { verify(graph); }));
+    EXPECT_TRUE(fails_with(to_string(wrong.primitive()), [&] { verify(graph); }));
   }
+}
+
+TEST(Verifier, RejectsANodeWhoseTypesDoNotFit) {
+  TestGraph graph;
+  const Tensor x = graph.input({2, 3});
+  const Tensor whole = graph.input({2, 3}, DType::i32);
+  for (const Node& wrong :
+       {Node{prim::Elementwise{ScalarOp::add}, DType::f32, {2, 3}, {x, whole}},
+        Node{prim::Elementwise{ScalarOp::less}, DType::f32, {2, 3}, {x, x}},
+        Node{prim::Elementwise{ScalarOp::select}, DType::f32, {2, 3}, {x, x, exp(x)}},
+        Node{prim::Reshape{}, DType::f16, {6}, {x}},
+        Node{prim::Concat{0}, DType::f32, {4, 3}, {x, whole}},
+        Node{prim::Reduce{Reduction::arg_max}, DType::f32, {2, 1}, {x}},
+        Node{prim::Softmax{}, DType::i32, {2, 3}, {whole}}}) {
+    graph.outputs = {graph.add(wrong)};
+    EXPECT_TRUE(fails_with("the types do not fit", [&] { verify(graph); })) << to_string(wrong);
+  }
+}
+
+TEST(Operands, ANameServesOnlyItsOwnPrimitive) {
+  TestGraph graph;
+  const Tensor right = graph.input({3, 4});
+  const Tensor product = matmul(graph.input({2, 3}), right);
+  EXPECT_TRUE(product[prim::MatMul::kRight] == right);
+  EXPECT_THROW(product[prim::Attention::kKey], std::out_of_range);
 }
 
 TEST(Printer, ShowsOnlyLiveNodes) {

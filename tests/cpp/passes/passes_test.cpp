@@ -23,8 +23,8 @@ TEST(Patterns, ADecomposedLayerNormIsOnePrimitive) {
   const GraphPtr result = recognize_patterns(graph);
   const Tensor norm = result->outputs[0];
   ASSERT_TRUE(norm->is(Primitive::normalize));
-  EXPECT_TRUE(norm->flag);
-  EXPECT_EQ(norm->scalar.real, 0.25);
+  EXPECT_TRUE(norm->as<prim::Normalize>().centred);
+  EXPECT_EQ(norm->as<prim::Normalize>().epsilon, 0.25);
   EXPECT_TRUE(norm->inputs[0]->is(Primitive::input));
 }
 
@@ -82,10 +82,10 @@ TEST(Passes, AWeightIsTransposedOnceOnTheHost) {
   const GraphPtr result = pack_weights(graph);
   const Tensor packed = result->outputs[0]->inputs[1];
   ASSERT_TRUE(packed->is(Primitive::constant));
-  with_bytes(*packed->weight, [&](std::span<const std::byte> bytes) {
+  with_bytes(*packed->weight(), [&](std::span<const std::byte> bytes) {
     for (int64_t i = 0; i < 64 * 128; ++i) {
       ASSERT_EQ(read_scalar(DType::f32, bytes.data(), i).real,
-                read_scalar(DType::f32, weight->weight->data.data(), i % 64 * 128 + i / 64).real);
+                read_scalar(DType::f32, weight->weight()->data.data(), i % 64 * 128 + i / 64).real);
     }
   });
 }

@@ -1,0 +1,286 @@
+// The primitives of the IR, each with its attributes and the names of its operands.
+#pragma once
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/scalar_op.h"
+#include "ir/weight.h"
+#include "shape/shape.h"
+
+namespace reprise {
+
+enum class Reduction : uint8_t { sum, mean, product, min, max, arg_min, arg_max };
+
+/// What a gather does about a position outside its axis.
+enum class Bounds : uint8_t {
+  check,    ///< as in ONNX: negative positions count from the end, and others outside are an error
+  natural,  ///< every position outside is an error, a negative one too
+  clamp,
+};
+
+/// The name of an operand of the primitive `Owner`, as in `node[prim::MatMul::kLeft]`.
+template <class Owner>
+struct OperandOf {
+  size_t position;
+  bool operator==(const OperandOf&) const = default;
+};
+
+namespace prim {
+
+// Sources.
+
+struct Input {
+  int number;
+  bool operator==(const Input&) const = default;
+};
+
+struct Constant {
+  WeightPtr weight;
+  bool operator==(const Constant& other) const { return weight->key == other.weight->key; }
+};
+
+/// The only primitive that is ever empty: `Graph::add` guards every size and replaces the rest.
+struct Fill {
+  Scalar value;
+  bool operator==(const Fill& other) const { return same_bits(value, other.value); }
+};
+
+struct Sizes {
+  std::vector<Dim> elements;
+  bool operator==(const Sizes&) const = default;
+};
+
+struct Iota {
+  Dim expression;  ///< of the axis variables
+  bool operator==(const Iota&) const = default;
+};
+
+/// Stands for the query-key products in the logits of one attention.
+struct Scores {
+  int id;  ///< keeps those of two attentions from being merged
+  bool operator==(const Scores&) const = default;
+};
+
+/// Its operands all have its shape.
+struct Elementwise {
+  /// Marks the selects that ir/kv_cache.cpp has to find again.
+  enum class CacheRole : uint8_t { none, checked_starts, overwrites };
+
+  ScalarOp op;
+  CacheRole cache_role = CacheRole::none;
+  bool operator==(const Elementwise&) const = default;
+};
+
+// Movement: index arithmetic in whichever kernel reads it.
+
+struct Reshape {
+  bool operator==(const Reshape&) const = default;
+};
+
+struct Transpose {
+  std::vector<int> order;  ///< axis n is the operand's `order[n]`
+  bool operator==(const Transpose&) const = default;
+};
+
+/// Repeats the operand's axes of size 1.
+struct Broadcast {
+  bool operator==(const Broadcast&) const = default;
+};
+
+struct View {
+  Index source;  ///< where the operand is read, in terms of the axis variables
+  bool operator==(const View&) const = default;
+};
+
+/// A view whose position on `axes[n]` is data.
+struct Gather {
+  static constexpr OperandOf<Gather> kData{0};
+  static constexpr OperandOf<Gather> positions(size_t n) { return {n + 1}; }
+
+  Index source;
+  std::vector<int> axes;
+  Bounds bounds;
+  bool operator==(const Gather&) const = default;
+};
+
+struct Pad {
+  Shape before;
+  Fill filler;
+  bool operator==(const Pad&) const = default;
+};
+
+struct Concat {
+  int axis;
+  bool operator==(const Concat&) const = default;
+};
+
+/// Rows of words with fields of `bits`, the lowest first, less a zero point and times a scale.
+struct Dequantize {
+  static constexpr OperandOf<Dequantize> kWords{0}, kScales{1}, kZeroPoints{2};
+
+  int bits;
+  Dim block;  ///< how many fields share a scale and a zero point
+  bool operator==(const Dequantize&) const = default;
+};
+
+// Anchors: each is the core of one kernel.
+
+/// A tensor of its own.
+struct Copy {
+  enum class Purpose : uint8_t { output, materialize, workspace };
+
+  Purpose purpose;
+  int id = 0;     ///< keeps two copies of one tensor from being merged
+  int past = -1;  ///< the graph input, if any, that a workspace may stand in for
+  bool operator==(const Copy&) const = default;
+};
+
+/// Puts rows into a workspace, in place.
+struct Update {
+  static constexpr OperandOf<Update> kWorkspace{0}, kRows{1}, kPositions{2};
+
+  int axis;
+  bool operator==(const Update&) const = default;
+};
+
+/// Of the last axis, which becomes 1.
+struct Reduce {
+  Reduction reduction;
+  bool finds_position() const {
+    return reduction == Reduction::arg_min || reduction == Reduction::arg_max;
+  }
+  bool operator==(const Reduce&) const = default;
+};
+
+/// Over the last axis.
+struct Softmax {
+  bool logarithm = false;
+  bool operator==(const Softmax&) const = default;
+};
+
+/// Scales the last axis to unit mean square: LayerNorm if `centred`, and otherwise RMSNorm.
+struct Normalize {
+  double epsilon;
+  bool centred;
+  bool operator==(const Normalize&) const = default;
+};
+
+/// [batch..., m, k] by [batch..., k, n].
+struct MatMul {
+  static constexpr OperandOf<MatMul> kLeft{0}, kRight{1};
+  bool operator==(const MatMul&) const = default;
+};
+
+/// The sum, over a short and static last axis, of the product of its operands.
+struct Stencil {
+  static constexpr OperandOf<Stencil> kWindows{0}, kWeights{1};
+  bool operator==(const Stencil&) const = default;
+};
+
+struct Attention {
+  enum class MaskedRows : uint8_t { as_softmax, zero_if_nan, zero_if_fully_masked };
+  /// The key is transposed. The logits are an element-wise function of the `Scores`.
+  static constexpr OperandOf<Attention> kQuery{0}, kKey{1}, kValue{2}, kLogits{3}, kScores{4};
+  /// Optional: the first and the last key that each query sees.
+  static constexpr OperandOf<Attention> kFirstKey{5}, kLastKey{6};
+
+  MaskedRows masked_rows;
+  bool operator==(const Attention&) const = default;
+};
+
+// Anchors that depend on order, along the last axis. ir/order.h says more.
+
+/// A running `op`, which starts again wherever the optional segments rise.
+struct Scan {
+  static constexpr OperandOf<Scan> kValues{0}, kSegments{1};
+
+  ScalarOp op;
+  bool operator==(const Scan&) const = default;
+};
+
+/// One pass of a merge sort: every `runs` sorted runs of positions become one.
+struct Merge {
+  static constexpr OperandOf<Merge> kKeys{0}, kPositions{1};
+
+  Dim run_length;
+  Dim kept;  ///< what a merged run is cut to
+  int runs;
+  bool descending;
+  bool operator==(const Merge&) const = default;
+};
+
+/// How many sorted elements are below each that is sought.
+struct Search {
+  static constexpr OperandOf<Search> kSorted{0}, kSought{1};
+  bool operator==(const Search&) const = default;
+};
+
+/// Non-maximum suppression: 1 for each box that is kept.
+struct Suppress {
+  static constexpr OperandOf<Suppress> kBoxes{0}, kEligible{1}, kOverlap{2};
+
+  Dim most_kept;
+  bool operator==(const Suppress&) const = default;
+};
+
+}  // namespace prim
+
+/// A primitive with its attributes.
+using Operation =
+    std::variant<prim::Input, prim::Constant, prim::Fill, prim::Sizes, prim::Iota, prim::Scores,
+                 prim::Elementwise, prim::Reshape, prim::Transpose, prim::Broadcast, prim::View,
+                 prim::Gather, prim::Pad, prim::Concat, prim::Dequantize, prim::Copy, prim::Update,
+                 prim::Reduce, prim::Softmax, prim::Normalize, prim::MatMul, prim::Stencil,
+                 prim::Attention, prim::Scan, prim::Merge, prim::Search, prim::Suppress>;
+
+/// Which alternative an `Operation` holds.
+enum class Primitive : uint8_t {
+  input,
+  constant,
+  fill,
+  sizes,
+  iota,
+  scores,
+  elementwise,
+  reshape,
+  transpose,
+  broadcast,
+  view,
+  gather,
+  pad,
+  concat,
+  dequantize,
+  copy,
+  update,
+  reduce,
+  softmax,
+  normalize,
+  matmul,
+  stencil,
+  attention,
+  scan,
+  merge,
+  search,
+  suppress,
+};
+static_assert(std::variant_size_v<Operation> == static_cast<size_t>(Primitive::suppress) + 1);
+
+inline bool is_source(Primitive primitive) { return primitive < Primitive::elementwise; }
+inline bool is_anchor(Primitive primitive) { return primitive >= Primitive::copy; }
+/// Neither a source nor movement.
+inline bool computes(Primitive primitive) {
+  return primitive == Primitive::elementwise || is_anchor(primitive);
+}
+/// Reshape, transpose or broadcast: movement that keeps every element, and adds no other.
+inline bool rearranges(Primitive primitive) {
+  return primitive >= Primitive::reshape && primitive <= Primitive::broadcast;
+}
+/// That, or a view: movement that depends on nothing but sizes, and adds no element.
+inline bool is_view(Primitive primitive) {
+  return rearranges(primitive) || primitive == Primitive::view;
+}
+std::string to_string(Primitive primitive);
+
+}  // namespace reprise
