@@ -2,11 +2,11 @@
 // all the keys. Its scores pass through workgroup memory, where each invocation takes part of one
 // row for the online softmax, and return as f16 weights.
 #include <algorithm>
-#include <cfloat>
 
 #include "base/arithmetic.h"
 #include "base/text.h"
 #include "kernels/attention/flash_attention.h"
+#include "kernels/attention/online_softmax.h"
 #include "kernels/codegen/half_tile.h"
 #include "shader/math.h"
 
@@ -69,8 +69,7 @@ class CooperativeMatrixAttention {
           memory_.load_matrix(Type::left_matrix, vec4, b_.query_tile().pitch(), false));
     }
 
-    const Variable running_max = e_.k.variable("max", -FLT_MAX);
-    const Variable total = e_.k.variable("total", 0.0);
+    const OnlineSoftmax softmax(e_.k);
     e_.k.loop("first_key", begin, all_.end, b_.keys, [&](Value first_key) {
       const Value next = first_key + b_.keys;
       e_.k.start_loads([&] {
@@ -79,13 +78,13 @@ class CooperativeMatrixAttention {
       });
       e_.k.barrier();
       store_scores();
-      store_weights(first_key, running_max, total);
+      store_weights(first_key, softmax);
       accumulate();
       e_.k.barrier();
       store_block(next);
     });
     e_.k.barrier();
-    write(across_parts(Op::add, total.get()));
+    write(across_parts(Op::add, softmax.running_sum()));
     e_.may_skip();
     return e_.launch("attention", cat('m', b_.queries(), 'x', b_.keys), 0.5 / b_.queries());
   }
@@ -171,10 +170,9 @@ class CooperativeMatrixAttention {
     return all;
   }
 
-  void store_weights(Value first_key, const Variable& running_max, const Variable& total) {
-    std::vector<Value> weights;
+  void store_weights(Value first_key, const OnlineSoftmax& softmax) {
+    std::vector<Value> scores;
     std::vector<Value> seen;
-    Value highest = running_max.get();
     for (int i = 0; i < b_.own_keys() / 4; ++i) {
       const Value vec4 = first_key / 4 + part_ * (b_.own_keys() / 4) + i;
       const MaskedIndex4 keys = e_.at.masked4(vec4, key_count(), b_.keys);
@@ -185,23 +183,16 @@ class CooperativeMatrixAttention {
                                     {DType::f32, dots[j]})
                                 .low;
         seen.push_back(is_bounded(node_) ? own_.has(vec4 * 4 + j) : keys[j].inside);
-        weights.push_back(score);
-        highest = max(highest, select(seen.back(), score, -FLT_MAX));
+        scores.push_back(score);
       }
     }
-    highest = named("new_max", across_parts(Op::max, highest));
-    const Value rescale = named("rescale", exp(running_max.get() - highest));
-    Value sum = total.get() * rescale;
-    for (size_t i = 0; i < weights.size(); ++i) {
-      weights[i] = select(seen[i], exp(weights[i] - highest), 0.0);
-      sum = sum + weights[i];
-    }
-    running_max.set(highest);
-    total.set(sum);
+    const Value block_max = across_parts(Op::max, OnlineSoftmax::max_of(scores, seen));
+    const OnlineSoftmax::Step step = softmax.advance(scores, seen, block_max);
     const Value first = region_ + b_.weight_tile().at(row_, part_ * b_.own_keys());
-    for (size_t i = 0; i < weights.size(); i += 8)
-      memory_.store_vec4(first + i / 8, pack_octet(std::span(weights).subspan(i)));
-    e_.k.when(equal(part_, 0), [&] { rescales_.store(subgroup_ * unit_.rows + row_, rescale); });
+    for (size_t i = 0; i < scores.size(); i += 8)
+      memory_.store_vec4(first + i / 8, pack_octet(std::span(step.weights).subspan(i)));
+    e_.k.when(equal(part_, 0),
+              [&] { rescales_.store(subgroup_ * unit_.rows + row_, step.rescale); });
     e_.k.subgroup_barrier();
   }
 

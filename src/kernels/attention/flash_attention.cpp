@@ -7,6 +7,7 @@
 
 #include "base/arithmetic.h"
 #include "base/error.h"
+#include "kernels/attention/online_softmax.h"
 #include "shader/math.h"
 
 namespace reprise {
@@ -83,9 +84,7 @@ class FlashAttention {
     weights_ = vec4s("weights", b_.queries() * (b_.key_threads + 1));
     exchange_ = vec4s("exchange", b_.threads());
     for (int i = 0; i < b_.rows; ++i) {
-      // A finite start keeps a block of masked keys from making NaN.
-      running_maxes_.push_back(e_.k.variable("max", -FLT_MAX));
-      running_sums_.push_back(e_.k.variable("total", 0.0));
+      softmaxes_.emplace_back(e_.k);
       for (int n = 0; n < result_vec4s() * 4; ++n) results_.push_back(e_.k.variable("result", 0.0));
     }
   }
@@ -212,16 +211,9 @@ class FlashAttention {
     store(Attention::kValue, values);
 
     for (int i = 0; i < b_.rows; ++i) {
-      const Value before = running_maxes_[i].get();
-      const Value running_max = named("new_max", max(before, highest[i]));
-      const Value rescale = named("rescale", exp(before - running_max));
-      Vec4 weight;
-      for (size_t j = 0; j < 4; ++j)
-        weight[j] = select(seen[i][j], exp(score[i][j] - running_max), 0.0);
-      weights_.store_vec4(weights_of(i) + column_, weight);
-      running_maxes_[i].set(running_max);
-      running_sums_[i].set(
-          fma(running_sums_[i].get(), rescale, (weight[0] + weight[1]) + (weight[2] + weight[3])));
+      const auto [weights, rescale] = softmaxes_[i].advance(score[i], seen[i], highest[i]);
+      weights_.store_vec4(weights_of(i) + column_,
+                          {weights[0], weights[1], weights[2], weights[3]});
       for (int n = 0; n < result_vec4s() * 4; ++n) result(i, n).set(result(i, n).get() * rescale);
     }
     const auto next_keys = fetch(Attention::kKey, first_key + b_.keys());
@@ -254,7 +246,7 @@ class FlashAttention {
 
   void write() {
     Vec4 total{0.0, 0.0, 0.0, 0.0};
-    for (int i = 0; i < b_.rows; ++i) total[i] = running_sums_[i].get();
+    for (int i = 0; i < b_.rows; ++i) total[i] = softmaxes_[i].running_sum();
     total = across_keys(Op::add, total);
     for (int i = 0; i < b_.rows; ++i) {
       const Value scale = shader::exact_divide(1.0, total[i]);
@@ -284,8 +276,7 @@ class FlashAttention {
   Array block_;
   Array weights_;
   Array exchange_;
-  std::vector<Variable> running_maxes_;
-  std::vector<Variable> running_sums_;
+  std::vector<OnlineSoftmax> softmaxes_;
   std::vector<Variable> results_;
 };
 

@@ -7,6 +7,7 @@
 #include "base/arithmetic.h"
 #include "base/text.h"
 #include "kernels/attention/flash_attention.h"
+#include "kernels/attention/online_softmax.h"
 #include "kernels/codegen/team.h"
 #include "shader/math.h"
 
@@ -96,8 +97,7 @@ class FlashDecoding {
         values[lane] = select(feature.inside, e_.read(x, joined(row, {feature.index})).low, 0.0);
         sums_.push_back(e_.k.variable("sum", 0.0));
       }
-      running_maxes_.push_back(e_.k.variable("max", -FLT_MAX));
-      running_sums_.push_back(e_.k.variable("total", 0.0));
+      softmaxes_.emplace_back(e_.k);
     }
   }
 
@@ -154,24 +154,14 @@ class FlashDecoding {
     for (int i = 0; i < count_; ++i) {
       const Vec4 score = scores_.load_vec4(team_ + i * teams_);
       Vec4 seen;
-      const Value before = running_maxes_[i].get();
-      Value running_max = before;
-      for (int j = 0; j < kKeys; ++j) {
-        seen[j] = reaches_[i].has(key_of(team_, j));
-        running_max = max(running_max, select(seen[j], score[j], -FLT_MAX));
+      for (int j = 0; j < kKeys; ++j) seen[j] = reaches_[i].has(key_of(team_, j));
+      const auto [weights, rescale] =
+          softmaxes_[i].advance(score, seen, OnlineSoftmax::max_of(score, seen));
+      for (int lane = 0; lane < 4; ++lane) {
+        Value sum = sums_[i * 4 + lane].get() * rescale;
+        for (int j = 0; j < kKeys; ++j) sum = fma(weights[j], values[j][lane], sum);
+        sums_[i * 4 + lane].set(sum);
       }
-      const Value rescale = named("rescale", exp(before - running_max));
-      Value total = running_sums_[i].get() * rescale;
-      Vec4 sums;
-      for (int lane = 0; lane < 4; ++lane) sums[lane] = sums_[i * 4 + lane].get() * rescale;
-      for (int j = 0; j < kKeys; ++j) {
-        const Value weight = named("weight", select(seen[j], exp(score[j] - running_max), 0.0));
-        total = total + weight;
-        for (int lane = 0; lane < 4; ++lane) sums[lane] = fma(weight, values[j][lane], sums[lane]);
-      }
-      running_maxes_[i].set(running_max);
-      running_sums_[i].set(total);
-      for (int lane = 0; lane < 4; ++lane) sums_[i * 4 + lane].set(sums[lane]);
     }
   }
 
@@ -181,7 +171,7 @@ class FlashDecoding {
       Vec4 sums;
       for (int lane = 0; lane < 4; ++lane) sums[lane] = sums_[i * 4 + lane].get();
       exchange_.store_vec4((team_ + i * teams_) * pitch() + member_, sums);
-      const Vec4 statistics{running_maxes_[i].get(), running_sums_[i].get(), 0.0, 0.0};
+      const Vec4 statistics{softmaxes_[i].running_max(), softmaxes_[i].running_sum(), 0.0, 0.0};
       e_.k.when(equal(member_, 0), [&] { scores_.store_vec4(team_ + i * teams_, statistics); });
     }
     e_.k.barrier();
@@ -227,8 +217,7 @@ class FlashDecoding {
   shader::Array scores_;
   std::vector<Reach> reaches_;
   std::vector<Vec4> queries_;
-  std::vector<Variable> running_maxes_;
-  std::vector<Variable> running_sums_;
+  std::vector<OnlineSoftmax> softmaxes_;
   std::vector<Variable> sums_;
 };
 
