@@ -123,6 +123,8 @@ struct GraphInfo {
   /// The model's names for the graph's inputs and outputs. May be empty.
   std::vector<std::string> input_names;
   std::vector<std::string> output_names;
+  /// From the passes: why each rewrite that might be expected was not made.
+  std::vector<std::string> notes;
 };
 
 class Graph {

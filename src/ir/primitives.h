@@ -12,6 +12,7 @@
 namespace reprise {
 
 enum class Reduction : uint8_t { sum, mean, product, min, max, arg_min, arg_max };
+std::string to_string(Reduction reduction);
 
 /// What a gather does about a position outside its axis.
 enum class Bounds : uint8_t {

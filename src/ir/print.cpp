@@ -40,9 +40,7 @@ struct Details {
     return nth(p.purpose, {" output", " materialize", " workspace"});
   }
   std::string operator()(const prim::Update& p) const { return cat(" axis=", p.axis); }
-  std::string operator()(const prim::Reduce& p) const {
-    return nth(p.reduction, {" sum", " mean", " product", " min", " max", " arg_min", " arg_max"});
-  }
+  std::string operator()(const prim::Reduce& p) const { return cat(' ', p.reduction); }
   std::string operator()(const prim::Softmax& p) const { return p.logarithm ? " logarithm" : ""; }
   std::string operator()(const prim::Normalize& p) const {
     return cat(' ', p.epsilon, p.centred ? " centred" : "");
@@ -59,6 +57,10 @@ struct Details {
 };
 
 }  // namespace
+
+std::string to_string(Reduction reduction) {
+  return nth(reduction, {"sum", "mean", "product", "min", "max", "arg_min", "arg_max"});
+}
 
 std::string to_string(Primitive primitive) {
   constexpr std::array kNames{

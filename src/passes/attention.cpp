@@ -2,11 +2,16 @@
 #include <cmath>
 #include <map>
 
+#include "base/text.h"
 #include "ir/build.h"
+#include "passes/near_misses.h"
 #include "passes/passes.h"
+#include "passes/pattern.h"
 
 namespace reprise {
 namespace {
+
+using namespace pattern;  // NOLINT(google-build-using-namespace)
 
 constexpr size_t kLongestScoreChain = 24;
 /// With the query, key, value, result and error record, this many fit every device's bindings.
@@ -103,56 +108,64 @@ std::array<Tensor, 2> strip_reach(Tensor& logits) {
   return reach;
 }
 
-/// Whether `rows` marks the rows of `logits` that are all minus infinity.
-bool marks_blind_rows(Tensor rows, Tensor logits) {
-  if (!rows->is(ScalarOp::equal) || !is_filled_with(rows->inputs[1], -INFINITY)) return false;
-  const Tensor row_max = rows->inputs[0];
-  return row_max->is(Primitive::reduce) &&
-         row_max->as<prim::Reduce>().reduction == Reduction::max && row_max->inputs[0] == logits;
-}
+/// Exporters zero the rows that see no key, either by their NaNs or by a mask of rows.
+struct Attention {
+  Pattern logits = any("the logits");
+  Pattern softmax = op(Primitive::softmax, {logits}).where("a softmax", [](Tensor x) {
+    return !x->as<prim::Softmax>().logarithm;
+  });
+  Pattern nan_rows = op(ScalarOp::is_nan, {casts(softmax)});
+  Pattern zero_rows =
+      any("").where("a mask of whole rows", [](Tensor x) { return x->dim(-1) == 1; });
+  Pattern zeroed = op(ScalarOp::select, {either({nan_rows, op(Primitive::broadcast, {zero_rows})}),
+                                         exactly(0), casts(softmax)});
+  Pattern whole = op(Primitive::matmul, {casts(either({softmax, zeroed})), any("the values")});
+  // A `zero_rows` that the kernel can find itself.
+  Pattern fully_masked =
+      op(ScalarOp::equal, {reduction(Reduction::max, logits), exactly(-INFINITY)});
+};
 
-Tensor match_attention(Tensor root, int64_t widest_head) {
-  const auto fits = [&](Dim size) { return size.is_constant() && size.hint() <= widest_head; };
-  if (!root->is(Primitive::matmul) || !fits(root->dim(-1))) return {};
-  // Exporters zero the rows that see no key, either by their NaNs or by a mask of rows.
-  Tensor weights = through_casts(root->inputs[0]);
-  bool zero_nan_rows = false;
-  Tensor zero_rows;
-  if (weights->is(ScalarOp::select) && is_filled_with(weights->inputs[1], 0)) {
-    const Tensor condition = weights->inputs[0];
-    weights = through_casts(weights->inputs[2]);
-    zero_nan_rows =
-        condition->is(ScalarOp::is_nan) && through_casts(condition->inputs[0]) == weights;
-    if (condition->is(Primitive::broadcast) && condition->inputs[0]->dim(-1) == 1)
-      zero_rows = condition->inputs[0];
-    if (!zero_nan_rows && !zero_rows) return {};
+Tensor match_attention(Tensor root, int64_t widest_head, NearMisses& misses) {
+  static const Attention& attention = *new Attention;
+  const Match found = attention.whole.match(root);
+  if (!found) return {};
+  Tensor logits = found[attention.logits];
+  Tensor zero_rows = found[attention.zero_rows];
+  using enum prim::Attention::MaskedRows;
+  prim::Attention attributes{found[attention.nan_rows] ? zero_if_nan : as_softmax};
+  if (const Match marks = zero_rows ? attention.fully_masked.match(zero_rows) : Match();
+      marks && marks[attention.logits] == logits) {
+    attributes.masked_rows = zero_if_fully_masked;
+    zero_rows = {};
   }
-  if (!weights->is(Primitive::softmax) || weights->as<prim::Softmax>().logarithm) return {};
-  Tensor logits = weights->inputs[0];
-  // The kernel can zero those itself.
-  const bool zero_blind_rows = zero_rows && marks_blind_rows(zero_rows, logits);
-  if (zero_blind_rows) zero_rows = {};
   const auto [first, last] = strip_reach(logits);
   const auto scores = match_scores(logits, kMostSideInputs - (first ? 1 : 0) - (last ? 1 : 0));
-  if (!scores || !fits(scores->product->inputs[0]->dim(-1))) return {};
+  if (!scores) {
+    return misses.note(root, "attention",
+                       "its softmax does not follow a product by a few element-wise operations "
+                       "with few other operands");
+  }
+  const Tensor query = scores->product[prim::MatMul::kLeft];
+  for (const Dim head : {query->dim(-1), root->dim(-1)}) {
+    if (head.is_constant() && head.hint() <= widest_head) continue;
+    return misses.note(root, "attention",
+                       cat("its heads are not of a fixed size up to ", widest_head));
+  }
 
-  const std::vector<Tensor>& operands = scores->product->inputs;
-  using enum prim::Attention::MaskedRows;
-  Node node{prim::Attention{zero_nan_rows     ? zero_if_nan
-                            : zero_blind_rows ? zero_if_fully_masked
-                                              : as_softmax},
-            root->type,
-            root->shape,
-            {operands[0], operands[1], root->inputs[1], scores->modified, scores->placeholder}};
+  Node fused{attributes,
+             root->type,
+             root->shape,
+             {query, scores->product[prim::MatMul::kRight], root[prim::MatMul::kRight],
+              scores->modified, scores->placeholder}};
   if (first || last) {
     const auto everywhere = [&](int64_t key) {
       return fill(*root->graph, DType::i32, (first ? first : last)->shape, {.integer = key});
     };
-    node.inputs.push_back(first ? first : everywhere(0));
-    node.inputs.push_back(last ? last : everywhere(INT32_MAX));
+    fused.inputs.push_back(first ? first : everywhere(0));
+    fused.inputs.push_back(last ? last : everywhere(INT32_MAX));
   }
-  const Tensor result = root->graph->add(std::move(node));
-  for (const Tensor piece : {scores->product, weights, root->inputs[0]})
+  const Tensor result = root->graph->add(std::move(fused));
+  for (const Tensor piece : {scores->product, found[attention.softmax], root[prim::MatMul::kLeft]})
     root->graph->add_origins(result, piece->origins);
   return zero_rows ? where(zero_rows, 0, result) : result;
 }
@@ -162,10 +175,13 @@ Tensor match_attention(Tensor root, int64_t widest_head) {
 GraphPtr recognize_attention(const Graph& graph, const Limits& limits) {
   // The kernel keeps 8 queries and 16 keys, at least, in workgroup memory.
   const int64_t widest_head = std::min(256, limits.workgroup_bytes / 128);
-  return rewrite(graph, [&](Tensor, Tensor node) {
-    const Tensor attention = match_attention(node, widest_head);
-    return attention ? attention : node;
+  NearMisses misses;
+  GraphPtr result = rewrite(graph, [&](Tensor, Tensor x) {
+    const Tensor attention = match_attention(x, widest_head, misses);
+    return attention ? attention : x;
   });
+  misses.report(*result);
+  return result;
 }
 
 }  // namespace reprise

@@ -3,6 +3,7 @@
 #include <set>
 #include <unordered_map>
 #include <unordered_set>
+#include <utility>
 
 #include "base/arithmetic.h"
 #include "base/contains.h"
@@ -54,7 +55,8 @@ class Planner {
     for (const Group& group : fusion_.groups) add_step(group);
     find_caches();
     assign_slots(program_);
-    program_.notes = std::move(fusion_.notes);
+    program_.notes = std::exchange(graph_.info()->notes, {});
+    std::ranges::move(fusion_.notes, std::back_inserter(program_.notes));
     return std::move(program_);
   }
 

@@ -66,8 +66,8 @@ std::string explain(const Program& program, const Sizes& sizes) {
                              json_string(program.shaders[dispatch->shader].text), '}'));
   }
   return cat(R"({"kind":"program","inputs":)", json_strings(inputs), R"(,"guards":)",
-             json_strings(program.symbols->guards()), R"(,"slot_bytes":)",
-             std::reduce(layout.slot_bytes.begin(), layout.slot_bytes.end()),
+             json_strings(program.symbols->guards()), R"(,"notes":)", json_strings(program.notes),
+             R"(,"slot_bytes":)", std::reduce(layout.slot_bytes.begin(), layout.slot_bytes.end()),
              R"(,"peak_live_bytes":)", peak_live_bytes(program, layout), R"(,"ir":)",
              json_string(program.ir), R"(,"dispatches":)", dispatches, "}\n");
 }

@@ -16,6 +16,7 @@ import onnx.parser
 import pytest
 
 import onnxruntime_ep_reprise as reprise
+from graphs import Graph, normal
 from harness import BACKEND
 from onnxruntime_ep_reprise import cli
 from onnxruntime_ep_reprise.cli import comparison, inputs, model, tensor_files
@@ -164,6 +165,20 @@ def test_bench_counts_a_replay(command):
         times = report["times"][provider]
         assert times["runs"] == 4
         assert 0 < times["min_ms"] <= times["median_ms"] <= times["p90_ms"]
+
+
+def test_explain_says_why_a_pattern_was_not_taken(command):
+    graph = Graph(
+        """a = Div(x, root) b = Erf(a) c = Add(b, one) d = Mul(x, half) [last] y = Mul(d, c)""",
+        x=normal(8),
+        root=np.float32(1.42),
+        one=np.float32(1),
+        half=np.float32(0.5),
+    )
+    onnx.save(graph.proto(), "gelu.onnx")
+    said = "'last' (Mul) is not taken for Gelu, because it has 1.42 in place of 1.4142135"
+    assert said in command.text("explain gelu.onnx --why")
+    assert said not in command.text("explain gelu.onnx")
 
 
 def test_explain_shows_what_was_fused(command):

@@ -28,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="print the shader of dispatch N; may be repeated",
     )
     parser.add_argument("--shaders", action="store_true", help="print every shader")
+    parser.add_argument("--why", action="store_true", help="say why fusions were not made")
     parser.add_argument("--ir", action="store_true", help="print each program's graph")
 
 
@@ -93,6 +94,8 @@ def _keep_what_was_asked(programs: Sequence[Record], arguments: argparse.Namespa
         del program["kind"]
         if not arguments.ir:
             del program["ir"]
+        if not arguments.why:
+            del program["notes"]
 
 
 def _count_text(names: Iterable[str]) -> str:
@@ -141,6 +144,8 @@ def _program_lines(
         lines.append(row)
         if name_nodes:
             lines += [f"      {name}" for name in dispatch["nodes"]]
+    if "notes" in program:
+        lines += ["", *(program["notes"] or ["No fusion was left out."])]
     if "ir" in program:
         lines += ["", f"Graph of program {number}:", *_text_lines(program["ir"])]
     for dispatch in dispatches:
