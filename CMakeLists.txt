@@ -30,6 +30,7 @@ target_include_directories(reprise_opencl SYSTEM PRIVATE "${opencl_dir}")
 
 reprise_target(reprise_core STATIC ${core_sources} $<TARGET_OBJECTS:reprise_webgpu>
   $<TARGET_OBJECTS:reprise_opencl>)
+target_include_directories(reprise_core SYSTEM PUBLIC "${json_dir}/include")
 target_link_libraries(reprise_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 set_source_files_properties(src/trace/verbose.cpp PROPERTIES
   COMPILE_DEFINITIONS REPRISE_VERSION="${PROJECT_VERSION}")
@@ -56,6 +57,7 @@ reprise_bundle_licence("${wgpu_licences}/LICENSE.MIT" wgpu-native-MIT.txt)
 reprise_bundle_licence("${wgpu_licences}/LICENSE.APACHE" wgpu-native-Apache-2.0.txt)
 reprise_bundle_licence("${wgpu_licences}/THIRDPARTY.yml" wgpu-native-crates.yml)
 reprise_bundle_licence("${opencl_dir}/LICENSE" opencl-headers.txt)
+reprise_bundle_licence("${json_dir}/info/licenses/LICENSE.MIT" nlohmann-json.txt)
 if(EXISTS "${ort_include_dir}/LICENSE")
   reprise_bundle_licence("${ort_include_dir}/LICENSE" onnxruntime.txt)
 endif()

@@ -1,4 +1,4 @@
-# The headers of ORT and of the GPU APIs, and wgpu-native, from the packages that tools/packages.py names.
+# The headers and libraries of others, from the packages that tools/packages.py names.
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS tools/packages.py)
@@ -38,3 +38,5 @@ add_library(reprise_webgpu_headers INTERFACE)
 target_include_directories(reprise_webgpu_headers SYSTEM INTERFACE "${wgpu_dir}")
 
 reprise_package(opencl opencl_dir)
+
+reprise_package(json json_dir)

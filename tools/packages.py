@@ -36,6 +36,9 @@ WGPU_SHA256 = "a4fe4bc45c9942b6d40cfa7cdf26b2383d0baca7ff7e4452b7940ce6ae0f8168"
 OPENCL_PACKAGE = "opencl-headers-2025.06.13-h5888daf_0"
 OPENCL_SHA256 = "2b6ce54174ec19110e1b3c37455f7cd138d0e228a75727a9bba443427da30a36"
 
+JSON_PACKAGE = "nlohmann_json-3.12.0-h54a6638_2"
+JSON_SHA256 = "8f8b554c74b032b3e63a8828fb0ecc7ae4f5c5a6bd0afcf75423d5ff79290cb0"
+
 # For the Vulkan backend. These builds of the two libraries run on GCC 12's C++ library.
 VULKAN_PACKAGES = {
     "vulkan-headers": (
@@ -130,6 +133,11 @@ def opencl_headers() -> Path:
     return _fetch(OPENCL_PACKAGE, OPENCL_SHA256, keep)
 
 
+def json_package() -> Path:
+    """The whole package of nlohmann/json, which is only headers."""
+    return _fetch(JSON_PACKAGE, JSON_SHA256, lambda package: package)
+
+
 def vulkan_package(name: str) -> Path:
     """The whole package, with its include, lib and info/licenses."""
     return _fetch(*VULKAN_PACKAGES[name], lambda package: package)
@@ -160,6 +168,7 @@ def main() -> None:
     finders: dict[str, Callable[[], Path]] = {
         "ort": ort_headers,
         "gtest": gtest,
+        "json": json_package,
         "opencl": opencl_headers,
         "wgpu": wgpu,
         "wgpu-licences": wgpu_licences,

@@ -1,4 +1,4 @@
-// Building messages and JSON without the weight of <sstream>.
+// Building messages without the weight of <sstream>.
 #pragma once
 
 #include <cstdint>

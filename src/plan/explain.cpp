@@ -3,18 +3,11 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/json.h"
 #include "base/text.h"
 
 namespace reprise {
 namespace {
-
-template <class List>
-std::string json_strings(const List& items) {
-  std::vector<std::string> quoted;
-  quoted.reserve(items.size());
-  for (const auto& item : items) quoted.push_back(json_string(cat(item)));
-  return cat(quoted);
-}
 
 /// The least memory that the intermediates could take, in this order of steps.
 int64_t peak_live_bytes(const Program& program, const Layout& layout) {
@@ -50,26 +43,32 @@ int64_t bytes_moved(const Layout& layout, const Program::Dispatch& dispatch) {
 
 std::string explain(const Program& program, const Sizes& sizes) {
   const Layout layout = bind(program, sizes);
-  std::vector<std::string> inputs;
-  inputs.reserve(program.inputs.size());
+  Json inputs = Json::array();
   for (const Program::Value& input : program.inputs) inputs.push_back(cat(input.type, input.shape));
-  std::vector<std::string> dispatches;
-  dispatches.reserve(layout.dispatches.size());
+  Json guards = Json::array();
+  for (const auto& guard : program.symbols->guards()) guards.push_back(cat(guard));
+  Json dispatches = Json::array();
   for (const auto& [step, dispatch, groups] : layout.dispatches) {
-    dispatches.push_back(cat(R"({"kernel":)", json_string(dispatch->kernel), R"(,"variant":)",
-                             json_string(dispatch->variant), R"(,"op":)", json_string(step->op),
-                             R"(,"nodes":)", json_strings(step->nodes), R"(,"shapes":)",
-                             json_string(shapes_text(*step, sizes)), R"(,"flops":)",
-                             dispatch->finishes_split ? 0 : sizes(step->flops), R"(,"bytes":)",
-                             bytes_moved(layout, *dispatch), R"(,"groups":)", groups,
-                             R"(,"finishes_split":)", dispatch->finishes_split, R"(,"shader":)",
-                             json_string(program.shaders[dispatch->shader].text), '}'));
+    dispatches.push_back({{"kernel", dispatch->kernel},
+                          {"variant", dispatch->variant},
+                          {"op", step->op},
+                          {"nodes", step->nodes},
+                          {"shapes", shapes_text(*step, sizes)},
+                          {"flops", dispatch->finishes_split ? 0 : sizes(step->flops)},
+                          {"bytes", bytes_moved(layout, *dispatch)},
+                          {"groups", groups},
+                          {"finishes_split", dispatch->finishes_split},
+                          {"shader", program.shaders[dispatch->shader].text}});
   }
-  return cat(R"({"kind":"program","inputs":)", json_strings(inputs), R"(,"guards":)",
-             json_strings(program.symbols->guards()), R"(,"notes":)", json_strings(program.notes),
-             R"(,"slot_bytes":)", std::reduce(layout.slot_bytes.begin(), layout.slot_bytes.end()),
-             R"(,"peak_live_bytes":)", peak_live_bytes(program, layout), R"(,"ir":)",
-             json_string(program.ir), R"(,"dispatches":)", dispatches, "}\n");
+  return json_text({{"kind", "program"},
+                    {"inputs", std::move(inputs)},
+                    {"guards", std::move(guards)},
+                    {"notes", program.notes},
+                    {"slot_bytes", std::reduce(layout.slot_bytes.begin(), layout.slot_bytes.end())},
+                    {"peak_live_bytes", peak_live_bytes(program, layout)},
+                    {"ir", program.ir},
+                    {"dispatches", std::move(dispatches)}}) +
+         '\n';
 }
 
 }  // namespace reprise

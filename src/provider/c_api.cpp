@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/counters.h"
+#include "base/json.h"
 #include "device/adapters.h"
 #include "engine/tuning_file.h"
 #include "ops/table.h"
@@ -14,9 +15,9 @@ namespace reprise {
 namespace {
 
 /// Returns 0 if the text could not be made.
-size_t write_text(const std::function<std::string()>& make, char* out, size_t capacity) noexcept {
+size_t write_json(const std::function<Json()>& make, char* out, size_t capacity) noexcept {
   try {
-    const std::string text = make();
+    const std::string text = json_text(make());
     if (out != nullptr && capacity > 0) out[text.copy(out, capacity - 1)] = '\0';
     return text.size() + 1;
   } catch (const std::exception&) {
@@ -27,68 +28,71 @@ size_t write_text(const std::function<std::string()>& make, char* out, size_t ca
 std::vector<std::string> tiles_of(const Adapter& adapter) {
   std::vector<std::string> names;
   for (const Tile& tile : tuning_for(adapter.capabilities).tiles) {
-    if (tile.fits(adapter.capabilities.limits)) names.push_back(json_string(to_string(tile)));
+    if (tile.fits(adapter.capabilities.limits)) names.push_back(to_string(tile));
   }
   return names;
 }
 
 /// A null `backend` is the default one.
-std::string keep_tuning_json(const char* backend, size_t device, const char* winners) {
+Json keep_tuning_json(const char* backend, size_t device, const char* winners) {
   try {
     const Adapters& all = adapters(backend == nullptr ? default_backend() : backend);
     require(device < all.list.size() && winners != nullptr, "no such device, or no winners");
-    return cat(R"({"file":)", json_string(add_winners(all.list[device], winners)), '}');
+    return {{"file", add_winners(all.list[device], winners)}};
   } catch (const Error& error) {
-    return cat(R"({"problem":)", json_string(error.what()), '}');
+    return {{"problem", error.what()}};
   }
 }
 
-std::string adapter_json(size_t id, const Adapter& adapter) {
+Json adapter_json(size_t id, const Adapter& adapter) {
   constexpr std::array kKinds{"discrete", "integrated", "other", "software"};
   const Limits& limits = adapter.capabilities.limits;
   const MatrixUnit& unit = limits.matrix;
-  return cat(R"({"id":)", id, R"(,"backend":)", json_string(adapter.backend), R"(,"api":)",
-             json_string(adapter.api), R"(,"name":)", json_string(adapter.capabilities.name),
-             R"(,"driver":)", json_string(adapter.driver), R"(,"kind":)",
-             json_string(kKinds[static_cast<size_t>(adapter.capabilities.kind)]), R"(,"f16":)",
-             limits.f16, R"(,"timestamps":)", limits.timestamps, R"(,"max_binding_bytes":)",
-             limits.binding_bytes, R"(,"max_buffer_bytes":)", limits.buffer_bytes,
-             R"(,"workgroup_bytes":)", limits.workgroup_bytes, R"(,"tiles":)", tiles_of(adapter),
-             R"(,"matrix":)", unit ? cat(std::array{unit.rows, unit.columns, unit.depth}) : "null",
-             '}');
+  return {{"id", id},
+          {"backend", adapter.backend},
+          {"api", adapter.api},
+          {"name", adapter.capabilities.name},
+          {"driver", adapter.driver},
+          {"kind", kKinds[static_cast<size_t>(adapter.capabilities.kind)]},
+          {"f16", limits.f16},
+          {"timestamps", limits.timestamps},
+          {"max_binding_bytes", limits.binding_bytes},
+          {"max_buffer_bytes", limits.buffer_bytes},
+          {"workgroup_bytes", limits.workgroup_bytes},
+          {"tiles", tiles_of(adapter)},
+          {"matrix", unit ? Json{unit.rows, unit.columns, unit.depth} : Json()}};
 }
 
-std::string devices_and_problem(const Adapters& all) {
-  std::vector<std::string> records;
-  records.reserve(all.list.size());
+Json devices_and_problem(const Adapters& all) {
+  Json records = Json::array();
   for (const Adapter& adapter : all.list) records.push_back(adapter_json(records.size(), adapter));
-  return cat(R"("devices":)", records, R"(,"problem":)",
-             records.empty() ? json_string(all.problem) : "null");
+  return {{"devices", records}, {"problem", records.empty() ? Json(all.problem) : Json()}};
 }
 
-std::string devices_json() {
+Json devices_json() {
   try {
-    return cat('{', devices_and_problem(adapters(default_backend())), '}');
+    return devices_and_problem(adapters(default_backend()));
   } catch (const Error& error) {
-    return cat('{', devices_and_problem({{}, error.what()}), '}');
+    return devices_and_problem({{}, error.what()});
   }
 }
 
-std::string backends_json() {
-  std::vector<std::string> records = backends();
-  for (std::string& name : records)
-    name = cat(R"({"name":)", json_string(name), ',', devices_and_problem(adapters(name)), '}');
-  return cat(R"({"backends":)", records, '}');
+Json backends_json() {
+  Json records = Json::array();
+  for (const std::string& name : backends()) {
+    records.push_back({{"name", name}});
+    records.back().update(devices_and_problem(adapters(name)));
+  }
+  return {{"backends", records}};
 }
 
-std::string operators_json() {
-  std::vector<std::string> records;
+Json operators_json() {
+  Json records = Json::array();
   for (const auto& [key, row] : operators().rows()) {
-    if (key.first == kInternalDomain) continue;
-    records.push_back(cat(R"({"domain":)", json_string(key.first), R"(,"name":)",
-                          json_string(key.second), R"(,"since":)", row.since, '}'));
+    if (key.first != kInternalDomain)
+      records.push_back({{"domain", key.first}, {"name", key.second}, {"since", row.since}});
   }
-  return cat(records);
+  return records;
 }
 
 }  // namespace
@@ -116,15 +120,15 @@ size_t RepriseGetGraphs(RepriseGraph* graphs, size_t capacity) {
 }
 
 size_t RepriseDescribeDevices(char* text, size_t capacity) {
-  return reprise::write_text(reprise::devices_json, text, capacity);
+  return reprise::write_json(reprise::devices_json, text, capacity);
 }
 
 size_t RepriseDescribeBackends(char* text, size_t capacity) {
-  return reprise::write_text(reprise::backends_json, text, capacity);
+  return reprise::write_json(reprise::backends_json, text, capacity);
 }
 
 size_t RepriseDescribeOperators(char* text, size_t capacity) {
-  return reprise::write_text(reprise::operators_json, text, capacity);
+  return reprise::write_json(reprise::operators_json, text, capacity);
 }
 
 size_t RepriseKeepTuning(size_t device, const char* winners, char* text, size_t capacity) {
@@ -133,6 +137,6 @@ size_t RepriseKeepTuning(size_t device, const char* winners, char* text, size_t 
 
 size_t RepriseKeepTuningOf(const char* backend, size_t device, const char* winners, char* text,
                            size_t capacity) {
-  return reprise::write_text([=] { return reprise::keep_tuning_json(backend, device, winners); },
+  return reprise::write_json([=] { return reprise::keep_tuning_json(backend, device, winners); },
                              text, capacity);
 }

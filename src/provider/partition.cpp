@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include "base/json.h"
 #include "ops/support.h"
 #include "provider/import.h"
 
@@ -118,14 +119,14 @@ Placement place_nodes(const OrtGraph* graph, const Options& options, const Limit
 }
 
 std::string Placement::explain() const {
-  std::vector<std::string> records;
-  records.reserve(nodes.size());
+  Json records = Json::array();
   for (const Node& node : nodes) {
-    records.push_back(cat(R"({"name":)", json_string(node.name), R"(,"op":)", json_string(node.op),
-                          R"(,"device":)", !node.why_on_cpu, R"(,"reason":)",
-                          node.why_on_cpu ? json_string(*node.why_on_cpu) : "null", '}'));
+    records.push_back({{"name", node.name},
+                       {"op", node.op},
+                       {"device", !node.why_on_cpu},
+                       {"reason", or_null(node.why_on_cpu)}});
   }
-  return cat(R"({"kind":"placement","graph":)", json_string(graph), R"(,"nodes":)", records, "}\n");
+  return json_text({{"kind", "placement"}, {"graph", graph}, {"nodes", std::move(records)}}) + '\n';
 }
 
 }  // namespace reprise

@@ -20,9 +20,11 @@ std::string quoted_field(std::string_view text) {
   for (const char c : text) {
     if (c == '"') {
       out += "\"\"";
+    } else if (c == '\n') {
+      out += "\\n";
     } else if (static_cast<unsigned char>(c) < ' ') {
-      const std::string escape = json_string({&c, 1});
-      out.append(escape, 1, escape.size() - 2);
+      out += c < 16 ? "\\u000" : "\\u001";
+      out += "0123456789abcdef"[c % 16];
     } else {
       out += c;
     }

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cmath>
 #include <cstring>
+#include <map>
 #include <vector>
 
 #include "base/arithmetic.h"
@@ -132,7 +133,7 @@ TEST(Arithmetic, NoOperandTraps) {
 }
 
 TEST(Json, EscapesWhatWouldEndTheString) {
-  EXPECT_EQ(json_string("a\"b\\c\n\t\x1f"), R"("a\"b\\c\n\u0009\u001f")");
+  EXPECT_EQ(json_string("a\"b\\c\n\t\x1f"), R"("a\"b\\c\n\t\u001f")");
   EXPECT_EQ(json_string(std::string_view("\0", 1)), R"("\u0000")");
 }
 
@@ -140,11 +141,13 @@ TEST(Json, KeepsUtf8AndReplacesOtherBytes) {
   EXPECT_EQ(json_string("\xC3\xA9\xE2\x82\xAC\xF0\x9F\x99\x82"),
             "\"\xC3\xA9\xE2\x82\xAC\xF0\x9F\x99\x82\"");
   // A lone continuation, a cut sequence, overlong forms, a surrogate, and a point past the last.
-  for (const std::string_view bad :
-       {"\x80", "\xE2\x82", "\xC0\x80", "\xE0\x80\x80", "\xED\xA0\x80", "\xF4\x90\x80\x80"}) {
-    std::string expected = "\"";
-    for (size_t i = 0; i < bad.size(); ++i) expected += "\\ufffd";
-    EXPECT_EQ(json_string(bad), expected + '"');
+  const std::map<std::string_view, int> replacements{{"\x80", 1},         {"\xE2\x82", 1},
+                                                     {"\xC0\x80", 2},     {"\xE0\x80\x80", 3},
+                                                     {"\xED\xA0\x80", 3}, {"\xF4\x90\x80\x80", 4}};
+  for (const auto& [bad, count] : replacements) {
+    const std::string expected = join(std::vector<std::string>(count, "\xEF\xBF\xBD"), "");
+    EXPECT_EQ(json_string(bad), '"' + expected + '"');
+    EXPECT_EQ(valid_utf8(bad), expected);
   }
 }
 

@@ -17,7 +17,8 @@ def test_the_device_layer_links_for_windows(tmp_path):
     differing = {file for file in SOURCES.rglob("*.cpp") if "_WIN32" in file.read_text()}
     assert {"hidden_window.cpp", "presenter.cpp", "renderdoc.cpp"} <= {f.name for f in differing}
     # One unit, which compiles several times faster than its parts.
-    needed = ("base/copy.cpp", "base/parallel.cpp", "base/text.cpp", "runtime/frame_capture.cpp")
+    needed = ("base/copy.cpp", "base/parallel.cpp", "base/text.cpp", "base/json.cpp")
+    needed += ("runtime/frame_capture.cpp",)
     # The Vulkan backend is built only on Linux.
     devices = {*SOURCES.glob("device/**/*.cpp")} - {*SOURCES.glob("device/vulkan/*.cpp")}
     parts = sorted({*differing, *devices, *map(SOURCES.joinpath, needed)})
@@ -33,6 +34,7 @@ def test_the_device_layer_links_for_windows(tmp_path):
     command += ["-Wall", "-Wextra", "-Werror", "-Wno-missing-field-initializers"]
     command += ["-I", SOURCES, "-isystem", packages.wgpu(), "-o", tmp_path / "device.dll"]
     command += ["-isystem", packages.opencl_headers()]
+    command += ["-isystem", packages.json_package() / "include"]
     subprocess.run(command, env=tree.environment(), check=True)
     listing = ["x86_64-w64-mingw32-objdump", "-p", tmp_path / "device.dll"]
     assert "CreateWindowExW" in subprocess.check_output(listing, env=tree.environment(), text=True)
