@@ -13,3 +13,6 @@ target_include_directories(reprise_tests PRIVATE "${PROJECT_SOURCE_DIR}/tests/cp
 target_link_libraries(reprise_tests PRIVATE reprise_core reprise_ort_headers GTest::gtest_main)
 target_precompile_headers(reprise_tests PRIVATE <gtest/gtest.h>)
 add_dependencies(reprise_tests onnxruntime_ep_reprise)
+# The engine loads its libraries from beside the program that it is in.
+set_target_properties(reprise_tests PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib$<0:>")

@@ -29,7 +29,7 @@ class Build:
 
     @property
     def test_program(self) -> Path:
-        return self.folder / ("reprise_tests.exe" if sys.platform == "win32" else "reprise_tests")
+        return self.folder / "lib" / f"reprise_tests{'.exe' if sys.platform == 'win32' else ''}"
 
     def configure(self) -> None:
         venv.require("build")

@@ -35,8 +35,8 @@ provider/test_host_process.py runtime/test_memory_return.py tracing/test_profile
 tracing/test_verbose_log.py"""
 _VULKAN_TESTS = """device/test_matrix_units.py device/test_pipeline_cache.py
 runtime/test_frame_capture.py"""
-_BACKEND_SUITES = """Budget CInterface Capture DeviceLoss DeviceTensors Neighbours ParallelExecution
-Profile ReleaseRace Threads UnnamedGraphs"""
+_BACKEND_SUITES = """Budget CInterface Capture DeviceLoss DeviceTensors EngineAlone Neighbours
+ParallelExecution Profile ReleaseRace Threads UnnamedGraphs"""
 _CONFORMANCE_SAMPLE = 100
 
 # Each worker may hold several large models.

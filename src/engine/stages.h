@@ -8,7 +8,6 @@ namespace reprise {
 
 struct Compilation {
   CompileOptions options;
-  int64_t second_rotary_table = 0;  ///< see `Options`
   /// Gets the explanation of each Program. May be empty.
   std::function<void(const std::string&)> explain;
 };

@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "base/platform.h"
+#include "provider/addresses.h"
 #include "provider/ort.h"
-#include "runtime/tensor.h"
 
 namespace reprise {
 namespace {

@@ -3,6 +3,8 @@
 #include <list>
 #include <utility>
 
+#include "provider/workarounds.h"
+
 namespace reprise {
 namespace {
 
@@ -12,14 +14,8 @@ struct Active {
   Run run;
 };
 
-struct Ended {
-  uint64_t session = 0;
-  bool queried = false;
-};
-
 /// A list, because a custom operator may run another session inside this one's run.
 thread_local std::list<Active> active;
-thread_local Ended ended;
 
 }  // namespace
 
@@ -27,7 +23,7 @@ Run& begin_run(Session& session, std::optional<int> graph_id) {
   // A run that failed before it got going has had no end.
   std::erase_if(active, [&](const Active& run) { return run.session == session.id; });
   active.push_back({session.id, graph_id != Run::kNoGraph, Run(session, graph_id)});
-  ended = {};
+  capture_query::expect(0);
   Run& run = active.back().run;
   run.trace().run.number = session.begin_run();
   return run;
@@ -42,19 +38,9 @@ void end_run(const Session& session) {
     const Active run = std::move(active.back());
     active.pop_back();
     if (run.session != session.id) continue;
-    // The second question does not come after a run that keeps no graph.
-    ended = {run.keeps_graph ? session.id : 0};
+    capture_query::expect(run.keeps_graph ? session.id : 0);
     return;
   }
-}
-
-void note_capture_query(const Session& session) noexcept {
-  ended.queried = ended.session == session.id;
-}
-
-bool just_ran(const Session& session) noexcept {
-  const Ended last = std::exchange(ended, {});
-  return last.queried && last.session == session.id;
 }
 
 }  // namespace reprise

@@ -4,7 +4,6 @@
 #include <cctype>
 
 #include "device/open_devices.h"
-#include "engine/tuning_file.h"
 #include "provider/coexistence.h"
 #include "provider/offers.h"
 #include "provider/provider.h"
@@ -89,34 +88,24 @@ class Factory : public OrtEpFactory {
   }
 
  private:
-  size_t choose_adapter(const Options& options, const OrtHardwareDevice* chosen) const {
-    if (options.device_id) return *options.device_id;
-    const std::vector<Adapter>& list = adapters(options.backend).list;
-    const auto integrated = std::ranges::find(list, AdapterKind::integrated,
-                                              [](const Adapter& a) { return a.capabilities.kind; });
-    if (options.low_power && integrated != list.end()) return integrated - list.begin();
-    return offers_.adapter_of(chosen, options.backend);
-  }
-
   OrtEp* create_provider(const OrtHardwareDevice* chosen, const OrtSessionOptions* session,
                          const OrtLogger* logger) {
     if (offers_.is_decoy(chosen)) return idle_provider();
     Options options = parse_options(options_of(session));
-    const Adapter& adapter = find_adapter(options.backend, choose_adapter(options, chosen));
-    std::shared_ptr<Device> device = open_device(adapter, options.frames.needs());
+    const std::optional<size_t> id = requested_adapter(options);
+    const Adapter& adapter =
+        find_adapter(options.backend, id ? *id : offers_.adapter_of(chosen, options.backend));
+    auto provider = std::make_unique<Provider>(std::move(options), adapter, session,
+                                               copy_kernels_.get(), logger);
     last_chosen = &adapter;
-    if (options.tuning_file) {
-      options.winners = read_winners(
-          adapter, [&](const std::string& text) { log(logger, ORT_LOGGING_LEVEL_WARNING, text); });
-    }
-    if (find_adapter(options.backend, 0).capabilities.kind == AdapterKind::software) {
+    if (find_adapter(adapter.backend, 0).capabilities.kind == AdapterKind::software) {
       std::call_once(software_warning_, [&] {
         log(logger, ORT_LOGGING_LEVEL_WARNING,
             cat("No GPU was found. Reprise is using the software adapter ",
-                device->capabilities().name, ", which is slow."));
+                adapter.capabilities.name, ", which is slow."));
       });
     }
-    return new Provider(std::move(options), device, session, copy_kernels_.get(), logger);
+    return provider.release();
   }
 
   Owned<OrtKernelRegistry> copy_kernels_;
@@ -144,13 +133,7 @@ REPRISE_API OrtStatus* CreateEpFactories(const char* /*name*/, const OrtApiBase*
 
 REPRISE_API OrtStatus* ReleaseEpFactory(OrtEpFactory* factory) {
   reprise::finish_all_devices();
-  // ONNX Runtime goes on calling it, to free the sessions and tensors that are left.
-  return reprise::guarded([&] {
-    static std::mutex mutex;
-    static auto& kept = *new std::vector<OrtEpFactory*>;
-    const std::lock_guard lock(mutex);
-    kept.push_back(factory);
-  });
+  return reprise::guarded([&] { reprise::keep_for_ever(factory); });
 }
 
 }  // extern "C"

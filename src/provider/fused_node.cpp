@@ -1,12 +1,10 @@
 #include "provider/fused_node.h"
 
-#include <algorithm>
-
-#include "ops/desugar.h"
+#include "provider/addresses.h"
 #include "provider/current_run.h"
 #include "provider/import.h"
 #include "provider/profiler.h"
-#include "runtime/frame_capture.h"
+#include "provider/workarounds.h"
 
 namespace reprise {
 namespace {
@@ -21,29 +19,21 @@ DeviceTensor device_tensor(const OrtValue* value) {
   return tensor;
 }
 
-/// ONNX Runtime 1.27 frees a session's allocator through the session's provider, which is gone by
-/// then if a tensor outlives the session. 1.32 does not. Before that, one reference is never given
-/// back, which keeps a few hundred bytes of the host's and no device memory.
-void pin_allocator(const OrtKernelContext* context, const OrtValue* output) {
-  if (ort_minor_version() >= 32) return;
-  const auto* place = get<const OrtMemoryInfo*>(ort().GetTensorMemoryInfo, output);
-  get<OrtAllocator*>(ort().KernelContext_GetAllocator, context, place);
-}
-
-bool overlap(const DeviceTensor& a, const DeviceTensor& b) {
-  return a.allocation == b.allocation && a.offset < b.offset + b.bytes() &&
-         b.offset < a.offset + a.bytes();
-}
-
-void copy(const DeviceTensor& from, const DeviceTensor& to) {
-  copy_bytes({from.allocation, from.offset}, {to.allocation, to.offset}, from.bytes());
+Model load(const OrtGraph* graph, const OrtNode* fused, Engine& engine) {
+  Importer importer(Importer::Weights::copy, engine.options().second_rotary_table);
+  Subgraph subgraph{importer.table()};
+  for (const OrtNode* node : nodes_of(graph)) subgraph.nodes.push_back(importer.node(node));
+  subgraph.inputs = importer.values(inputs_of(fused));
+  subgraph.outputs = importer.values(outputs_of(fused));
+  return engine.load(std::move(subgraph), *importer.table());
 }
 
 }  // namespace
 
-FusedNode::FusedNode(const OrtGraph* graph, const OrtNode* fused, Session& session,
-                     const std::shared_ptr<const Compilation>& compilation)
-    : OrtNodeComputeInfo{kHeaderVersion}, session_(session) {
+FusedNode::FusedNode(const OrtGraph* graph, const OrtNode* fused, Engine& engine)
+    : OrtNodeComputeInfo{kHeaderVersion},
+      session_(engine.session()),
+      model_(load(graph, fused, engine)) {
   CreateState = [](OrtNodeComputeInfo*, OrtNodeComputeContext*, void** state) -> OrtStatus* {
     *state = nullptr;
     return nullptr;
@@ -52,21 +42,6 @@ FusedNode::FusedNode(const OrtGraph* graph, const OrtNode* fused, Session& sessi
     return guarded([&] { static_cast<FusedNode*>(self)->compute(context); });
   };
   ReleaseState = [](OrtNodeComputeInfo*, void*) {};
-
-  Importer importer(Importer::Weights::copy, compilation->second_rotary_table);
-  Subgraph whole{importer.table()};
-  for (const OrtNode* node : nodes_of(graph)) whole.nodes.push_back(importer.node(node));
-  sort_nodes(whole.nodes);
-  desugar(whole, *importer.table());
-  inputs_ = importer.values(inputs_of(fused));
-  whole.outputs = importer.values(outputs_of(fused));
-  for (size_t i = 0; i < whole.outputs.size(); ++i) output_numbers_[whole.outputs[i]] = i;
-  for (ValueId& input : inputs_) {
-    if (input != kAbsent && (*whole.values)[input].constant) input = kAbsent;
-  }
-  const Subgraph subgraph = remainder(whole, whole.nodes).value();
-  first_ = make_stage(subgraph, compilation);
-  compile_if_static(subgraph, *first_, session);
 }
 
 void FusedNode::compute(OrtKernelContext* context) {
@@ -74,43 +49,20 @@ void FusedNode::compute(OrtKernelContext* context) {
   const Turn turn(session_.id);
   // With parallel execution a node may run on a thread that has not seen the run start.
   Run alone(session_, std::nullopt);
-  Run* run = current_run(session_);
-  Frame frame{run != nullptr ? *run : alone};
-  frame.run.trace().profile = current_profile(session_.id);
-  for (size_t i = 0; i < inputs_.size(); ++i) {
-    if (inputs_[i] == kAbsent) continue;
-    DeviceTensor& input = frame.values[inputs_[i]];
-    input = device_tensor(get<const OrtValue*>(ort().KernelContext_GetInput, context, i));
-    if (input.offset % 4 == 0) continue;
-    const DeviceTensor aligned = DeviceTensor::allocate(session_.memory, input.type, input.shape);
-    copy(input, aligned);
-    input = aligned;
+  Run* begun = current_run(session_);
+  Run& run = begun != nullptr ? *begun : alone;
+  run.trace().profile = current_profile(session_.id);
+  std::vector<DeviceTensor> inputs(model_.input_count());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (model_.reads(i))
+      inputs[i] = device_tensor(get<const OrtValue*>(ort().KernelContext_GetInput, context, i));
   }
-  const auto overwrites_input = [&](const DeviceTensor& output) {
-    return std::ranges::any_of(inputs_, [&](ValueId id) {
-      const auto input = frame.values.find(id);
-      return input != frame.values.end() && overlap(input->second, output);
-    });
-  };
-  // An output is computed elsewhere and copied in if it shares a word with its neighbours, or lies
-  // on an input that a later stage may read.
-  std::vector<std::pair<ValueId, DeviceTensor>> ragged;
-  frame.destination = [&](int value, DType,
-                          const std::vector<int64_t>& shape) -> std::optional<DeviceTensor> {
-    const auto number = output_numbers_.find(value);
-    if (number == output_numbers_.end()) return std::nullopt;
-    const auto* made = get<OrtValue*>(ort().KernelContext_GetOutput, context, number->second,
-                                      shape.data(), shape.size());
+  model_.run(run, inputs, [&](size_t output, DType, const std::vector<int64_t>& shape) {
+    const auto* made =
+        get<OrtValue*>(ort().KernelContext_GetOutput, context, output, shape.data(), shape.size());
     if (!pinned_allocator_.exchange(true)) pin_allocator(context, made);
-    DeviceTensor output = device_tensor(made);
-    if (!output.allocation || (output.allocation->owns_words(output.offset, output.bytes()) &&
-                               (frame.in_last_stage || !overwrites_input(output))))
-      return output;
-    ragged.emplace_back(value, std::move(output));
-    return std::nullopt;
-  };
-  run_stages(first_, frame);
-  for (const auto& [value, output] : ragged) copy(frame.values.at(value), output);
+    return device_tensor(made);
+  });
 }
 
 }  // namespace reprise

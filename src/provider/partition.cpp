@@ -1,42 +1,12 @@
 #include "provider/partition.h"
 
 #include <algorithm>
-#include <array>
-#include <filesystem>
-#include <fstream>
 
 #include "base/json.h"
-#include "ops/support.h"
 #include "provider/import.h"
 
 namespace reprise {
 namespace {
-
-std::optional<std::string> why_too_large(const OnnxNode& node, const ValueTable& values,
-                                         const Limits& limits) {
-  std::vector<ValueId> ids = reads_of(node);
-  std::ranges::copy_if(node.outputs, std::back_inserter(ids),
-                       [](ValueId id) { return id != kAbsent; });
-  for (const ValueId id : ids) {
-    const OnnxValue& value = values[id];
-    const int64_t count = value.type && value.shape ? element_count(*value.shape) : 0;
-    if (count > kMaxElements ||
-        (count > 0 && byte_size(*value.type, count) > limits.buffer_bytes)) {
-      return cat("'", value.name, "' of shape ", *value.shape,
-                 " is larger than a buffer of this device");
-    }
-  }
-  return std::nullopt;
-}
-
-bool is_forced(const OnnxNode& node, const Options& options) {
-  return options.cpu_nodes.contains(node.name) ||
-         std::ranges::any_of(node.bodies, [&](const auto& body) {
-           return std::ranges::any_of(body.second.nodes, [&](const OnnxNodePtr& inner) {
-             return is_forced(*inner, options);
-           });
-         });
-}
 
 /// The name of a weight that `node` or its bodies read, and that the caller has replaced.
 const std::string* shared_weight_of(const OnnxNode& node, const ValueTable& values,
@@ -54,16 +24,6 @@ const std::string* shared_weight_of(const OnnxNode& node, const ValueTable& valu
   return found == ids.end() ? nullptr : &values[*found].name;
 }
 
-/// The format keeps no name for a graph, and ONNX demands one. So that tells where there is no file
-/// to look at.
-bool is_ort_format(const OrtGraph* graph) {
-  if (*get<const char*>(ort().Graph_GetName, graph) != '\0') return false;
-  const std::filesystem::path path = get<const ORTCHAR_T*>(ort().Graph_GetModelPath, graph);
-  std::array<char, 8> start{};
-  return !std::ifstream(path, std::ios::binary).read(start.data(), start.size()) ||
-         std::string_view(&start[4], 4) == "ORTM";
-}
-
 /// ONNX Runtime adds no copies to such a model, so its own kernels would read device memory.
 void refuse_split(Placement& placement) {
   const auto on_cpu = [](const Placement::Node& node) { return node.why_on_cpu.has_value(); };
@@ -79,8 +39,7 @@ void refuse_split(Placement& placement) {
 
 }  // namespace
 
-Placement place_nodes(const OrtGraph* graph, const Options& options, const Limits& limits,
-                      SharedWeights& shared) {
+Placement place_nodes(const OrtGraph* graph, const Engine& engine, SharedWeights& shared) {
   Placement placement{get<const char*>(ort().Graph_GetName, graph)};
   const std::vector<const OrtNode*> offered = nodes_of(graph);
   Importer importer(Importer::Weights::borrow);
@@ -93,10 +52,7 @@ Placement place_nodes(const OrtGraph* graph, const Options& options, const Limit
     const bool taken = owner != nullptr && *owner != '\0';
     claimed.push_back(false);
     if (taken && std::string_view(owner) == kProviderName) continue;
-    auto reason = taken                      ? cat(owner, " has taken it")
-                  : is_forced(node, options) ? "forceCpuNodeNames names it"
-                                             : why_too_large(node, *importer.table(), limits);
-    if (!reason) reason = why_unsupported(node, importer.table());
+    auto reason = taken ? cat(owner, " has taken it") : engine.why_declined(node, importer.table());
     if (const std::string* weight =
             reason ? nullptr : shared_weight_of(node, *importer.table(), shared)) {
       reason = cat("add_initializer replaces its weight '", *weight, "'");

@@ -1,9 +1,9 @@
 // Which nodes the device takes.
 #pragma once
 
-#include "engine/options.h"
+#include "engine/engine.h"
 #include "provider/ort.h"
-#include "provider/shared_weights.h"
+#include "provider/workarounds.h"
 
 namespace reprise {
 
@@ -25,7 +25,6 @@ struct Placement {
   std::string explain() const;
 };
 
-Placement place_nodes(const OrtGraph* graph, const Options& options, const Limits& limits,
-                      SharedWeights& shared);
+Placement place_nodes(const OrtGraph* graph, const Engine& engine, SharedWeights& shared);
 
 }  // namespace reprise

@@ -1,18 +1,13 @@
 #include "provider/profiler.h"
 
+#include "provider/workarounds.h"
+
 namespace reprise {
 namespace {
 
 /// A node's event starts on the thread that then computes it. Nothing else ties a profiler to a
 /// run.
 thread_local std::weak_ptr<Profile> started_here;
-
-/// Before 1.31, ONNX Runtime writes a name into its JSON as it is.
-std::string safe_name(const std::string& name) {
-  if (ort_minor_version() >= 31) return valid_utf8(name);
-  const std::string quoted = json_string(name);
-  return quoted.substr(1, quoted.size() - 2);
-}
 
 /// ONNX Runtime quotes every argument but one that starts with a bracket or a brace.
 void add_event(OrtProfilingEventsContainer* container, const ProfileEvent& event) {
@@ -26,8 +21,9 @@ void add_event(OrtProfilingEventsContainer* container, const ProfileEvent& event
   }
   const Owned<OrtProfilingEvent> made(
       get<OrtProfilingEvent*>(ort_ep().CreateProfilingEvent, OrtProfilingEventCategory_API,
-                              kNoThread, kNoThread, safe_name(event.name).c_str(), event.start_us,
-                              event.duration_us, keys.data(), values.data(), keys.size()),
+                              kNoThread, kNoThread, profile_event_name(event.name).c_str(),
+                              event.start_us, event.duration_us, keys.data(), values.data(),
+                              keys.size()),
       ort_ep().ReleaseProfilingEvent);
   const OrtProfilingEvent* only = made.get();
   check(ort_ep().ProfilingEventsContainer_AddEvents(container, &only, 1));

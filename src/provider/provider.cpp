@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "base/parse.h"
-#include "base/platform.h"
 #include "provider/coexistence.h"
 #include "provider/current_run.h"
 #include "provider/fused_node.h"
@@ -27,32 +26,6 @@ bool is_set(const OrtRunOptions* options, const char* key) {
   return value != nullptr && std::string_view(value) == "1";
 }
 
-RuntimeOptions runtime_options(const Options& options, const OrtLogger* logger) {
-  RuntimeOptions runtime = options.runtime;
-  runtime.names_tensors = options.frames.needs() != Debugging::none;
-  runtime.trace = {Verbose::from_environment(), !options.limits, [logger](const std::string& text) {
-                     log(logger, ORT_LOGGING_LEVEL_WARNING, text);
-                   }};
-  return runtime;
-}
-
-/// Fails if the file cannot be opened. Later a failure only warns, and ends the file: ONNX Runtime
-/// would answer an error by running the model on the CPU.
-std::function<void(const std::string&)> explainer(const std::string& path,
-                                                  const OrtLogger* logger) {
-  append_to_file(path, "");
-  return [path, logger, failed = std::make_shared<bool>()](const std::string& record) {
-    static std::mutex mutex;
-    const std::lock_guard lock(mutex);
-    try {
-      if (!*failed) append_to_file(path, record);
-    } catch (const Error& error) {
-      *failed = true;
-      log(logger, ORT_LOGGING_LEVEL_WARNING, cat("explainFile is incomplete: ", error.what()));
-    }
-  };
-}
-
 int graph_id_of(const OrtRunOptions* options) {
   const char* given = run_option(options, "gpu_graph_id");
   const std::string_view text = given == nullptr || *given == '\0' ? "0" : given;
@@ -64,25 +37,15 @@ int graph_id_of(const OrtRunOptions* options) {
 
 }  // namespace
 
-Provider::Provider(Options options, const std::shared_ptr<Device>& device,
+Provider::Provider(Options options, const Adapter& adapter,
                    const OrtSessionOptions* session_options, const OrtKernelRegistry* copy_kernels,
                    const OrtLogger* logger)
     : OrtEp27{{kProviderVersion}},
-      options_(std::move(options)),
+      engine_(std::move(options), adapter,
+              [logger](const std::string& text) { log(logger, ORT_LOGGING_LEVEL_WARNING, text); }),
       shared_weights_(session_options),
-      session_(device, runtime_options(options_, logger)),
-      frames_(session_.id, device, options_.frames, session_.options.trace.warn),
-      compilation_(std::make_shared<Compilation>()),
       copy_kernels_(copy_kernels),
       logger_(logger) {
-  compilation_->options = {target_for(options_, *device), options_.fuse,
-                           !options_.explain_file.empty()};
-  compilation_->second_rotary_table = options_.second_rotary_table;
-  if (!options_.explain_file.empty())
-    compilation_->explain = explainer(options_.explain_file, logger);
-  for (const std::string& name : options_.without_effect) {
-    log(logger_, ORT_LOGGING_LEVEL_WARNING, cat("The option ", name, " has no effect in Reprise."));
-  }
   GetName = [](const OrtEp*) noexcept { return kProviderName; };
   install_graph_callbacks();
   install_run_callbacks();
@@ -98,8 +61,7 @@ void Provider::install_graph_callbacks() {
       const Turn turn;
       std::vector<std::unique_ptr<FusedNode>> nodes(count);
       for (size_t i = 0; i < count; ++i) {
-        nodes[i] = std::make_unique<FusedNode>(graphs[i], fused[i], self(ep).session_,
-                                               self(ep).compilation_);
+        nodes[i] = std::make_unique<FusedNode>(graphs[i], fused[i], self(ep).engine_);
       }
       for (size_t i = 0; i < count; ++i) infos[i] = nodes[i].release();
     });
@@ -113,10 +75,10 @@ void Provider::install_graph_callbacks() {
   CreateAllocator = [](OrtEp* ep, const OrtMemoryInfo* info, OrtAllocator** allocator) noexcept {
     return guarded([&] {
       // No `info` asks for host memory, and no allocator leaves that to ONNX Runtime.
-      *allocator =
-          info == nullptr
-              ? nullptr
-              : make_allocator(info, [memory = self(ep).session_.memory] { return memory; });
+      *allocator = info == nullptr
+                       ? nullptr
+                       : make_allocator(
+                             info, [memory = self(ep).engine_.session().memory] { return memory; });
     });
   };
 }
@@ -127,39 +89,38 @@ void Provider::install_run_callbacks() {
   };
   OnRunEnd = [](OrtEp* ep, const OrtRunOptions*, bool) noexcept {
     return guarded([&] {
-      end_run(self(ep).session_);
-      self(ep).frames_.end_run();
+      end_run(self(ep).engine_.session());
+      self(ep).engine_.frame_capture().end_run();
       require_none_escaped();
     });
   };
   CreateProfiler = [](OrtEp* ep, OrtEpProfilerImpl** profiler) noexcept {
-    return guarded([&] { *profiler = make_profiler(self(ep).session_.id); });
+    return guarded([&] { *profiler = make_profiler(self(ep).session_id()); });
   };
   IsGraphCaptureEnabled = [](const OrtEp* ep) noexcept {
-    note_capture_query(self(ep).session_);
+    capture_query::note_asked_if_enabled(self(ep).session_id());
     // First asked once all the nodes are placed.
     ort().ReleaseStatus(guarded([&] { self(ep).warn_if_capture_is_limited(); }));
     return self(ep).names_graphs();
   };
-  IsGraphCaptured = [](const OrtEp* ep, int) noexcept { return just_ran(self(ep).session_); };
+  IsGraphCaptured = [](const OrtEp* ep, int) noexcept {
+    return capture_query::answer(self(ep).session_id());
+  };
   ReplayGraph = [](OrtEp*, int) noexcept {
-    // Reached only if ONNX Runtime changes the order of questions that `just_ran` relies on.
+    // Reached only if ONNX Runtime changes the order of questions that `capture_query` relies on.
     return ort().CreateStatus(ORT_FAIL,
                               "ONNX Runtime asked for a replay that would ignore this run's "
                               "inputs: turn enableGraphCapture off");
   };
   ReleaseCapturedGraph = [](OrtEp* ep, int id) {
-    Session& session = self(ep).session_;
     // A release is also preceded by the query, and must not leave a yes.
-    just_ran(session);
-    return guarded([&] {
-      if (session.graphs->release(id)) session.memory->trim();
-    });
+    capture_query::answer(self(ep).session_id());
+    return guarded([&] { self(ep).engine_.release_graph(id); });
   };
   Sync = [](OrtEp* ep) noexcept {
     return guarded([&] {
-      const Turn turn(self(ep).session_.id);
-      self(ep).session_.memory->device()->finish();
+      const Turn turn(self(ep).session_id());
+      self(ep).engine_.device().finish();
     });
   };
 }
@@ -168,8 +129,7 @@ void Provider::claim(const OrtGraph* graph, OrtEpGraphSupportInfo* support) {
   // The body of an If or a Loop is offered before its parent. It is taken with the parent, or not
   // at all.
   if (get<const OrtNode*>(ort().Graph_GetParentNode, graph) != nullptr) return;
-  const Placement placement =
-      place_nodes(graph, options_, compilation_->options.target.limits, shared_weights_);
+  const Placement placement = place_nodes(graph, engine_, shared_weights_);
   if (!placement.warning.empty() &&
       std::exchange(placement_warning_, placement.warning) != placement.warning)
     log(logger_, ORT_LOGGING_LEVEL_WARNING, placement.warning);
@@ -183,20 +143,22 @@ void Provider::claim(const OrtGraph* graph, OrtEpGraphSupportInfo* support) {
     if (!node.why_on_cpu) continue;
     cpu_nodes_.push_back(node.name);
     if (!told.contains(node.name)) {
-      session_.tracer.explain(
+      engine_.session().tracer.explain(
           cat("node '", node.name, "' (", node.op, ") runs on the CPU: ", *node.why_on_cpu));
     }
     log(logger_, ORT_LOGGING_LEVEL_INFO,
         cat("Node '", node.name, "' (", node.op, ") stays off the device: ", *node.why_on_cpu));
   }
-  if (compilation_->explain) compilation_->explain(placement.explain());
+  if (!engine_.options().explain_file.empty()) engine_.explain(placement.explain());
 }
 
 /// ONNX Runtime refuses to create a capturing session that has nodes on the CPU.
-bool Provider::names_graphs() const { return options_.graph_capture && cpu_nodes_.empty(); }
+bool Provider::names_graphs() const {
+  return engine_.options().graph_capture && cpu_nodes_.empty();
+}
 
 void Provider::warn_if_capture_is_limited() const {
-  if (!options_.graph_capture || cpu_nodes_.empty()) return;
+  if (!engine_.options().graph_capture || cpu_nodes_.empty()) return;
   std::call_once(capture_warning_, [&] {
     log(logger_, ORT_LOGGING_LEVEL_WARNING,
         cat("Graphs replay from a bounded cache, and gpu_graph_id and release have no effect, "
@@ -207,12 +169,12 @@ void Provider::warn_if_capture_is_limited() const {
 
 void Provider::start_run(const OrtRunOptions* run_options) {
   if (is_set(run_options, "reprise.inject_device_loss"))
-    session_.memory->device()->lose("injected by a run option");
-  session_.memory->device()->check();
-  Run& run =
-      begin_run(session_, names_graphs() ? std::optional(graph_id_of(run_options)) : std::nullopt);
+    engine_.device().lose("injected by a run option");
+  engine_.device().check();
+  Run& run = begin_run(engine_.session(),
+                       names_graphs() ? std::optional(graph_id_of(run_options)) : std::nullopt);
   run.trace().inject_failure = is_set(run_options, "reprise.inject_timing_failure");
-  frames_.begin_run();
+  engine_.frame_capture().begin_run();
   watch_allocations();
 }
 

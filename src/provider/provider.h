@@ -1,10 +1,9 @@
 // The execution provider of one session.
 #pragma once
 
-#include "engine/options.h"
-#include "engine/stages.h"
+#include "engine/engine.h"
 #include "provider/ort.h"
-#include "provider/shared_weights.h"
+#include "provider/workarounds.h"
 
 namespace reprise {
 
@@ -19,11 +18,10 @@ static_assert(ORT_API_VERSION == kHeaderVersion, "newer headers declare these me
 class Provider : public OrtEp27 {
  public:
   /// `copy_kernels` and `logger` outlive the provider.
-  Provider(Options options, const std::shared_ptr<Device>& device,
-           const OrtSessionOptions* session_options, const OrtKernelRegistry* copy_kernels,
-           const OrtLogger* logger);
+  Provider(Options options, const Adapter& adapter, const OrtSessionOptions* session_options,
+           const OrtKernelRegistry* copy_kernels, const OrtLogger* logger);
 
-  uint64_t session_id() const { return session_.id; }
+  uint64_t session_id() const { return engine_.session().id; }
 
  private:
   void install_graph_callbacks();
@@ -33,11 +31,8 @@ class Provider : public OrtEp27 {
   bool names_graphs() const;
   void warn_if_capture_is_limited() const;
 
-  Options options_;
+  Engine engine_;
   SharedWeights shared_weights_;
-  Session session_;
-  FrameCapture frames_;
-  std::shared_ptr<Compilation> compilation_;
   const OrtKernelRegistry* copy_kernels_;
   const OrtLogger* logger_;
   std::vector<std::string> cpu_nodes_;

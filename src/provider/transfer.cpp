@@ -2,9 +2,9 @@
 
 #include <cstring>
 
+#include "provider/addresses.h"
 #include "provider/coexistence.h"
 #include "provider/provider.h"
-#include "runtime/tensor.h"
 
 namespace reprise {
 namespace {

@@ -1,4 +1,4 @@
-// Device tensors, and the one table of the addresses by which ONNX Runtime knows them.
+// Device tensors.
 #pragma once
 
 #include <optional>
@@ -31,7 +31,8 @@ struct Ticket {
 void read_buffer(Device& device, const BufferPtr& buffer, int64_t offset,
                  std::span<std::byte> data);
 
-/// One range of addresses. It gets its buffer when first used, where a failure can be reported.
+/// The memory of one or more tensors. It gets its buffer when first used, where a failure can be
+/// reported.
 class Allocation {
  public:
   Allocation(std::shared_ptr<Memory> memory, int64_t size)
@@ -96,13 +97,5 @@ struct Location {
 
 /// Goes through the host if the two are on different devices.
 void copy_bytes(const Location& from, const Location& to, int64_t bytes);
-
-/// ONNX Runtime does arithmetic on device pointers, so each allocation has a range of addresses.
-/// They point at nothing, and are never used twice.
-void* register_allocation(std::shared_ptr<Allocation> allocation);
-void unregister_allocation(void* address);
-bool is_allocated(const void* address);
-/// Fails unless `bytes` from `address` lie inside one allocation.
-Location locate(const void* address, int64_t bytes);
 
 }  // namespace reprise

@@ -1,0 +1,99 @@
+#include "engine/engine.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/platform.h"
+#include "device/open_devices.h"
+#include "engine/tuning_file.h"
+#include "ops/support.h"
+
+namespace reprise {
+namespace {
+
+RuntimeOptions runtime_options(const Options& options, const Engine::Warn& warn) {
+  RuntimeOptions runtime = options.runtime;
+  runtime.names_tensors = options.frames.needs() != Debugging::none;
+  runtime.trace = {Verbose::from_environment(), !options.limits, warn};
+  return runtime;
+}
+
+/// Fails if the file cannot be opened. Later a failure only warns, and ends the file: a host may
+/// answer an error by running the model on the CPU.
+std::function<void(const std::string&)> explainer(const std::string& path,
+                                                  const Engine::Warn& warn) {
+  append_to_file(path, "");
+  return [path, warn, failed = std::make_shared<bool>()](const std::string& record) {
+    static std::mutex mutex;
+    const std::lock_guard lock(mutex);
+    try {
+      if (!*failed) append_to_file(path, record);
+    } catch (const Error& error) {
+      *failed = true;
+      warn(cat("explainFile is incomplete: ", error.what()));
+    }
+  };
+}
+
+std::optional<std::string> why_too_large(const OnnxNode& node, const ValueTable& values,
+                                         const Limits& limits) {
+  std::vector<ValueId> ids = reads_of(node);
+  std::ranges::copy_if(node.outputs, std::back_inserter(ids),
+                       [](ValueId id) { return id != kAbsent; });
+  for (const ValueId id : ids) {
+    const OnnxValue& value = values[id];
+    const int64_t count = value.type && value.shape ? element_count(*value.shape) : 0;
+    if (count > kMaxElements ||
+        (count > 0 && byte_size(*value.type, count) > limits.buffer_bytes)) {
+      return cat("'", value.name, "' of shape ", *value.shape,
+                 " is larger than a buffer of this device");
+    }
+  }
+  return std::nullopt;
+}
+
+bool is_forced(const OnnxNode& node, const Options& options) {
+  return options.cpu_nodes.contains(node.name) ||
+         std::ranges::any_of(node.bodies, [&](const auto& body) {
+           return std::ranges::any_of(body.second.nodes, [&](const OnnxNodePtr& inner) {
+             return is_forced(*inner, options);
+           });
+         });
+}
+
+}  // namespace
+
+Engine::Engine(Options options, const Adapter& adapter, const Warn& warn)
+    : options_(std::move(options)),
+      session_(open_device(adapter, options_.frames.needs()), runtime_options(options_, warn)),
+      frame_capture_(session_.id, session_.memory->device(), options_.frames, warn),
+      compilation_(std::make_shared<Compilation>()) {
+  if (options_.tuning_file) options_.winners = read_winners(adapter, warn);
+  compilation_->options = {target_for(options_, device()), options_.fuse,
+                           !options_.explain_file.empty()};
+  if (!options_.explain_file.empty())
+    compilation_->explain = explainer(options_.explain_file, warn);
+  for (const std::string& name : options_.without_effect)
+    warn(cat("The option ", name, " has no effect in Reprise."));
+}
+
+std::optional<std::string> Engine::why_declined(
+    const OnnxNode& node, const std::shared_ptr<const ValueTable>& values) const {
+  if (is_forced(node, options_)) return "forceCpuNodeNames names it";
+  const auto size = why_too_large(node, *values, compilation_->options.target.limits);
+  return size ? size : why_unsupported(node, values);
+}
+
+void Engine::release_graph(int id) {
+  if (session_.graphs->release(id)) session_.memory->trim();
+}
+
+std::optional<size_t> requested_adapter(const Options& options) {
+  if (options.device_id || !options.low_power) return options.device_id;
+  const std::vector<Adapter>& list = adapters(options.backend).list;
+  const auto integrated = std::ranges::find(list, AdapterKind::integrated,
+                                            [](const Adapter& a) { return a.capabilities.kind; });
+  return integrated == list.end() ? std::nullopt : std::optional<size_t>(integrated - list.begin());
+}
+
+}  // namespace reprise

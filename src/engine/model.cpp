@@ -1,0 +1,72 @@
+#include "engine/model.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "ops/desugar.h"
+
+namespace reprise {
+namespace {
+
+bool overlap(const DeviceTensor& a, const DeviceTensor& b) {
+  return a.allocation == b.allocation && a.offset < b.offset + b.bytes() &&
+         b.offset < a.offset + a.bytes();
+}
+
+void copy(const DeviceTensor& from, const DeviceTensor& to) {
+  copy_bytes({from.allocation, from.offset}, {to.allocation, to.offset}, from.bytes());
+}
+
+}  // namespace
+
+Model::Model(Subgraph subgraph, ValueTable& table, Session& session,
+             const std::shared_ptr<const Compilation>& compilation)
+    : inputs_(subgraph.inputs) {
+  sort_nodes(subgraph.nodes);
+  desugar(subgraph, table);
+  for (size_t i = 0; i < subgraph.outputs.size(); ++i) output_numbers_[subgraph.outputs[i]] = i;
+  for (ValueId& input : inputs_) {
+    if (input != kAbsent && table[input].constant) input = kAbsent;
+  }
+  const Subgraph whole = remainder(subgraph, subgraph.nodes).value();
+  first_ = make_stage(whole, compilation);
+  compile_if_static(whole, *first_, session);
+}
+
+void Model::run(Run& run, std::span<const DeviceTensor> inputs,
+                const Destination& destination) const {
+  require(inputs.size() == inputs_.size(), "the model has ", inputs_.size(), " inputs, not ",
+          inputs.size());
+  Frame frame{run};
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!reads(i)) continue;
+    DeviceTensor& input = frame.values[inputs_[i]] = inputs[i];
+    if (input.offset % 4 == 0) continue;
+    input = DeviceTensor::allocate(run.session().memory, input.type, input.shape);
+    copy(inputs[i], input);
+  }
+  const auto overwrites_input = [&](const DeviceTensor& output) {
+    return std::ranges::any_of(inputs_, [&](ValueId id) {
+      const auto input = frame.values.find(id);
+      return input != frame.values.end() && overlap(input->second, output);
+    });
+  };
+  // An output is computed elsewhere and copied in if it shares a word with its neighbours, or lies
+  // on an input that a later stage may read.
+  std::vector<std::pair<ValueId, DeviceTensor>> ragged;
+  frame.destination = [&](int value, DType type,
+                          const std::vector<int64_t>& shape) -> std::optional<DeviceTensor> {
+    const auto number = output_numbers_.find(value);
+    if (number == output_numbers_.end()) return std::nullopt;
+    DeviceTensor output = destination(number->second, type, shape);
+    if (!output.allocation || (output.allocation->owns_words(output.offset, output.bytes()) &&
+                               (frame.in_last_stage || !overwrites_input(output))))
+      return output;
+    ragged.emplace_back(value, std::move(output));
+    return std::nullopt;
+  };
+  run_stages(first_, frame);
+  for (const auto& [value, output] : ragged) copy(frame.values.at(value), output);
+}
+
+}  // namespace reprise
