@@ -67,8 +67,8 @@ def at_a_terminal(line):
 @pytest.mark.parametrize(
     ("line", "shown"),
     [
-        ("explain endless.onnx", b"running endless.onnx: 00:0"),
-        ("profile endless.onnx --html page.html", b"running endless.onnx: 00:0"),
+        ("explain endless.onnx -o maxRunSeconds=0", b"running endless.onnx: 00:0"),
+        ("profile endless.onnx -o maxRunSeconds=0 --html page.html", b"running endless.onnx: 00:0"),
         ("bench dense.onnx --runs 100000000", b"/100000000"),
     ],
 )
