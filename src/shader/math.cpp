@@ -25,6 +25,12 @@ Value is_infinite(Value x) { return equal(magnitude_bits(x), kInfinityBits); }
 Value is_negative_or_nan(Value x) { return bits(x) > hidden(kInfinityBits, x); }
 Value is_zero(Value x) { return equal(magnitude_bits(x), 0); }
 
+/// No API promises that `fma` rounds once. The square of 1 + 2 ^ -12 has a last bit that shows it.
+Value fuses_multiply_add(Value beside) {
+  const Value x = bitcast(hidden(bits(1 + 0x1p-12).bits(), beside), Type::f32);
+  return fma(x, x, -(1 + 0x1p-11)) > 0.0;
+}
+
 /// The coefficients start with the highest power.
 Value polynomial(Value x, std::initializer_list<double> coefficients) {
   Value total = *coefficients.begin();
@@ -129,10 +135,12 @@ Value exact_divide(Value a, Value b) {
   const Value huge = abs(b) > 0x1p126;
   a = select(huge, a * 0.25, a);
   b = select(huge, b * 0.25, b);
-  const Value rough = a / b;
+  // A compiler would take the rounded reciprocal of a literal, unless that is a power of two.
+  const bool hides = b.is_literal() && b.bits() << 9U != 0;
+  const Value rough = a / (hides ? bitcast(hidden(b.bits(), a), Type::f32) : b);
   // A driver that sees where the quotient came from may take the residual for zero.
   const Value opaque = fenced(rough);
-  // The residual is exact only with a fused multiply-add. Without one it is still no worse.
+  // The residual is exact only with a fused multiply-add. Without one it would spoil the quotient.
   const Value better = opaque + fma(-opaque, b, a) / b;
   // Under fast-math, dividing by zero or an infinity may give anything, and mostly gives NaN.
   const Value above = magnitude_bits(a);
@@ -141,8 +149,9 @@ Value exact_divide(Value a, Value b) {
       select(above < below, 0, hidden(kInfinityBits, rough)) | ((bits(a) ^ bits(b)) & kSign);
   const Value special = select(equal(above, below) | (max(above, below) > kInfinityBits), kNaN,
                                bitcast(limit, Type::f32));
-  return select(is_zero(b) | is_nan(rough), special,
-                select(is_finite(better) & ~is_zero(rough), better, rough));
+  return select(
+      is_zero(b) | is_nan(rough), special,
+      select(fuses_multiply_add(rough) & is_finite(better) & ~is_zero(rough), better, rough));
 }
 
 Value float_remainder(Builder& k, Value a, Value b) {
@@ -241,6 +250,13 @@ Value atan(Value x) {
   const Value series =
       polynomial(t * t, {-1 / 15.0, 1 / 13.0, -1 / 11.0, 1 / 9.0, -1 / 7.0, 1 / 5.0, -1 / 3.0, 1});
   return select(is_nan(x), x, with_sign(fma(t, series, turned), x));
+}
+
+Value half_bits(Value x) {
+  // Packing an infinity or a NaN may give anything. On SwiftShader it spoils the other half too.
+  const Value rounded = round_to(DType::f16, x);
+  const Value special = (bits(rounded) >> 16 & 0x8000) | (bits(rounded) >> 13 & 0x7FFF);
+  return select(is_finite(rounded), compute(Op::to_half, rounded), special);
 }
 
 Value round_to(DType type, Value x) {

@@ -25,5 +25,7 @@ Value cos(Builder& k, Value x);
 Value atan(Value x);
 /// The nearest value that `type`, f16 or bf16, holds. Built-in conversions may round towards zero.
 Value round_to(DType type, Value x);
+/// The 16 bits of `x` as an f16.
+Value half_bits(Value x);
 
 }  // namespace reprise::shader

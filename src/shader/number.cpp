@@ -20,7 +20,8 @@ Value on_floats(Builder& k, ScalarOp op, Value a, Value b) {
     case abs:
       return shader::abs(a);
     case exp:
-      return shader::exp(a);
+      // SwiftShader makes infinity of a NaN.
+      return shader::select(shader::is_nan(a), a, shader::exp(a));
     case expm1:
       return shader::expm1(a);
     case log1p:
@@ -131,7 +132,7 @@ Number select(Value condition, const Number& if_true, const Number& if_false) {
 
 Value encode(const Number& x) {
   if (x.type == DType::boolean) return select(x.low, 1, 0);
-  if (x.type == DType::f16) return compute(Op::to_half, round_to(x.type, x.low));
+  if (x.type == DType::f16) return half_bits(x.low);
   if (x.type == DType::bf16) return bitcast(round_to(x.type, x.low), Type::u32) >> 16;
   return bits(x.type) < 32 ? x.low & ((1U << bits(x.type)) - 1) : x.low;
 }

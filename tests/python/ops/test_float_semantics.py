@@ -88,6 +88,12 @@ def test_infinity_and_nan_are_kept(text):
         np.testing.assert_array_equal(y, NOT_ONLY_REALS[text](SPECIAL))
 
 
+def test_halves_that_share_a_word_keep_infinity_and_nan():
+    with np.errstate(over="ignore"):
+        x = SPECIAL.astype(F16)
+    np.testing.assert_array_equal(run("y = Neg(x)", x=x)[0], -x)
+
+
 @pytest.mark.parametrize("width", [5, 300])
 def test_softmax_gives_nothing_to_minus_infinity(width):
     x = np.random.default_rng(0).standard_normal((3, width), F32)

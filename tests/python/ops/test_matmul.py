@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import onnxruntime_ep_reprise as reprise
 from graphs import F16, F32, I32, I64, U32, Graph, constant, integers, normal, type_name, uniform
 from harness import (
     DEFAULT_OPTIONS,
@@ -172,7 +173,8 @@ def test_matrix_times_its_own_transpose():
 
 def packing(dtype):
     """Without native f16, two results share a word, and one more kernel packs the output."""
-    return ["map"] if dtype is F16 and "limits" in DEFAULT_OPTIONS else []
+    has_f16 = reprise.devices()[0]["f16"] and "limits" not in DEFAULT_OPTIONS
+    return ["map"] if dtype is F16 and not has_f16 else []
 
 
 @each_float
