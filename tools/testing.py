@@ -26,6 +26,8 @@ _SANITIZER_SETTINGS = {
 
 # The tests of operators and kernels, which run on every backend and driver, and under each limit.
 _KERNEL_TESTS = "tests/python/ops"
+# Those of them that meet masks, infinities or NaN. PoCL compiles too slowly to run all again.
+_SPECIAL_VALUE_TESTS = "test_attention.py or float_semantics or numeric_edges or nan or infinit"
 _BACKENDS = ("webgpu", "vulkan", "opencl")
 
 # What the `backends` stage runs again on Vulkan and on OpenCL.
@@ -149,9 +151,10 @@ def _drivers(settings: Settings) -> None:
     swiftshader = env | drivers.swiftshader_variables() | {"REPRISE_BACKEND": "webgpu"}
     # It compiles as Metal does: with no infinity or NaN, and floats taken for real numbers.
     relaxed = {"REPRISE_BACKEND": "opencl", "POCL_EXTRA_BUILD_FLAGS": "-cl-fast-relaxed-math"}
+    pocl = env | drivers.newer_pocl_variables(env)
     variants = [
         Variant("SwiftShader", swiftshader),
-        Variant("PoCL with fast-math", env | drivers.newer_pocl_variables(env) | relaxed),
+        Variant("PoCL with fast-math", pocl | relaxed, ("-k", _SPECIAL_VALUE_TESTS)),
     ]
     _kernel_tests(variants, settings)
 
