@@ -94,7 +94,7 @@ def test_a_dispatch_that_is_known_to_be_too_long_is_refused_before_it_starts():
         columns=exactly([5, 3], I64),
     )
     session = Session(graph, maxRunSeconds=0.002)
-    huge = graph.feed() | {"rows": ints(7000, 30000), "columns": ints(30000, 7000)}
+    huge = graph.feed() | {"rows": ints(7000, 300000), "columns": ints(300000, 7000)}
     with counting() as growth, pytest.raises(ORT_ERRORS, match=r"would take about.*maxRunSeconds"):
         session.run(huge)
     assert growth["dispatches"] == 0
