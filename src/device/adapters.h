@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "base/platform.h"
 #include "device/device.h"
 
 namespace reprise {
@@ -42,5 +43,12 @@ std::vector<AdapterName> adapter_names(const std::string& backend);
 
 /// Fails, with the reason, if there is none.
 const Adapter& find_adapter(const std::string& backend, size_t id);
+
+/// Whether opening `adapter`, which `lister` listed, would share memory with that other process.
+/// lavapipe's instance has such memory, so a fork needs a new one. On NVIDIA's driver a new one
+/// fails.
+inline bool shares_with_parent(const Adapter& adapter, int64_t lister) {
+  return adapter.capabilities.kind == AdapterKind::software && lister != process_id();
+}
 
 }  // namespace reprise

@@ -226,7 +226,8 @@ std::vector<Adapter> list_adapters() {
       origin.debugging = std::max(origin.debugging, debugging);
       const bool needs_layer =
           debugging == Debugging::renderdoc && found.origin.debugging != debugging;
-      if (needs_layer || process != process_id()) return open_anew(found, origin.debugging);
+      if (needs_layer || shares_with_parent(found.adapter, process))
+        return open_anew(found, origin.debugging);
       choose_queue(origin);
       return open(origin, found.adapter.capabilities);
     };

@@ -139,7 +139,7 @@ std::vector<Adapter> list_adapters() {
     const int64_t siblings = std::ranges::count_if(
         list, [&](const Adapter& other) { return are_alike(other, adapter); });
     adapter.open = [origin, adapter, siblings, process = process_id()](Debugging debugging) {
-      return debugging <= origin.debugging && process == process_id()
+      return debugging <= origin.debugging && !shares_with_parent(adapter, process)
                  ? open(origin, adapter.capabilities)
                  : open_anew(adapter, siblings, std::max(debugging, origin.debugging));
     };
