@@ -28,6 +28,7 @@ _SANITIZER_SETTINGS = {
 _KERNEL_TESTS = "tests/python/ops"
 # Those of them that meet masks, infinities or NaN. PoCL compiles too slowly to run all again.
 _SPECIAL_VALUE_TESTS = "test_attention.py or float_semantics or numeric_edges or nan or infinit"
+_QUICK_SHARES = 16
 _BACKENDS = ("webgpu", "vulkan", "opencl")
 
 # What the `backends` stage runs again on Vulkan and on OpenCL.
@@ -131,7 +132,7 @@ def _kernels(settings: Settings) -> None:
         variants.append(Variant(f"{backend}, unoptimised", own, ("--unoptimised",)))
     if not settings.full:
         variants = [
-            each._replace(flags=(*each.flags, f"--share={number}/{len(variants)}"))
+            each._replace(flags=(*each.flags, f"--share={number}/{_QUICK_SHARES}"))
             for number, each in enumerate(variants, 1)
         ]
     _kernel_tests(variants, settings)

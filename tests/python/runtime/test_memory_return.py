@@ -90,12 +90,17 @@ def refuse_many_runs():
 def release_many_graphs():
     session, feed = open_session(softmax(), enableGraphCapture=1), softmax().feed(n=2)
     session.run(None, feed)
-    start = resident_mib()
-    for number in range(1500):
-        session.run(None, feed, run_options(number))
-    for number in range(1500):
-        session.release_captured_graph(number)
-    assert resident_mib() - start < 75
+    marks = [resident_mib()]
+    for _ in range(2):
+        for number in range(1500):
+            session.run(None, feed, run_options(number))
+        for number in range(1500):
+            session.release_captured_graph(number)
+        marks.append(resident_mib())
+    first, second = np.diff(marks)
+    assert second < 10
+    # NVIDIA's Vulkan driver keeps much of what the first round took, and uses it again.
+    assert first < 75 or reprise.devices()[0]["kind"] != "software"
 
 
 def lose_many_devices():
