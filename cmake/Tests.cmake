@@ -8,11 +8,22 @@ file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
 if(REPRISE_SANITIZE)
   list(FILTER test_sources EXCLUDE REGEX growth_test) # It replaces operator new.
 endif()
-reprise_target(reprise_tests EXECUTABLE ${test_sources})
-target_include_directories(reprise_tests PRIVATE "${PROJECT_SOURCE_DIR}/tests/cpp")
-target_link_libraries(reprise_tests PRIVATE reprise_core reprise_ort_headers GTest::gtest_main)
-target_precompile_headers(reprise_tests PRIVATE <gtest/gtest.h>)
-add_dependencies(reprise_tests onnxruntime_ep_reprise)
-# The engine loads its libraries from beside the program that it is in.
-set_target_properties(reprise_tests PROPERTIES
-  RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib$<0:>")
+set(engine_sources ${test_sources})
+list(FILTER engine_sources INCLUDE REGEX tests/cpp/engine/)
+list(REMOVE_ITEM test_sources ${engine_sources})
+
+function(reprise_test_program name)
+  reprise_target(${name} EXECUTABLE ${ARGN})
+  target_include_directories(${name} PRIVATE "${PROJECT_SOURCE_DIR}/tests/cpp")
+  target_link_libraries(${name} PRIVATE reprise_core GTest::gtest_main)
+  target_precompile_headers(${name} PRIVATE <gtest/gtest.h>)
+  add_dependencies(${name} onnxruntime_ep_reprise)
+  # The engine loads its libraries from beside the program that it is in.
+  set_target_properties(${name} PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib$<0:>")
+endfunction()
+
+reprise_test_program(reprise_tests ${test_sources})
+target_link_libraries(reprise_tests PRIVATE reprise_ort_headers)
+# The engine's tests open a device themselves, in a process that has neither ORT nor the plugin.
+reprise_test_program(reprise_engine_tests ${engine_sources})

@@ -28,8 +28,9 @@ class Build:
         return path
 
     @property
-    def test_program(self) -> Path:
-        return self.folder / "lib" / f"reprise_tests{'.exe' if sys.platform == 'win32' else ''}"
+    def test_programs(self) -> list[Path]:
+        suffix = ".exe" if sys.platform == "win32" else ""
+        return [self.folder / "lib" / f"reprise_{n}{suffix}" for n in ("tests", "engine_tests")]
 
     def configure(self) -> None:
         venv.require("build")

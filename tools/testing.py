@@ -86,7 +86,9 @@ def _google_test(build: Build, env: Environment, arguments: Sequence[str]) -> No
         # GCC 12's sanitizers fail at start-up under the address randomisation of newer kernels.
         if shutil.which("setarch"):
             launcher = ["setarch", platform.machine(), "--addr-no-randomize"]
-    run(*launcher, build.test_program, "--gtest_brief=1", *arguments, env=with_ort_library(env))
+    env = with_ort_library(env)
+    for program in build.test_programs:
+        run(*launcher, program, "--gtest_brief=1", *arguments, env=env)
 
 
 def _pytest(env: Environment, marks: str, arguments: Sequence[str]) -> None:
