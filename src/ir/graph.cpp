@@ -141,6 +141,10 @@ Tensor beneath_views(Tensor x) {
   return x;
 }
 
+bool has_few_rows(const Node& node) {
+  return node.is(Primitive::matmul) && node.graph->symbols().known_at_most(node.dim(-2), kFewRows);
+}
+
 bool is_decoding(const Node& node) {
   constexpr int64_t kFewKeys = 64;
   return node.is(Primitive::attention) && node.dim(-2).is_constant() &&

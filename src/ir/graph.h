@@ -176,6 +176,11 @@ Tensor through_casts(Tensor x);
 /// What `x` only rearranges, repeats or cuts.
 Tensor beneath_views(Tensor x);
 
+/// Up to this many rows or columns, a product is a GEMV: a tile would be mostly padding.
+constexpr int64_t kFewRows = 8;
+/// Whether `node` is a product that has so few rows in every run of its Program.
+bool has_few_rows(const Node& node);
+
 constexpr int64_t kFewQueries = 8;
 /// Whether `node` is an attention of few queries over keys that may be many, which its kernel
 /// reads once.

@@ -123,7 +123,7 @@ void write_all_caches_or_none(Graph& graph) {
 
 bool single_out_token(Symbols& symbols, Dim batch, Dim length) {
   if (!symbols.equal(length, 1)) return false;
-  symbols.equal(batch, 1);
+  if (!symbols.equal(batch, 1)) symbols.at_most(batch, kFewRows);
   return true;
 }
 

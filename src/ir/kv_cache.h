@@ -36,8 +36,8 @@ Tensor cache_starts(Tensor positions, Dim extent);
 /// only its own. A check of positions that are computed from another's result guards only its own.
 void write_all_caches_or_none(Graph& graph);
 
-/// Whether there is one new token. Its Program is its own, and so is that of one row, so that the
-/// products know how many rows they have.
+/// Whether there is one new token. One row, a few rows and many then each get a Program, so that
+/// the products know which they have.
 bool single_out_token(Symbols& symbols, Dim batch, Dim length);
 
 /// If `x` is an input's heads with new positions joined on, in any float type: the concat.

@@ -46,10 +46,6 @@ bool runs_along(const Job& job, Tensor x, int first, int second) {
 
 Kernel make_kernel(const Job& job) {
   if (!job.anchor) return job.root->is(Primitive::update) ? update_kernel(job) : map_kernel(job);
-  if (job.sibling_matmul || job.norm) {
-    return {.schedules = {gemv(job, true)},
-            .flops = job.anchor[prim::MatMul::kRight]->count() * (job.sibling_matmul ? 4 : 2)};
-  }
   switch (job.anchor->primitive()) {
     case Primitive::reduce:
       return reduce_kernel(job);

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "ir/graph.h"
+#include "ir/fused.h"
 #include "kernels/tuning.h"
 #include "shader/storage.h"
 
@@ -29,10 +29,7 @@ struct Job {
   Tensor anchor;  ///< null for a map
   /// How a tensor is stored. Nothing for one that has to be computed where it is read.
   std::function<std::optional<shader::Format>(Tensor)> format_of;
-  // See `Group`.
-  Tensor sibling_matmul;
-  Tensor norm;
-  std::vector<Tensor> updates;
+  Fused fused;
 };
 
 struct KernelBinding {

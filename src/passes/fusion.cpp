@@ -8,7 +8,7 @@
 #include "base/arithmetic.h"
 #include "base/contains.h"
 #include "base/error.h"
-#include "passes/decoding.h"
+#include "passes/fusion_rules.h"
 
 namespace reprise {
 namespace {
@@ -53,6 +53,7 @@ class Fuser {
   Fuser(const Graph& graph, const std::vector<Tensor>& outputs, const Limits& limits, bool fuse)
       : limits_(limits),
         fuses_(fuse),
+        spare_bindings_(fuse ? bindings_to_spare(limits) : 0),
         order_(graph.live_nodes()),
         consumers_(consumers_of(graph)),
         state_(graph.size()) {
@@ -73,12 +74,8 @@ class Fuser {
   }
 
   Fusion run() {
-    for (const Tensor node : order_) {
-      const std::vector<Tensor> prologue = prologue_from(node, consumers_, limits_);
-      if (!fuses_ || std::ranges::any_of(prologue, [&](Tensor x) { return of(x).materialized; }))
-        continue;
-      for (const Tensor member : prologue) of(member).internal = true;
-      of(node).in_product = !prologue.empty();
+    if (spare_bindings_ > 0) {
+      for (const Tensor node : order_) find_prologue(node);
     }
     // The later of two anchors takes the node where they meet: the other's result is ready by then.
     for (auto node = order_.rbegin(); node != order_.rend(); ++node) {
@@ -98,7 +95,7 @@ class Fuser {
     std::vector<Group> groups;
     while (!collect_groups(groups)) groups.clear();
     if (fuses_) {
-      attach_updates(groups, consumers_, [&](const Group& group) {
+      attach_side_outputs(groups, consumers_, [&](const Group& group) {
         return bindings(group) < limits_.storage_bindings;
       });
     }
@@ -106,13 +103,15 @@ class Fuser {
   }
 
  private:
+  enum class Prologue : uint8_t { none, of_products, of_attention };
+
   struct State {
     bool materialized = false;
-    bool internal = false;    ///< part of an anchor's kernel, where it cannot be stored
-    Tensor anchor;            ///< of a stored node that ends an epilogue
-    Tensor sibling_matmul;    ///< likewise
-    bool in_product = false;  ///< a norm that the products which read it compute
-    bool read_once = false;   ///< by a kernel that is worth a dispatch less, whatever it costs
+    bool internal = false;               ///< part of an anchor's kernel, where it cannot be stored
+    Tensor anchor;                       ///< of a stored node that ends an epilogue
+    std::vector<Tensor> siblings;        ///< likewise
+    Prologue prologue = Prologue::none;  ///< of a norm that its readers compute
+    bool read_once = false;  ///< by a kernel that is worth a dispatch less, whatever it costs
     Tensor region;  ///< the last node of the element-wise region that holds all its readers
     // Of the expression that computes the node from stored tensors:
     int cost = 0;
@@ -138,6 +137,24 @@ class Fuser {
     return static_cast<int>(std::min<int64_t>(ceil_divide(bytes, limits_.binding_bytes), 1024));
   }
 
+  void find_prologue(Tensor norm) {
+    std::vector<Tensor> members = prologue_of_products(norm, consumers_);
+    const Prologue kind = members.empty() ? Prologue::of_attention : Prologue::of_products;
+    if (members.empty() && is_prologue_of_attention(norm, consumers_)) members = {norm};
+    if (members.empty() ||
+        std::ranges::any_of(members, [&](Tensor x) { return of(x).materialized; }))
+      return;
+    for (const Tensor member : members) of(member).internal = true;
+    of(norm).prologue = kind;
+  }
+
+  /// Those that an epilogue must leave to a prologue, or to siblings that may join it.
+  int reserved_bindings(Tensor anchor) {
+    if (!is_gemv(anchor)) return 0;
+    const Tensor left = anchor[prim::MatMul::kLeft];
+    return of(left).internal || consumers_[left->id].size() > 1 ? spare_bindings_ : 0;
+  }
+
   /// Extends the anchor to the furthest element-wise node that all its uses pass through.
   void grow_epilogue(Tensor anchor) {
     std::vector<Tensor> members{anchor};
@@ -145,7 +162,7 @@ class Fuser {
     std::set<Tensor, ById> sides;
     size_t length = 1;
     // Kept free: the operands, the result and the error record.
-    int room = limits_.storage_bindings - 1 - bindings(anchor) - spare_bindings(anchor, limits_) -
+    int room = limits_.storage_bindings - 1 - bindings(anchor) - reserved_bindings(anchor) -
                (anchor->is(Primitive::attention) ? 6 : 2) - (dequantizes(anchor) ? 2 : 0);
     std::string obstacle = "a value on the way has to be stored";
     while (fuses_ && !of(members.back()).materialized) {
@@ -154,7 +171,10 @@ class Fuser {
       const Tensor next = pending.extract(pending.begin()).value();
       if (!next->is(Primitive::elementwise) || of(next).internal || of(next).anchor) {
         pending.insert(next);
-        if (sides.empty() && join_as_sibling(members, pending)) return;
+        const auto is_sibling = [&](Tensor side) { return are_siblings(side, anchor); };
+        if (std::ranges::all_of(sides, is_sibling) &&
+            join_as_sibling(members, pending, sides.size()))
+          return;
         obstacle = cat(label(next), " needs the value in another kernel");
         break;
       }
@@ -188,13 +208,15 @@ class Fuser {
     of(members[length - 1]).anchor = anchor;
   }
 
-  /// `members` are an anchor and what follows from it alone, and `readers` all that read them. If
-  /// those lie in the epilogue of a sibling matmul, that kernel takes them all: the two halves of a
-  /// gated MLP.
-  bool join_as_sibling(const std::vector<Tensor>& members, const std::set<Tensor, ById>& readers) {
+  /// `members` are an anchor and what follows from it and its siblings alone, and `readers` all
+  /// that read them. If those lie in the epilogue of a sibling, that kernel takes them all: the two
+  /// halves of a gated MLP.
+  bool join_as_sibling(const std::vector<Tensor>& members, const std::set<Tensor, ById>& readers,
+                       size_t siblings_read) {
     const Tensor root = of(*readers.begin()).region;
-    if (!root || !of(root).anchor || of(root).sibling_matmul ||
-        !are_siblings(members[0], of(root).anchor, limits_) ||
+    if (spare_bindings_ == 0 || !root || !of(root).anchor ||
+        of(root).siblings.size() + siblings_read >= kMostSiblings ||
+        !are_siblings(members[0], of(root).anchor) ||
         !std::ranges::all_of(readers, [&](Tensor reader) {
           return reader->is(Primitive::elementwise) && of(reader).region == root;
         })) {
@@ -204,7 +226,7 @@ class Fuser {
       of(member).internal = true;
       of(member).region = root;
     }
-    of(root).sibling_matmul = members[0];
+    of(root).siblings.push_back(members[0]);
     return true;
   }
 
@@ -215,7 +237,9 @@ class Fuser {
       // The sines of a rotary embedding serve every head and every layer.
       if (repeated && x->is(Primitive::elementwise) && cost(x->op()) > kCheap)
         of(x).materialized = true;
-      if (of(x).materialized || std::exchange(of(x).read_once, true)) continue;
+      if (of(x).materialized || of(x).prologue != Prologue::none ||
+          std::exchange(of(x).read_once, true))
+        continue;
       for (const Tensor input : x->inputs)
         pending.emplace_back(input, repeated || x->is(Primitive::broadcast));
     }
@@ -266,7 +290,7 @@ class Fuser {
         case Primitive::suppress:
           return true;
         case Primitive::normalize:
-          return of(reader).in_product;
+          return of(reader).prologue != Prologue::none;
         case Primitive::search:
           return reader[prim::Search::kSorted] == node;
         case Primitive::gather:
@@ -316,7 +340,7 @@ class Fuser {
     if (!state.materialized && !in_memory(node)) return;
     state = {.materialized = state.materialized,
              .anchor = state.anchor,
-             .sibling_matmul = state.sibling_matmul,
+             .siblings = std::move(state.siblings),
              .region = state.region,
              .leaf = node};
     state.varies = !node->is(Primitive::constant);
@@ -339,9 +363,9 @@ class Fuser {
                 of(root).anchor,
                 {nodes.begin(), nodes.end()},
                 {reads.begin(), reads.end()},
-                of(root).sibling_matmul};
+                {.siblings = of(root).siblings}};
     for (const Tensor node : nodes) {
-      if (node->is(Primitive::normalize) && node != group.anchor) group.norm = node;
+      if (of(node).prologue == Prologue::of_products) group.fused.prologue = node;
     }
     return group;
   }
@@ -350,8 +374,8 @@ class Fuser {
     const bool checks = std::ranges::any_of(group.nodes, &Node::is_checked_gather);
     int total = bindings(group.root) + (checks ? 1 : 0);
     for (const Tensor read : group.reads) total += bindings(read);
-    for (const Tensor update : group.updates)
-      total += update->is(Primitive::copy) ? bindings(update) : 0;
+    for (const Tensor output : group.fused.side_outputs)
+      total += output->is(Primitive::copy) ? bindings(output) : 0;
     return total;
   }
 
@@ -390,8 +414,9 @@ class Fuser {
 
   const Limits& limits_;
   bool fuses_;
+  int spare_bindings_;
   std::vector<Tensor> order_;
-  std::vector<std::vector<Tensor>> consumers_;
+  Consumers consumers_;
   std::vector<State> state_;
   std::vector<std::string> notes_;
 };

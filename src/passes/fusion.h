@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/capabilities.h"
-#include "ir/graph.h"
+#include "ir/fused.h"
 
 namespace reprise {
 
@@ -15,10 +15,7 @@ struct Group {
   Tensor anchor;  ///< null for a map; otherwise `root` is an element-wise function of it
   std::vector<Tensor> nodes;  ///< all that the kernel computes, inputs first
   std::vector<Tensor> reads;  ///< the stored tensors, inputs and constants that it reads
-  // Only in decoding.
-  Tensor sibling_matmul;  ///< horizontal fusion: a second GEMV on the same input, as in SwiGLU
-  Tensor norm;            ///< that the vector is computed from
-  std::vector<Tensor> updates;  ///< of caches, or their copies, which the kernel does besides
+  Fused fused;
 };
 
 struct Fusion {

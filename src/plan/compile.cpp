@@ -189,7 +189,7 @@ class Planner {
         !fuses_ && is_float(group.root->type) && !output_of_.contains(group.root->id);
     declare(group.root, unrounded || (group.anchor && is_packed(group.root->type, target_.limits)),
             name);
-    for (const Tensor update : group.updates) declare(update, false, name);
+    for (const Tensor output : group.fused.side_outputs) declare(output, false, name);
     for (const Tensor node : group.nodes) {
       if (node->is_checked_gather()) note_check(node);
       note_flattened(node);
@@ -201,7 +201,7 @@ class Planner {
                                               ? std::nullopt
                                               : std::optional(found->second.format);
                                  },
-                                 group.sibling_matmul, group.norm, group.updates});
+                                 group.fused});
     for (Schedule& schedule : kernel.schedules) {
       Program::Variant& variant = step.variants.emplace_back();
       if (schedule.scratch_floats != 0)

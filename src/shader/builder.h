@@ -152,6 +152,11 @@ class Builder {
   /// let the driver hoist them.
   int depth(Value value) const { return value.is_literal() ? 0 : depths_[value.id()]; }
 
+  /// Whether `value`, the result of a pure operation, can still be used: its block has not ended.
+  bool is_in_scope(Value value) const {
+    return value.is_literal() || available_.contains(module_.instructions[value.id()]);
+  }
+
   const Module& module() const { return module_; }
 
   // For Value, Variable and Array.

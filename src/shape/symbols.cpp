@@ -61,6 +61,8 @@ int weight_of(const std::vector<Term>& terms) {
   return static_cast<int>(std::min<int64_t>(weight, INT32_MAX));
 }
 
+uint64_t hash_of(const Guard& guard) { return hash_combine(guard.a.hash(), guard.b.hash()); }
+
 bool mentions(Dim dim, const Atom* symbol) {
   return std::ranges::any_of(dim.terms(), [&](const Term& term) {
     return std::ranges::any_of(term.factors, [&](const Atom* atom) {
@@ -190,13 +192,19 @@ int64_t Symbols::fix(Dim dim) {
   return dim.hint();
 }
 
+bool Symbols::known_at_most(Dim a, Dim b) const {
+  return provably_at_most(a, b) || is_guarded({a, Guard::Relation::at_most, b});
+}
+
+bool Symbols::is_guarded(const Guard& guard) const {
+  const auto [first, end] = guard_table_.equal_range(hash_of(guard));
+  return std::any_of(first, end, [&](const auto& entry) { return guards_[entry.second] == guard; });
+}
+
 void Symbols::guard(const Guard& guard) {
   ensure(!guard.a.has_index() && !guard.b.has_index(), "a guard on an index: ", guard);
-  const uint64_t hash = hash_combine(guard.a.hash(), guard.b.hash());
-  for (auto [it, end] = guard_table_.equal_range(hash); it != end; ++it) {
-    if (guards_[it->second] == guard) return;
-  }
-  guard_table_.emplace(hash, guards_.size());
+  if (is_guarded(guard)) return;
+  guard_table_.emplace(hash_of(guard), guards_.size());
   guards_.push_back(guard);
 }
 

@@ -38,6 +38,9 @@ class Symbols {
   bool equal(Dim a, Dim b);
   bool at_most(Dim a, Dim b);
   bool less(Dim a, Dim b) { return !at_most(b, a); }
+  /// Whether `a` <= `b` follows from the ranges, or has been guarded as it stands. It adds no
+  /// guard.
+  bool known_at_most(Dim a, Dim b) const;
   /// The value in this run, guarded exactly. Every other value then needs another Program.
   int64_t fix(Dim dim);
 
@@ -57,6 +60,7 @@ class Symbols {
   friend class Sizes;
 
   Dim intern(Atom atom);
+  bool is_guarded(const Guard& guard) const;
   void guard(const Guard& guard);
   void learn_equality(Dim difference);
 

@@ -361,7 +361,7 @@ Kernel attention_kernel(const Job& job) {
   if (may_be_few) kernel.schedules.push_back(blockwise(job, 2));
   if (!provably_at_most(queries, few)) kernel.schedules.push_back(blockwise(job, 4));
   kernel.choices = {{few, 0}, {INT64_MAX, kernel.schedules.size() - 1}};
-  for (const Tensor update : job.updates) {
+  for (const Tensor update : job.fused.side_outputs) {
     for (Schedule& schedule : kernel.schedules)
       schedule.launches.push_back(update_launch(job, update));
   }

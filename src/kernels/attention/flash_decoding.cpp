@@ -240,11 +240,11 @@ void join_element(Emitter& e, const Node& node, const Partials& partials, Dim of
   e.flush();
 }
 
-/// The invocations that are left after one for each element of the result do the job's updates.
+/// The invocations that are left after one for each element of the result store the side outputs.
 Launch join_splits(const Job& job, const Partials& partials) {
   Emitter e(job, 64);
   Dim items = job.anchor->count();
-  for (const Tensor update : job.updates) items = items + update_items(*update);
+  for (const Tensor update : job.fused.side_outputs) items = items + update_items(*update);
   const Value item = e.at.value(e.invocation(items));
   Dim first = 0;
   const auto next = [&](Dim count, const std::function<void(Dim)>& body) {
@@ -253,7 +253,7 @@ Launch join_splits(const Job& job, const Partials& partials) {
     first = first + count;
   };
   next(job.anchor->count(), [&](Dim offset) { join_element(e, *job.anchor, partials, offset); });
-  for (const Tensor update : job.updates)
+  for (const Tensor update : job.fused.side_outputs)
     next(update_items(*update), [&](Dim own) { e.update(update, own); });
   return e.launch("attention_join", cat(partials.splits, " parts"));
 }

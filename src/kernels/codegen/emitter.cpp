@@ -151,15 +151,46 @@ Number Emitter::compute(const Node& node, const Index& index) {
       return joined_element(node, index);
     case Primitive::dequantize:
       return dequantized(node, index);
-    case Primitive::normalize:
-      ensure(Tensor(&node) == job_.norm, "a kernel reads a norm that is not stored");
-      return {node.type, (element(node.inputs[0], index).low - norm_.first) * norm_.second};
+    case Primitive::normalize: {
+      const auto [mean, scale] = statistics_of(node, part(index, 0, -1));
+      return {node.type, (element(node.inputs[0], index).low - mean) * scale};
+    }
     case Primitive::matmul:
-      ensure(Tensor(&node) == job_.sibling_matmul, "a kernel reads a product that is not stored");
-      return {node.type, sibling_sum_};
+      ensure(sibling_sums_.contains(node.id), "a kernel reads a product that is not stored");
+      return {node.type, sibling_sums_[node.id]};
     default:
       fail(Fault::internal, "a kernel reads ", node.primitive(), ", which is not stored");
   }
+}
+
+void Emitter::measure_prologue(std::span<const Dim> rows) {
+  const Tensor norm = job_.fused.prologue;
+  if (!norm) return;
+  const auto operand = [&](size_t row, Dim position) {
+    const Index outer = unflatten(rows[row], part(norm->shape, 0, -1));
+    return read(norm->inputs[0], joined(outer, {position})).low;
+  };
+  prologue_rows_ =
+      measure_rows(k, at, *norm, rows.size(), operand, k.threads(), job_.target.tuning.unroll);
+}
+
+/// Any other norm has short rows, and an invocation measures those that it reads by itself.
+RowStatistics Emitter::statistics_of(const Node& norm, const Index& row) {
+  if (Tensor(&norm) == job_.fused.prologue) return prologue_rows_.at(selected_row_);
+  for (auto [it, end] = measured_alone_.equal_range(norm.id); it != end; ++it) {
+    const auto& [index, statistics] = it->second;
+    if (index == row && k.is_in_scope(statistics.scale)) return statistics;
+  }
+  // What is computed inside its loop cannot be used after it.
+  const auto outside = known_;
+  const auto operand = [&](size_t, Dim position) {
+    known_ = outside;
+    return element(norm.inputs[0], joined(row, {position})).low;
+  };
+  const RowStatistics statistics = measure_rows(k, at, norm, 1, operand, 1, false)[0];
+  known_ = outside;
+  measured_alone_.emplace(norm.id, std::pair(row, statistics));
+  return statistics;
 }
 
 Number Emitter::size_element(const Node& node, const Index& index) {

@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "kernels/codegen/indexer.h"
+#include "kernels/codegen/row_statistics.h"
 #include "kernels/kernel.h"
 #include "shader/fence.h"
 
@@ -41,10 +42,12 @@ class Emitter {
   /// While on, f16 tensors that are first met are bound as words, so that one load brings eight.
   void read_halves_as_words(bool on) { binds_words_ = on; }
 
-  /// The element of the job's sibling matmul that goes with the next ones of the anchor.
-  void set_sibling_sum(Value value) { sibling_sum_ = value; }
-  /// Of the one row of the job's norm, which can be read from now on.
-  void set_norm(Value mean, Value scale) { norm_ = {mean, scale}; }
+  /// The element of a sibling product that goes with the next ones of the anchor.
+  void provide(Tensor sibling, Value sum) { sibling_sums_[sibling->id] = sum; }
+  /// Measures these rows of the job's prologue, if it has one. Every invocation must get here.
+  void measure_prologue(std::span<const Dim> rows);
+  /// Says which of those rows is read next.
+  void select_row(size_t number) { selected_row_ = number; }
   /// Does one of the `update_items` of `node`.
   void update(Tensor node, Dim item);
 
@@ -81,6 +84,7 @@ class Emitter {
   Number element(Tensor x, const Index& index);
   Number loaded(Tensor x, Dim offset);
   Number compute(const Node& node, const Index& index);
+  RowStatistics statistics_of(const Node& norm, const Index& row);
   Number padded(const Node& node, const Index& index);
   Number joined_element(const Node& node, const Index& index);
   Number dequantized(const Node& node, const Index& index);
@@ -96,8 +100,11 @@ class Emitter {
   bool may_skip_ = false;
   size_t longest_read_ = 0;  ///< in instructions
   std::optional<Dim> split_;
-  Value sibling_sum_;
-  std::pair<Value, Value> norm_{0.0, 1.0};
+  std::map<int, Value> sibling_sums_;
+  /// Until they are measured, a kernel may read the operand only to start its loads.
+  std::vector<RowStatistics> prologue_rows_{RowStatistics()};
+  size_t selected_row_ = 0;
+  std::multimap<int, std::pair<Index, RowStatistics>> measured_alone_;
   std::vector<KernelBinding> bindings_;
   std::map<std::pair<KernelBinding::Kind, int>, shader::Storage> storages_;
   std::unordered_multimap<int, std::pair<Index, Number>> known_;  ///< during one `read`

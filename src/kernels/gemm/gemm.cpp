@@ -12,7 +12,6 @@
 namespace reprise {
 namespace {
 
-constexpr int64_t kFewest = 8;  ///< up to this many rows or columns, a tile would be mostly padding
 constexpr size_t kMostSchedules = 3;
 constexpr int64_t kMostPartialSums = 4 << 20;
 
@@ -234,26 +233,30 @@ TilePlace place_tile(Emitter& e, const Job& job, const Tile& tile) {
 Kernel gemm_kernel(const Job& job) {
   const Node& product = *job.anchor;
   const Dim depth = product[prim::MatMul::kLeft]->dim(-1);
-  Kernel kernel{.measure = product.count(), .flops = product.count() * depth * 2};
+  Kernel kernel{.measure = product.count(),
+                .flops = product.count() * depth * 2 * (1 + std::ssize(job.fused.siblings))};
+  if (!job.fused.siblings.empty() || job.fused.prologue) {
+    kernel.schedules = {gemv(job, true)};
+    return kernel;
+  }
   if (const std::optional<Tile>& tile = job.target.tuning.forced; tile && suits(job, *tile)) {
     add_forced_schedules(job, *tile, kernel);
     return kernel;
   }
-  for (const bool few_rows : {true, false}) {
-    if (provably_at_most(product.dim(few_rows ? -2 : -1), kFewest)) {
-      kernel.schedules = {gemv(job, few_rows)};
-      return kernel;
-    }
+  if (const bool few_rows = has_few_rows(product);
+      few_rows || provably_at_most(product.dim(-1), kFewRows)) {
+    kernel.schedules = {gemv(job, few_rows)};
+    return kernel;
   }
   kernel.choices.clear();
   std::vector<ProductSize> samples = samples_of(product);
-  if (samples[0].rows <= kFewest) {
+  if (samples[0].rows <= kFewRows) {
     kernel.schedules = {gemv(job, true)};
     ProductSize few = samples[0];
-    few.rows = kFewest;
+    few.rows = kFewRows;
     kernel.choices = {{outputs_of(few), 0}};
     std::erase_if(samples, [&](const ProductSize& size) {
-      return size.rows <= kFewest && &size != &samples.back();
+      return size.rows <= kFewRows && &size != &samples.back();
     });
   }
   add_tiled_schedules(job, samples, kernel);

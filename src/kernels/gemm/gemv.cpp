@@ -23,51 +23,32 @@ int choose_team(const Job& job, const Factor& matrix) {
   return power_of_two(std::min(k_vec4s, std::max<int64_t>(to_fill, matrix.along_k ? 8 : 1)), 1, 64);
 }
 
+/// How many vectors a workgroup takes. Their partial sums and statistics fit its memory.
+int choose_count(const Job& job, const Factor& vectors) {
+  const int64_t room = job.target.limits.workgroup_bytes / kThreads;
+  const int64_t each =
+      16 * std::ssize(products_of(job)) + (job.fused.prologue ? kStatisticsBytes : 0);
+  int64_t count = vectors.extent.is_constant() ? vectors.extent.hint() : 4;
+  while (count > 1 && count * each > room) count = ceil_divide(count, 2);
+  return static_cast<int>(count);
+}
+
 }  // namespace
 
 std::vector<Tensor> products_of(const Job& job) {
-  return job.sibling_matmul ? std::vector{job.anchor, job.sibling_matmul} : std::vector{job.anchor};
-}
-
-void measure_norm(Emitter& e, const Job& job) {
-  if (!job.norm) return;
-  const Tensor x = job.norm->inputs[0];
-  const int64_t width = x->dim(-1).constant();
-  const int threads = e.k.threads();
-  Team team(e.k, threads, true);
-  const auto mean_of = [&](const std::function<Value(Value)>& term) {
-    const shader::Variable sum = e.k.variable("statistic", 0.0);
-    const auto add = [&](Value vec4) {
-      for (const MaskedIndex& lane : e.at.masked4(vec4, width, int64_t{4} * threads)) {
-        const Value value = e.read(x, joined(Index(x->rank() - 1, 0), {lane.index})).low;
-        sum.set(sum.get() + select(lane.inside, term(value), 0.0));
-      }
-    };
-    const int64_t vec4s = ceil_divide(width, 4);
-    if (job.target.tuning.unroll && vec4s <= int64_t{8} * threads) {
-      for (int first = 0; first < vec4s; first += threads) add(e.k.local_index() + first);
-    } else {
-      e.k.loop("vector_index", e.k.local_index(), vec4s, threads, add);
-    }
-    const auto plus = [](const auto& a, const auto& b) { return Team::Words{a[0] + b[0]}; };
-    return team.combine({sum.get()}, plus)[0] / static_cast<double>(width);
-  };
-  const Value mean =
-      job.norm->as<prim::Normalize>().centred ? mean_of([](Value x) { return x; }) : Value(0.0);
-  const Value variance = mean_of([&](Value x) { return (x - mean) * (x - mean); });
-  e.set_norm(mean,
-             named("scale", 1.0 / compute(shader::Op::sqrt,
-                                          variance + job.norm->as<prim::Normalize>().epsilon)));
+  std::vector<Tensor> products = job.fused.siblings;
+  products.insert(products.begin(), job.anchor);
+  return products;
 }
 
 Schedule gemv(const Job& job, bool few_rows) {
   if (auto quantized = few_rows ? quantized_vector_product(job) : std::nullopt) return *quantized;
   const Factor vectors(job, few_rows);
   const Factor matrix(job, !few_rows);
-  // A sibling matmul is a second matrix for the one vector. It takes the place of a second vector.
-  Factor sibling_matmul = matrix;
-  if (job.sibling_matmul) sibling_matmul.tensor = job.sibling_matmul[prim::MatMul::kRight];
-  const int count = vectors.extent.is_constant() ? static_cast<int>(vectors.extent.hint()) : 4;
+  std::vector<Factor> matrices{matrix};
+  for (const Tensor sibling : job.fused.siblings)
+    matrices.emplace_back(matrix).tensor = sibling[prim::MatMul::kRight];
+  const int count = choose_count(job, vectors);
   Emitter e(job, kThreads);
   const Team team(e.k, choose_team(job, matrix), matrix.along_k);
   const int span = team.teams() * 4;
@@ -80,19 +61,23 @@ Schedule gemv(const Job& job, bool few_rows) {
   const Value first_vec4 = e.at.value(cell.back()) * team.teams();
 
   std::vector<shader::Variable> sums;
-  const int lines = job.sibling_matmul ? 2 : count;
+  const int lines = count * static_cast<int>(matrices.size());
   sums.reserve(static_cast<size_t>(lines) * 4);
-  measure_norm(e, job);
+  const auto vector_at = [&](Value i) {
+    return e.at.masked(first_vector + i, vectors.extent, count);
+  };
+  std::vector<Dim> rows;
+  for (int i = 0; job.fused.prologue && i < count; ++i) rows.push_back(vector_at(i).index);
+  e.measure_prologue(rows);
   for (int i = 0; i < lines * 4; ++i) sums.push_back(e.k.variable("sum", matrix.zero()));
   const MaskedIndex4 outer = e.at.masked4(first_vec4 + team.team(), matrix.extent, span);
   e.k.loop("vector_index", team.member(), e.at.value(ceil_divide(matrix.depth, 4)), team.size(),
            [&](Value vec4) {
              for (const MaskedIndex& k : e.at.masked4(vec4, matrix.depth, 4)) {
                for (int i = 0; i < lines * 4; ++i) {
-                 const Value x = vectors.read(
-                     e, batch, e.at.masked(first_vector + i / 4 % count, vectors.extent, count), k);
-                 const Value weight =
-                     (i < 4 ? matrix : sibling_matmul).read(e, batch, outer[i % 4], k);
+                 e.select_row(i / 4 % count);
+                 const Value x = vectors.read(e, batch, vector_at(i / 4 % count), k);
+                 const Value weight = matrices[i / 4 / count].read(e, batch, outer[i % 4], k);
                  sums[i].set(multiply_add(x, weight, sums[i].get()));
                }
              }
@@ -115,8 +100,9 @@ Schedule gemv(const Job& job, bool few_rows) {
       return sum;
     };
     const Value total = total_of(result);
-    if (job.sibling_matmul) e.set_sibling_sum(total_of(result + span));
-    const MaskedIndex vector = e.at.masked(first_vector + result / span, vectors.extent, count);
+    for (int i = 1; i < std::ssize(matrices); ++i)
+      e.provide(job.fused.siblings[i - 1], total_of(result + i * count * span));
+    const MaskedIndex vector = vector_at(result / span);
     const MaskedIndex place = e.at.masked(first_vec4 * 4 + result % span, matrix.extent, span);
     const MaskedIndex& row = few_rows ? vector : place;
     e.write(joined(batch, {row.index}), {few_rows ? &place : &vector, 1}, {&total, 1}, row.inside);

@@ -66,10 +66,10 @@ class QuantizedVector {
       // So are the norm's weights: only their loads are left of reading the vector early.
       for (int first = 0; is_unrolled() && first < vec4s(); first += b_.threads)
         read_vector(e_.k.local_index() + first);
-      measure_norm(e_, job_);
+      e_.measure_prologue({&vector_, 1});
       multiply_stretch(0);
     } else {
-      measure_norm(e_, job_);
+      e_.measure_prologue({&vector_, 1});
       e_.k.loop("stretch", 0, units_, b_.stretch, [&](Value first) {
         multiply_stretch(first);
         e_.k.barrier();
@@ -181,7 +181,7 @@ class QuantizedVector {
         totals.push_back(total);
       }
       const MaskedIndex column = e_.at.masked(first_row_ + result, job_.anchor->dim(1), span_);
-      e_.set_sibling_sum(totals.back());
+      for (size_t i = 1; i < totals.size(); ++i) e_.provide(job_.fused.siblings[i - 1], totals[i]);
       e_.write({vector_}, {&column, 1}, {totals.data(), 1});
       e_.flush();
     });
@@ -207,16 +207,17 @@ Blocking choose_blocking(const Job& job, const std::vector<Tensor>& matrices) {
   const Tuning& tuning = job.target.tuning;
   const int64_t units = units_of(matrices[0]);
   const int unit = unit_of(matrices[0]);
-  constexpr int kLines = 2;  ///< of an invocation, in all the matrices together
+  const int products = static_cast<int>(matrices.size());
+  const int lines = std::max(products, 2);  // of an invocation, in all the matrices together
   constexpr int64_t kThreadsOfCore = 480;
-  Blocking b{tuning.unroll ? job.target.wide_group() : 64, 0,
-             kLines / static_cast<int>(matrices.size())};
+  Blocking b{tuning.unroll ? job.target.wide_group() : 64, 0, lines / products};
   // Small teams share a vector among more rows. They grow only to give every core enough to do.
   const int64_t teams = ceil_divide(matrices[0]->dim(0).constant(), b.rows);
   const int64_t to_fill = ceil_divide(kThreadsOfCore * tuning.cores, teams);
   b.members = power_of_two(std::min(units, std::max<int64_t>(to_fill, 8)), 4, 64);
   // The sums and the norm's statistics take a few words of each invocation.
-  const int64_t bytes = std::min(job.target.limits.workgroup_bytes, 48 << 10) - b.threads * 32;
+  const int64_t bytes = std::min(job.target.limits.workgroup_bytes, 48 << 10) -
+                        b.threads * (8 * lines + kStatisticsBytes);
   const int64_t room = bytes / (int64_t{4} * (unit + 4));
   while (b.members > room) b.members /= 2;
   // The stretches are of one length, which both the teams and the copying take in whole steps.

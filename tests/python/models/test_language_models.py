@@ -33,22 +33,23 @@ def tiny(path, layers=2, bits=4, dtype=np.float32):
 class Dialogue:
     """A shared cache on the device, beside a growing one on the CPU provider."""
 
-    def __init__(self, session, config, capacity, dtype=np.float32, seed=0):
+    def __init__(self, session, config, capacity, dtype=np.float32, seed=0, batch=1):
         self.session, self.rng, self.length = session, np.random.default_rng(seed), 0
+        self.batch = batch
         self.binding = session.ort.io_binding()
         self.binding.bind_output("logits")
         self.past = {}
         for past, present in config.cache_names():
-            cache = to_device(np.full(config.cache_shape(capacity), np.nan, dtype))
+            cache = to_device(np.full(config.cache_shape(capacity, batch), np.nan, dtype))
             self.binding.bind_ortvalue_input(past, cache)
             self.binding.bind_ortvalue_output(present, cache)
-            self.past[past] = np.zeros(config.cache_shape(0), dtype)
+            self.past[past] = np.zeros(config.cache_shape(0, batch), dtype)
 
     def add(self, count, graph_id=None):
         self.length += count
         feed = {
-            "input_ids": self.rng.integers(0, 100, (1, count)),
-            "attention_mask": np.ones((1, self.length), np.int64),
+            "input_ids": self.rng.integers(0, 100, (self.batch, count)),
+            "attention_mask": np.ones((self.batch, self.length), np.int64),
         }
         for name, array in feed.items():
             self.binding.bind_cpu_input(name, array)
@@ -87,23 +88,64 @@ def unpack_projections(path):
     return model
 
 
+def normalize_queries_and_keys(path, dtype):
+    """Make the layers Qwen3's, with an RMSNorm of each head as onnxruntime-genai writes it."""
+    model = unpack_projections(path)
+    nodes, rng = [], np.random.default_rng(1)
+
+    def constant(name, array):
+        model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+        return name
+
+    for node in model.graph.node:
+        for number, width in enumerate((64, 32) if node.op_type == "GroupQueryAttention" else ()):
+            x = node.input[number]
+            for op, step, operand in (
+                ("Reshape", "heads", np.array([0, -1, 16])),
+                ("SimplifiedLayerNormalization", "unit", rng.uniform(-1, 2, 16).astype(dtype)),
+                ("Reshape", "flat", np.array([0, -1, width])),
+            ):
+                inputs = [x, constant(f"{x}.{step}.operand", operand)]
+                nodes.append(onnx.helper.make_node(op, inputs, [x := f"{x}.{step}"]))
+            node.input[number] = x
+        nodes.append(node)
+    graph = model.graph
+    graph.CopyFrom(
+        onnx.helper.make_graph(nodes, "qwen3", graph.input, graph.output, graph.initializer)
+    )
+    return model
+
+
+FORMS = {
+    "packed": lambda path, _: path,
+    "unpacked": lambda path, _: unpack_projections(path),
+    "qwen3": normalize_queries_and_keys,
+}
+
+
 @pytest.mark.parametrize(
-    ("bits", "dtype", "packed", "tuning"),
-    [(4, np.float16, True, "gpu"), (32, np.float32, True, "auto"), (4, np.float16, False, "auto")],
+    ("bits", "dtype", "form", "tuning"),
+    [
+        (4, np.float16, "packed", "gpu"),
+        (32, np.float32, "packed", "auto"),
+        (4, np.float16, "unpacked", "auto"),
+        (4, np.float16, "qwen3", "gpu"),
+        (4, np.float32, "qwen3", "auto"),
+    ],
 )
-def test_a_layer_takes_six_dispatches(tmp_path, bits, dtype, packed, tuning):
-    dispatches = []
+def test_a_layer_takes_six_dispatches_at_small_batches(tmp_path, bits, dtype, form, tuning):
+    dispatches = {}
     for layers in (2, 3):
         config, path = tiny(tmp_path, layers, bits, dtype)
-        session = Session(
-            path if packed else unpack_projections(path), tuning=tuning, log_severity=3
-        )
-        dialogue = Dialogue(session, config, 40, dtype)
-        dialogue.add(1)
-        with counting() as growth:
+        session = Session(FORMS[form](path, dtype), tuning=tuning, log_severity=3)
+        for batch in (1, 2, 8):
+            dialogue = Dialogue(session, config, 40, dtype, batch=batch)
             dialogue.add(1)
-        dispatches.append(growth["dispatches"])
-    assert dispatches[1] - dispatches[0] == 6
+            with counting() as growth:
+                dialogue.add(1)
+            dispatches[batch, layers] = growth["dispatches"]
+        assert growth["shader_compilations"] == 0, "the batches of 2 and 8 share their kernels"
+    assert [dispatches[batch, 3] - dispatches[batch, 2] for batch in (1, 2, 8)] == [6, 6, 6]
 
 
 def test_a_thousand_tokens_compile_and_allocate_nothing(tmp_path):

@@ -125,3 +125,17 @@ def test_a_sine_that_all_heads_share_is_computed_once():
     first, *rest = check_dynamic(graph, [{"past": 70}]).dispatches
     assert first["nodes"] == ["sine"]
     assert [each["kernel"] for each in rest] == ["attention", "attention_join"]
+
+
+def test_the_norm_of_a_new_key_is_not_repeated_for_the_past():
+    graph = Graph(
+        "q = LayerNormalization(v, gain) [norm] key = LayerNormalization(raw, gain) "
+        + LAYER.format(n=0),
+        outputs="y0 keys0 values0",
+        gain=normal(8),
+        **{name: normal(1, 3, 1, 8) for name in ("raw", "v")},
+        **{name: normal(1, 3, "past", 8) for name in ("old_key0", "old_v0")},
+    )
+    first, *rest = check_dynamic(graph, [{"past": 70}]).dispatches
+    assert first["nodes"] == ["norm"]
+    assert [each["kernel"] for each in rest] == ["attention", "attention_join"]

@@ -216,16 +216,76 @@ def test_a_dispatch_names_its_own_nodes_and_no_others():
 
 
 @pytest.mark.parametrize("tuning", ["auto", "gpu"])
-@pytest.mark.parametrize("width", [50, 1030])
-def test_a_product_of_one_row_takes_its_norm_and_its_twin(width, tuning):
+@pytest.mark.parametrize(("rows", "width"), [(1, 50), (1, 1030), (3, 50), (8, 1030)])
+def test_a_gemv_takes_its_norm_and_its_sibling(rows, width, tuning):
     graph = Graph(
         """unit = LayerNormalization(x, gain, shift)
            gate = MatMul(unit, w1)
            up = MatMul(unit, w2)
            active = Tanh(gate)
            y = Mul(up, active)""",
-        x=normal(1, 1, width, mean=3),
+        x=normal(1, rows, width, mean=3),
         **{name: weights(width, fan_in=1) for name in ("gain", "shift")},
         **{name: weights(width, 21, fan_in=width) for name in ("w1", "w2")},
     )
     assert check_static(graph, tuning=tuning).kernels == ["matvec"]
+
+
+@pytest.mark.parametrize("quantized", [False, True])
+@pytest.mark.parametrize("rows", [1, 7])
+def test_three_siblings_are_one_gemv(rows, quantized):
+    if quantized:
+        product = "com.microsoft.MatMulNBits<K = 64, N = 21, block_size = 32>(unit, w{0}, s{0})"
+        levels = np.random.default_rng(0).integers(0, 256, (3, 21, 2, 16), np.uint8)
+        matrices = {f"w{n}": levels[n] for n in range(3)}
+        matrices |= {f"s{n}": weights(42, fan_in=1000) for n in range(3)}
+    else:
+        product = "MatMul(unit, w{0})"
+        matrices = {f"w{n}": weights(64, 21, fan_in=64) for n in range(3)}
+    products = " ".join(f"p{n} = {product.format(n)}" for n in range(3))
+    graph = Graph(
+        f"unit = LayerNormalization(x, gain) {products} gated = Mul(p0, p1) y = Sub(gated, p2)",
+        x=normal(rows, 64, mean=3),
+        gain=weights(64, fan_in=1),
+        **matrices,
+    )
+    assert check_static(graph).kernels == ["matvec"]
+
+
+def test_a_norm_whose_rows_are_not_the_products_is_stored():
+    graph = Graph(
+        "unit = LayerNormalization(x, gain) flat = Reshape(unit, shape) y = MatMul(flat, w)",
+        x=normal(4, 12, mean=3),
+        gain=weights(12, fan_in=1),
+        shape=ints(2, 24),
+        w=weights(24, 9, fan_in=24),
+    )
+    assert check_static(graph).kernels == ["normalize", "matvec"]
+
+
+@pytest.mark.parametrize(("keys", "stored"), [("k", 0), ("unit_k", 1)])
+@pytest.mark.parametrize("head", [16, 50])
+def test_decoding_attention_takes_the_norms_of_its_queries_but_not_of_all_keys(head, keys, stored):
+    normalized = "unit_k = LayerNormalization(k, gain)" if stored else ""
+    graph = Graph(
+        f"""unit_q = LayerNormalization(q, gain) {normalized}
+            kt = Transpose<perm = [0, 1, 3, 2]>({keys})
+            scores = MatMul(unit_q, kt) p = Softmax(scores) y = MatMul(p, v)""",
+        q=normal(2, 3, 5, head, mean=3),
+        gain=weights(head, fan_in=head),
+        **{name: normal(2, 3, 90, head) for name in "kv"},
+    )
+    assert check_static(graph).kernels == ["normalize"] * stored + ["attention"]
+
+
+def test_more_products_than_can_be_siblings_fit_the_bindings():
+    products = " ".join(f"p{n} = MatMul(unit, w{n})" for n in range(11))
+    graph = Graph(
+        f"""unit = LayerNormalization(x, gain, b0) {products}
+            a = Sum(p8, p0, p1, p2, p3) b = Sum(p9, p4, p5, p6, p7)
+            c = Mul(p10, a) d = Mul(c, b) y = Sum(d, b1, b2)""",
+        x=normal(2, 8),
+        **{name: normal(8) for name in ("gain", "b0", "b1", "b2")},
+        **{f"w{n}": normal(8, 8, std=0.1) for n in range(11)},
+    )
+    check_static(graph, maxStorageBuffersPerShaderStage=16)

@@ -1,4 +1,4 @@
-#include "passes/decoding.h"
+#include "passes/fusion_rules.h"
 
 #include <algorithm>
 
@@ -8,9 +8,7 @@
 namespace reprise {
 namespace {
 
-constexpr int kSpare = 8;
-
-bool has_bindings_to_spare(const Limits& limits) { return limits.storage_bindings >= 2 * kSpare; }
+bool has_static_rows(Tensor x) { return x->is(Primitive::normalize) && x->dim(-1).is_constant(); }
 
 bool writes_cache(Tensor root) {
   return root->is(Primitive::update) ||
@@ -20,18 +18,15 @@ bool writes_cache(Tensor root) {
 
 }  // namespace
 
-int spare_bindings(Tensor anchor, const Limits& limits) {
-  const bool one_row = anchor->is(Primitive::matmul) && is_float(anchor->type) &&
-                       anchor->rank() == 2 && anchor->dim(0) == 1;
-  return one_row && has_bindings_to_spare(limits) ? kSpare : 0;
+bool is_gemv(Tensor x) { return has_few_rows(*x) && is_float(x->type) && x->rank() == 2; }
+
+int bindings_to_spare(const Limits& limits) {
+  constexpr int kSpare = 8;
+  return limits.storage_bindings >= 2 * kSpare ? kSpare : 0;
 }
 
-std::vector<Tensor> prologue_from(Tensor norm, const std::vector<std::vector<Tensor>>& consumers,
-                                  const Limits& limits) {
-  if (!norm->is(Primitive::normalize) || !norm->dim(-1).is_constant() ||
-      norm->count() != norm->dim(-1)) {
-    return {};
-  }
+std::vector<Tensor> prologue_of_products(Tensor norm, const Consumers& consumers) {
+  if (!has_static_rows(norm)) return {};
   // A chain: at most a weight and a bias, among casts and reshapes.
   std::vector<Tensor> chain{norm};
   for (int operations = 0; operations <= 2;) {
@@ -39,7 +34,8 @@ std::vector<Tensor> prologue_from(Tensor norm, const std::vector<std::vector<Ten
     const std::vector<Tensor>& readers = consumers[last->id];
     if (readers.empty() || contains(norm->graph->outputs, last)) break;
     if (std::ranges::all_of(readers, [&](Tensor reader) {
-          return spare_bindings(reader, limits) > 0 && reader[prim::MatMul::kRight] != last;
+          return is_gemv(reader) && reader[prim::MatMul::kRight] != last &&
+                 last->dim(-1) == norm->dim(-1);
         })) {
       return chain;
     }
@@ -58,15 +54,39 @@ std::vector<Tensor> prologue_from(Tensor norm, const std::vector<std::vector<Ten
   return {};
 }
 
-bool are_siblings(Tensor a, Tensor b, const Limits& limits) {
-  return spare_bindings(a, limits) > 0 && spare_bindings(b, limits) > 0 &&
-         a[prim::MatMul::kLeft] == b[prim::MatMul::kLeft] && a->shape == b->shape;
+bool is_prologue_of_attention(Tensor norm, const Consumers& consumers) {
+  constexpr int64_t kLongestRow = 512;
+  constexpr size_t kMostNodes = 64;
+  if (!has_static_rows(norm) || norm->dim(-1).hint() > kLongestRow) return false;
+  const auto rows_of = [](Tensor x) { return product(part(x->shape, 0, -1)); };
+  bool attends = false;
+  std::vector<Tensor> reached{norm};
+  for (size_t i = 0; i < reached.size(); ++i) {
+    if (i == kMostNodes || consumers[reached[i]->id].empty()) return false;
+    for (const Tensor reader : consumers[reached[i]->id]) {
+      // Copying a joined cache would measure the norm again for each element of the past.
+      if (joined_cache(reader)) return false;
+      if (is_decoding(*reader) && provably_at_most(rows_of(norm), rows_of(reader))) {
+        attends = true;
+      } else if (!is_anchor(reader->primitive())) {
+        if (!contains(reached, reader)) reached.push_back(reader);
+      } else if (!writes_cache(reader)) {
+        return false;
+      }
+    }
+  }
+  return attends;
+}
+
+bool are_siblings(Tensor a, Tensor b) {
+  return is_gemv(a) && is_gemv(b) && a[prim::MatMul::kLeft] == b[prim::MatMul::kLeft] &&
+         a->shape == b->shape;
 }
 
 std::vector<Tensor> caches_joined_in_decoding(const Graph& graph, const Limits& limits) {
   std::vector<Tensor> caches;
   for (const Tensor node : graph.live_nodes()) {
-    if (!is_decoding(*node) || !has_bindings_to_spare(limits)) continue;
+    if (!is_decoding(*node) || bindings_to_spare(limits) == 0) continue;
     for (const Tensor heads : {node[prim::Attention::kKey], node[prim::Attention::kValue]}) {
       const Tensor cache = joined_cache(beneath_views(through_casts(beneath_views(heads))));
       if (cache && cache->inputs[1]->dim(2) == 1) caches.push_back(cache);
@@ -75,8 +95,8 @@ std::vector<Tensor> caches_joined_in_decoding(const Graph& graph, const Limits& 
   return caches;
 }
 
-void attach_updates(std::vector<Group>& groups, const std::vector<std::vector<Tensor>>& consumers,
-                    const std::function<bool(const Group&)>& has_spare_binding) {
+void attach_side_outputs(std::vector<Group>& groups, const Consumers& consumers,
+                         const std::function<bool(const Group&)>& has_spare_binding) {
   for (Group& host : groups) {
     if (!host.anchor || !is_decoding(*host.anchor)) continue;
     for (Group& guest : groups) {
@@ -85,7 +105,7 @@ void attach_updates(std::vector<Group>& groups, const std::vector<std::vector<Te
         continue;
       }
       Group both = host;
-      both.updates.push_back(guest.root);
+      both.fused.side_outputs.push_back(guest.root);
       both.nodes.insert(both.nodes.end(), guest.nodes.begin(), guest.nodes.end());
       if (!has_spare_binding(both)) continue;
       host = std::move(both);

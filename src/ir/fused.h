@@ -1,0 +1,21 @@
+// What a kernel does besides its anchor. Fusion decides it, and the kernel families carry it out.
+#pragma once
+
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace reprise {
+
+struct Fused {
+  /// Horizontal fusion: more products of the anchor's left operand, as in SwiGLU. The epilogue
+  /// reads them all.
+  std::vector<Tensor> siblings;
+  /// A reduction as a prologue: the norm that the anchor's left operand is computed from. Each
+  /// workgroup measures the rows that it multiplies.
+  Tensor prologue;
+  /// More tensors that the kernel stores: updates and copies that nothing in the graph reads.
+  std::vector<Tensor> side_outputs;
+};
+
+}  // namespace reprise
