@@ -1,5 +1,8 @@
 // What the runtime needs of a GPU API. Every call is safe from any thread, failures are Errors,
 // and work runs in the order in which it was given.
+//
+// Three calls wait: `map`, `finish` and the first use of a pipeline. A device that cannot block
+// gives a Signal for each, after which the call returns at once. One that can gives null.
 #pragma once
 
 #include <memory>
@@ -11,6 +14,7 @@
 #include "base/capabilities.h"
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/task.h"
 #include "device/health.h"
 #include "shader/module.h"
 
@@ -39,6 +43,7 @@ class Buffer : public Resource {
   /// until `unmap`, which must come before the next submit that uses the buffer.
   virtual std::span<const std::byte> map() = 0;
   virtual void unmap() = 0;
+  virtual SignalPtr request_map() { return nullptr; }
 
  private:
   int64_t size_;
@@ -52,7 +57,10 @@ struct BufferRange {
   bool operator==(const BufferRange&) const = default;
 };
 
-class Pipeline : public Resource {};
+class Pipeline : public Resource {
+ public:
+  virtual SignalPtr compiled() const { return nullptr; }
+};
 using PipelinePtr = std::shared_ptr<Pipeline>;
 
 /// A pipeline with its buffers. It keeps both alive.
@@ -128,6 +136,8 @@ class Device : public Resource {
   virtual void write(Buffer& buffer, int64_t offset, std::span<const std::byte> data) = 0;
   /// Waits for all the work given so far.
   virtual void finish() = 0;
+  virtual SignalPtr request_finish() { return nullptr; }
+  virtual bool may_block() const { return true; }
 
   virtual Debugging debugging() const { return Debugging::none; }
   /// What RenderDoc knows the device by, or null if the API does not tell.

@@ -33,10 +33,14 @@ Model::Model(Subgraph subgraph, ValueTable& table, Session& session,
   compile_if_static(whole, *first_, session);
 }
 
-void Model::run(Run& run, std::span<const DeviceTensor> inputs,
-                const Destination& destination) const {
+Task Model::run(Run& run, std::span<const DeviceTensor> inputs, Destination destination) const {
   require(inputs.size() == inputs_.size(), "the model has ", inputs_.size(), " inputs, not ",
           inputs.size());
+  std::shared_ptr<const void> under_way;
+  if (Session& session = run.session(); !session.memory->device()->may_block()) {
+    require(session.only_run.expired(), "the session's last run has not ended");
+    session.only_run = under_way = std::make_shared<bool>();
+  }
   Frame frame{run};
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (!reads(i)) continue;
@@ -65,7 +69,7 @@ void Model::run(Run& run, std::span<const DeviceTensor> inputs,
     ragged.emplace_back(value, std::move(output));
     return std::nullopt;
   };
-  run_stages(first_, frame);
+  co_await run_stages(first_, frame);
   for (const auto& [value, output] : ragged) copy(frame.values.at(value), output);
 }
 

@@ -23,7 +23,9 @@ class Model {
   size_t input_count() const { return inputs_.size(); }
 
   /// Safe from any number of threads, each of which holds a `Turn`. An output may lie on an input.
-  void run(Run& run, std::span<const DeviceTensor> inputs, const Destination& destination) const;
+  /// On a device that cannot block, a session has one run or download under way at a time, and its
+  /// tensors are whole allocations.
+  Task run(Run& run, std::span<const DeviceTensor> inputs, Destination destination) const;
 
  private:
   std::vector<ValueId> inputs_;

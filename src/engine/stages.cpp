@@ -25,9 +25,9 @@ class Sequence final : public Stage {
  public:
   explicit Sequence(std::vector<StagePtr> chains) : chains_(std::move(chains)) {}
 
-  StagePtr run(Frame& frame) override {
-    for (size_t i = 0; i + 1 < chains_.size(); ++i) run_stages(chains_[i], frame);
-    return chains_.back();
+  Task run(Frame& frame, StagePtr& next) override {
+    for (size_t i = 0; i + 1 < chains_.size(); ++i) co_await run_stages(chains_[i], frame);
+    next = chains_.back();
   }
 
  private:

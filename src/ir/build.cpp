@@ -50,7 +50,7 @@ Tensor literal(Tensor like, double value) {
 Tensor constant(Graph& graph, const WeightPtr& weight) {
   const int64_t count = element_count(weight->shape);
   // The first difference ends the scan, so it reads little of a real weight.
-  bool uniform = count > 0 && !weight->produce;
+  bool uniform = count > 0 && weight->is_at_hand();
   const Scalar first = uniform ? read_scalar(weight->type, weight->data.data(), 0) : Scalar{};
   for (int64_t i = 1; uniform && i < count; ++i)
     uniform = same_bits(read_scalar(weight->type, weight->data.data(), i), first);

@@ -24,7 +24,7 @@ bool is_small(const Node& node) {
 
 bool is_literal(Tensor x) {
   return x->is(Primitive::fill) || x->is(Primitive::sizes) || x->is(Primitive::iota) ||
-         (x->is(Primitive::constant) && !x->weight()->produce);
+         (x->is(Primitive::constant) && x->weight()->is_at_hand());
 }
 
 Element fraction(DType type, Dim numerator, int64_t denominator = 1) {

@@ -109,7 +109,7 @@ bool always_inside(Tensor positions, Dim size) {
   };
   while (only_selects(positions)) positions = positions->inputs[0];
   if (positions->is(Primitive::fill)) return positions->fill_value().integer == 0;
-  if (!positions->is(Primitive::constant) || positions->weight()->produce) return false;
+  if (!positions->is(Primitive::constant) || !positions->weight()->is_at_hand()) return false;
   for (int64_t i = 0; i < positions->count().hint(); ++i) {
     const int64_t position =
         read_scalar(positions->type, positions->weight()->data.data(), i).integer;

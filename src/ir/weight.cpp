@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstring>
 
+#include "base/arithmetic.h"
 #include "base/copy.h"
 #include "base/error.h"
 #include "ir/host_copy.h"
@@ -70,6 +71,67 @@ void transpose_bytes(const Weight& source, const std::vector<int>& order, const 
   }
 }
 
+using Bytes = std::span<const std::byte>;
+
+/// Calls `make` with each row of `source`, and the row of `packed` that comes from it.
+void by_rows(const Weight& packed, std::byte* to,
+             const std::function<void(Bytes, std::span<std::byte>)>& make) {
+  const Weight& source = *packed.recipe.sources[0];
+  const int64_t length = byte_size(source.type, source.shape.back());
+  const int64_t pitch = byte_size(packed.type, packed.shape.back());
+  with_bytes(source, [&](Bytes from) {
+    for (int64_t row = 0; row * length < std::ssize(from); ++row)
+      make(from.subspan(row * length, length), {to + row * pitch, static_cast<size_t>(pitch)});
+  });
+}
+
+void concatenate_bytes(const Weight& whole, std::byte* to) {
+  const int64_t rows = element_count(std::span(whole.shape).first(whole.recipe.numbers[0]));
+  const int64_t pitch = whole.bytes() / rows;
+  for (const WeightPtr& piece : whole.recipe.sources) {
+    const int64_t width = piece->bytes() / rows;
+    with_bytes(*piece, [&](Bytes from) {
+      for (int64_t row = 0; row < rows; ++row)
+        std::memcpy(to + row * pitch, &from[row * width], width);
+    });
+    to += width;
+  }
+}
+
+void follow_recipe(const Weight& packed, std::byte* to) {
+  const Recipe& recipe = packed.recipe;
+  switch (recipe.step) {
+    case Recipe::Step::transpose:
+      return with_bytes(*recipe.sources[0], [&](Bytes from) {
+        transpose_bytes(*recipe.sources[0], recipe.numbers, from.data(), to);
+      });
+    case Recipe::Step::concatenate:
+      return concatenate_bytes(packed, to);
+    case Recipe::Step::pack_words:
+      return by_rows(packed, to, [flip = std::byte(recipe.numbers[0])](Bytes from, auto row) {
+        for (size_t i = 0; i < row.size(); ++i)
+          row[i] = i < from.size() ? from[i] ^ flip : std::byte{};
+      });
+    default:
+      return by_rows(packed, to, [](Bytes from, auto row) {
+        int64_t sum = 0;
+        for (const std::byte value : from) sum += static_cast<int8_t>(value);
+        write_scalar(DType::i32, row.data(), 0, make_integer(DType::i32, sum));
+      });
+  }
+}
+
+/// `width` elements of `type` for each row of the recipe's source.
+WeightPtr with_rows_of(const std::string& name, DType type, int64_t width, const Recipe& recipe) {
+  const Weight& source = *recipe.sources[0];
+  auto weight = std::make_shared<Weight>(
+      Weight{cat(name, '(', source.key, source.shape, ')'), type, source.shape});
+  weight->shape.back() = width;
+  weight->name = source.name;
+  weight->recipe = recipe;
+  return weight;
+}
+
 WeightPtr owning(std::string key, DType type, std::vector<int64_t> shape,
                  std::vector<std::byte> bytes) {
   auto owner = std::make_shared<const std::vector<std::byte>>(std::move(bytes));
@@ -81,13 +143,15 @@ WeightPtr owning(std::string key, DType type, std::vector<int64_t> shape,
 int64_t Weight::bytes() const { return byte_size(type, element_count(shape)); }
 
 void with_bytes(const Weight& weight, const std::function<void(std::span<const std::byte>)>& use) {
+  if (weight.is_at_hand()) return use(weight.data);
   if (weight.host_copy) {
-    const HostCopy::Bytes bytes = weight.host_copy->get();
+    HostCopy::Bytes bytes;
+    weight.host_copy->get(bytes).get();
     return use({bytes.get(), static_cast<size_t>(weight.bytes())});
   }
-  if (!weight.produce) return use(weight.data);
   std::vector<std::byte> made(weight.bytes());
-  weight.produce(made.data());
+  // The weight itself may have been given another shape since.
+  follow_recipe(*packed_by(weight.recipe), made.data());
   use(made);
 }
 
@@ -102,9 +166,6 @@ WeightPtr copied_weight(DType type, std::vector<int64_t> shape, std::span<const 
     return std::make_shared<Weight>(Weight{new_key(), type, std::move(shape), copy, owner});
   auto weight = std::make_shared<Weight>(Weight{new_key(), type, std::move(shape)});
   weight->host_copy = std::make_shared<HostCopy>(owner);
-  weight->produce = [host = weight->host_copy, size = data.size()](std::byte* to) {
-    std::memcpy(to, host->get().get(), size);
-  };
   return weight;
 }
 
@@ -131,9 +192,7 @@ WeightPtr transposed(const WeightPtr& source, const std::vector<int>& order) {
       Weight{cat("t(", source->key, source->shape, order, ')'), source->type});
   weight->name = source->name;
   for (const int axis : order) weight->shape.push_back(source->shape[axis]);
-  weight->produce = [source, order](std::byte* to) {
-    with_bytes(*source, [&](auto from) { transpose_bytes(*source, order, from.data(), to); });
-  };
+  weight->recipe = {Recipe::Step::transpose, {source}, order};
   return weight;
 }
 
@@ -145,18 +204,31 @@ WeightPtr concatenated(const std::vector<WeightPtr>& parts, int axis) {
     weight->name += cat(weight->name.empty() ? "" : ", ", piece->name);
     weight->shape[axis] += piece->shape[axis];
   }
-  const int64_t rows = element_count(std::span(weight->shape).first(axis));
-  weight->produce = [parts, rows, pitch = weight->bytes() / rows](std::byte* to) {
-    for (const WeightPtr& piece : parts) {
-      const int64_t width = piece->bytes() / rows;
-      with_bytes(*piece, [&](auto from) {
-        for (int64_t row = 0; row < rows; ++row)
-          std::memcpy(to + row * pitch, &from[row * width], width);
-      });
-      to += width;
-    }
-  };
+  weight->recipe = {Recipe::Step::concatenate, parts, {axis}};
   return weight;
+}
+
+WeightPtr packed_in_words(const WeightPtr& source, uint8_t flip) {
+  return with_rows_of(cat("words", int{flip}), DType::u32, ceil_divide(source->shape.back(), 4),
+                      {Recipe::Step::pack_words, {source}, {flip}});
+}
+
+WeightPtr summed_rows(const WeightPtr& source) {
+  return with_rows_of("sums", DType::i32, 1, {Recipe::Step::sum_rows, {source}});
+}
+
+WeightPtr packed_by(const Recipe& recipe) {
+  const WeightPtr& first = recipe.sources.at(0);
+  switch (recipe.step) {
+    case Recipe::Step::transpose:
+      return transposed(first, recipe.numbers);
+    case Recipe::Step::concatenate:
+      return concatenated(recipe.sources, recipe.numbers.at(0));
+    case Recipe::Step::pack_words:
+      return packed_in_words(first, static_cast<uint8_t>(recipe.numbers.at(0)));
+    default:
+      return summed_rows(first);
+  }
 }
 
 }  // namespace reprise

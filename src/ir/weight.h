@@ -13,24 +13,41 @@ namespace reprise {
 
 class HostCopy;
 
+struct Weight;
+using WeightPtr = std::shared_ptr<const Weight>;
+
+/// How a weight is packed from others, when the device lacks it.
+struct Recipe {
+  enum class Step : uint8_t {
+    none,
+    transpose,    ///< `numbers` is the order
+    concatenate,  ///< along the axis in `numbers`
+    pack_words,   ///< each row's bytes, with the bits in `numbers` inverted, and then zeros
+    sum_rows,     ///< of signed bytes
+  };
+  Step step = Step::none;
+  std::vector<WeightPtr> sources;
+  std::vector<int> numbers;
+};
+
 struct Weight {
-  /// Equal keys mean equal bytes, so that Programs share one copy on the device.
+  /// In one process, equal keys mean equal bytes, so that Programs share one copy on the device.
   std::string key;
   DType type = DType::f32;
   std::vector<int64_t> shape;
-  /// Empty for a derived or a large weight, which `produce` makes when the device lacks it.
-  std::span<const std::byte> data;
+  std::span<const std::byte> data;  ///< see `is_at_hand`
   std::shared_ptr<const void> owner;
-  std::function<void(std::byte*)> produce;
+  Recipe recipe;
   /// Of the model's tensors that it is made from, for a debugger. May be empty.
   std::string name;
   std::shared_ptr<HostCopy> host_copy;  ///< of a large weight, as the model has it
 
   int64_t bytes() const;
+  /// Whether `data` holds its bytes: it is neither packed nor large.
+  bool is_at_hand() const { return !host_copy && recipe.step == Recipe::Step::none; }
 };
-using WeightPtr = std::shared_ptr<const Weight>;
 
-/// Calls `use` with the weight's bytes, producing them first if need be.
+/// Calls `use` with the weight's bytes, packing them first if need be.
 void with_bytes(const Weight& weight, const std::function<void(std::span<const std::byte>)>& use);
 
 WeightPtr copied_weight(DType type, std::vector<int64_t> shape, std::span<const std::byte> data);
@@ -42,5 +59,11 @@ WeightPtr reshaped(const WeightPtr& source, std::vector<int64_t> shape);
 // These two take types of whole bytes.
 WeightPtr transposed(const WeightPtr& source, const std::vector<int>& order);
 WeightPtr concatenated(const std::vector<WeightPtr>& parts, int axis);
+/// Bytes as u32 words along the last axis, with the bits of `flip` inverted in each.
+WeightPtr packed_in_words(const WeightPtr& source, uint8_t flip);
+/// The i32 sum of the signed bytes along the last axis, which becomes 1.
+WeightPtr summed_rows(const WeightPtr& source);
+/// Any of those four.
+WeightPtr packed_by(const Recipe& recipe);
 
 }  // namespace reprise

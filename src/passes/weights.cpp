@@ -15,7 +15,8 @@ Tensor fold_constants(Tensor node) {
   std::vector<WeightPtr> weights;
   for (const Tensor input : node->inputs) {
     weights.push_back(as_weight(input));
-    if (!input->is(Primitive::fill) && (!weights.back() || weights.back()->produce)) return node;
+    if (!input->is(Primitive::fill) && (!weights.back() || !weights.back()->is_at_hand()))
+      return node;
   }
   std::vector<Scalar> results(node->count().hint());
   std::vector<Scalar> arguments(weights.size());

@@ -57,12 +57,15 @@ void FusedNode::compute(OrtKernelContext* context) {
     if (model_.reads(i))
       inputs[i] = device_tensor(get<const OrtValue*>(ort().KernelContext_GetInput, context, i));
   }
-  model_.run(run, inputs, [&](size_t output, DType, const std::vector<int64_t>& shape) {
-    const auto* made =
-        get<OrtValue*>(ort().KernelContext_GetOutput, context, output, shape.data(), shape.size());
-    if (!pinned_allocator_.exchange(true)) pin_allocator(context, made);
-    return device_tensor(made);
-  });
+  model_
+      .run(run, inputs,
+           [&](size_t output, DType, const std::vector<int64_t>& shape) {
+             const auto* made = get<OrtValue*>(ort().KernelContext_GetOutput, context, output,
+                                               shape.data(), shape.size());
+             if (!pinned_allocator_.exchange(true)) pin_allocator(context, made);
+             return device_tensor(made);
+           })
+      .get();
 }
 
 }  // namespace reprise

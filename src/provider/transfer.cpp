@@ -78,7 +78,7 @@ void copy_tensor(const OrtValue* source, OrtValue* target) {
     place.allocation->upload(place.offset, {from, size});
   } else if (from_device) {
     const Location place = place_of(from, bytes);
-    place.allocation->download(place.offset, {to, size});
+    place.allocation->download(place.offset, {to, size}).get();
   } else {
     std::memmove(to, from, size);
   }

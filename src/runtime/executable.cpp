@@ -6,19 +6,33 @@
 #include "base/platform.h"
 #include "device/exit.h"
 #include "device/open_devices.h"
-#include "ir/host_copy.h"
 #include "runtime/tensor.h"
 
 namespace reprise {
 namespace {
 
-HostCopy::Bytes read_back(Device& device, const BufferPtr& buffer) {
-  HostCopy::Bytes bytes(new std::byte[buffer->size()]);
-  read_buffer(device, buffer, 0, {bytes.get(), static_cast<size_t>(buffer->size())});
-  return bytes;
+Task read_back(Device& device, const BufferPtr& buffer, HostCopy::Bytes& bytes) {
+  bytes = HostCopy::Bytes(new std::byte[buffer->size()]);
+  return read_buffer(device, buffer, 0, {bytes.get(), static_cast<size_t>(buffer->size())});
 }
 
 }  // namespace
+
+Task WeightStore::read_sources(const std::vector<WeightPtr>& weights,
+                               std::vector<HostCopy::Bytes>& held) {
+  if (memory_->device()->may_block()) co_return;
+  std::vector<WeightPtr> needed;
+  {
+    const std::lock_guard lock(mutex_);
+    std::ranges::copy_if(weights, std::back_inserter(needed),
+                         [&](const WeightPtr& weight) { return known_[weight->key].expired(); });
+  }
+  for (size_t i = 0; i < needed.size(); ++i) {
+    const WeightPtr weight = needed[i];
+    needed.insert(needed.end(), weight->recipe.sources.begin(), weight->recipe.sources.end());
+    if (weight->host_copy) co_await weight->host_copy->get(held.emplace_back());
+  }
+}
 
 std::vector<BufferPtr> WeightStore::buffers(const std::vector<WeightPtr>& weights) {
   const std::lock_guard lock(mutex_);
@@ -46,7 +60,9 @@ std::vector<BufferPtr> WeightStore::buffers(const std::vector<WeightPtr>& weight
   for (const size_t i : missing) {
     if (!weights[i]->host_copy) continue;
     weights[i]->host_copy->release(
-        [device = memory_->device(), buffer = result[i]] { return read_back(*device, buffer); });
+        [device = memory_->device(), buffer = result[i]](HostCopy::Bytes& bytes) {
+          return read_back(*device, buffer, bytes);
+        });
     released = true;
   }
   if (released) return_free_memory();
@@ -69,6 +85,9 @@ Executable::Executable(Program compiled, const std::shared_ptr<Device>& device, 
     pipelines[i] = cached_pipeline(device, program.shaders[i], checked, &is_new);
     creations[i] = {!is_new, {start, host_time()}};
   });
+  for (const PipelinePtr& pipeline : pipelines) {
+    if (SignalPtr compiled = pipeline->compiled()) compilations.push_back(std::move(compiled));
+  }
   device->save_pipelines(false);
 }
 

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "ir/host_copy.h"
 #include "plan/program.h"
 #include "runtime/memory.h"
 
@@ -15,6 +16,9 @@ class WeightStore {
  public:
   explicit WeightStore(std::shared_ptr<Memory> memory) : memory_(std::move(memory)) {}
 
+  /// Packing may need a weight that only the device still has. If that device cannot block, this
+  /// must come before `buffers`, and `held` must be kept until then.
+  Task read_sources(const std::vector<WeightPtr>& weights, std::vector<HostCopy::Bytes>& held);
   /// Packs and uploads those that are missing.
   std::vector<BufferPtr> buffers(const std::vector<WeightPtr>& weights);
 
@@ -35,8 +39,9 @@ struct Executable {
              bool checked);
 
   Program program;
-  std::vector<PipelinePtr> pipelines;  ///< one for each shader
-  std::vector<Creation> creations;     ///< likewise
+  std::vector<PipelinePtr> pipelines;   ///< one for each shader
+  std::vector<Creation> creations;      ///< likewise
+  std::vector<SignalPtr> compilations;  ///< of the pipelines that the device compiles on its own
   std::vector<BufferPtr> weights;
   /// No run will choose it again, so its Instances can go.
   mutable std::atomic<bool> retired = false;

@@ -322,13 +322,7 @@ void Instance::poison_slots() {
   }
 }
 
-void Instance::submit(Replay& replay, const Sizes& sizes, RunClock& clock, const RunTrace* trace) {
-  for (size_t i = kernels_.size(); trace != nullptr && i < submits_.size(); ++i)
-    kernels_.push_back(describe_kernels(layout_, submits_[i], sizes));
-  replay.submit({layout_, submits_, parameters_, clock, trace, kernels_});
-}
-
-void Instance::run(const std::vector<int64_t>& symbols, const Sizes& sizes,
+Task Instance::run(const std::vector<int64_t>& symbols, const Sizes& sizes,
                    std::span<const DeviceTensor> inputs, const OutputProvider& provide,
                    RunClock& clock, const RunTrace* trace) {
   const bool reads_errors = !check_indices_on_host(program_, sizes, inputs) && error_record_;
@@ -346,7 +340,7 @@ void Instance::run(const std::vector<int64_t>& symbols, const Sizes& sizes,
     bind_sizes(sizes, clock);
     symbols_ = symbols;
   }
-  if (layout_.dispatches.empty()) return;
+  if (layout_.dispatches.empty()) co_return;
 
   Key key{.tensors = ranges_of(inputs, outputs), .reads_errors = reads_errors};
   if (poison_) poison_slots();
@@ -363,8 +357,11 @@ void Instance::run(const std::vector<int64_t>& symbols, const Sizes& sizes,
           staged ? Ticket{readback_, readback_->run, i, key.staged[i]} : Ticket());
     }
   };
+  for (size_t i = kernels_.size(); trace != nullptr && i < submits_.size(); ++i)
+    kernels_.push_back(describe_kernels(layout_, submits_[i], sizes));
+  const Replay::Occasion occasion{layout_, submits_, parameters_, clock, trace, kernels_};
   try {
-    submit(replay, sizes, clock, trace);
+    co_await replay.submit(occasion);
   } catch (const Error&) {
     // Some of the submits may have gone, and the parameters may be those of a slice.
     mark_written(false);
@@ -374,7 +371,9 @@ void Instance::run(const std::vector<int64_t>& symbols, const Sizes& sizes,
   }
   mark_written(true);
   replay.prepare();
-  if (reads_errors) check_error_record(program_, sizes, staging_->map());
+  if (!reads_errors) co_return;
+  co_await Wait(staging_->request_map());
+  check_error_record(program_, sizes, staging_->map());
 }
 
 }  // namespace reprise

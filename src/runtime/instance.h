@@ -22,7 +22,7 @@ class Instance {
   /// Submits the Program. It waits only if an index that the host could not check may be out of
   /// range, or if `clock` has to. `symbols` are the values that `sizes` was made from. With
   /// `trace`, the kernels are timed.
-  void run(const std::vector<int64_t>& symbols, const Sizes& sizes,
+  Task run(const std::vector<int64_t>& symbols, const Sizes& sizes,
            std::span<const DeviceTensor> inputs, const OutputProvider& provide, RunClock& clock,
            const RunTrace* trace = nullptr);
 
@@ -67,7 +67,6 @@ class Instance {
   std::vector<BufferRange> ranges_of(std::span<const DeviceTensor> inputs,
                                      std::span<const DeviceTensor> outputs) const;
   void poison_slots();
-  void submit(Replay& replay, const Sizes& sizes, RunClock& clock, const RunTrace* trace);
   void reserve(BufferPtr& buffer, int64_t bytes, Buffer::Usage usage, const std::string& label);
   std::unique_lock<std::mutex> stage_outputs(Key& key, size_t first_output);
   Replay& recording_for(const Key& key);

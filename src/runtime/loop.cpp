@@ -10,23 +10,31 @@ class LoopStage final : public Stage {
  public:
   explicit LoopStage(LoopPlan plan) : plan_(std::move(plan)) {}
 
-  StagePtr run(Frame& frame) override {
+  Task run(Frame& frame, StagePtr& next) override {
     const std::shared_ptr<Memory>& memory = frame.run.session().memory;
     std::vector<DeviceTensor> given;
     given.reserve(plan_.inputs.size());
     for (const int value : plan_.inputs) {
       const auto constant = plan_.constants.find(value);
-      given.push_back(constant == plan_.constants.end() ? frame.values.at(value)
-                                                        : uploaded(memory, *constant->second));
+      if (constant == plan_.constants.end()) {
+        given.push_back(frame.values.at(value));
+        continue;
+      }
+      const Weight& weight = *constant->second;
+      HostCopy::Bytes held;
+      if (weight.host_copy) co_await weight.host_copy->get(held);
+      given.push_back(uploaded(memory, weight));
     }
-    const int64_t most = only_value(given[0]);
-    bool goes_on = only_value(given[1]) != 0;
+    int64_t most = 0;
+    int64_t condition = 0;
+    co_await read_only_value(given[0], most);
+    co_await read_only_value(given[1], condition);
     std::vector<DeviceTensor> carried(given.begin() + 2, given.end());
     std::vector stacks(plan_.stacked_if_empty.size(), Stack(memory, plan_.name));
     (frame.values[plan_.body_inputs[1]] = given[1]).shape = plan_.condition_shape;
     RunClock& clock = frame.run.clock();
-    std::optional<Forecast> forecast = goes_on ? forecast_for(most, clock) : std::nullopt;
-    for (int64_t iteration = 0; iteration < most && goes_on; ++iteration) {
+    std::optional<Forecast> forecast = condition != 0 ? forecast_for(most, clock) : std::nullopt;
+    for (int64_t iteration = 0; iteration < most && condition != 0; ++iteration) {
       const Scalar number{.integer = iteration};
       // The last one goes first, so that its buffer comes back and the body's recording still fits.
       frame.values.erase(plan_.body_inputs[0]);
@@ -35,15 +43,16 @@ class LoopStage final : public Stage {
       for (size_t i = 0; i < carried.size(); ++i)
         frame.values[plan_.body_inputs[i + 2]] = carried[i];
       frame.values.erase(plan_.body_outputs[0]);
-      run_stages(plan_.body, frame);
+      co_await run_stages(plan_.body, frame);
       const auto result = [&](size_t i) {
         return std::move(frame.values.extract(plan_.body_outputs[i + 1]).mapped());
       };
       for (size_t i = 0; i < carried.size(); ++i) carried[i] = result(i);
       for (size_t i = 0; i < stacks.size(); ++i) stacks[i].push(result(carried.size() + i));
-      goes_on = plan_.keeps_condition || only_value(frame.values.at(plan_.body_outputs[0])) != 0;
-      clock.advance(0);
-      if (forecast) forecast->count();
+      if (!plan_.keeps_condition)
+        co_await read_only_value(frame.values.at(plan_.body_outputs[0]), condition);
+      co_await clock.advance(0);
+      if (forecast) co_await forecast->count();
     }
 
     for (size_t i = 0; i < carried.size(); ++i) frame.values[plan_.outputs[i]] = carried[i];
@@ -51,7 +60,7 @@ class LoopStage final : public Stage {
       frame.values[plan_.outputs[carried.size() + i]] =
           stacks[i].empty() ? plan_.stacked_if_empty[i] : stacks[i].joined();
     }
-    return plan_.next;
+    next = plan_.next;
   }
 
  private:
@@ -62,10 +71,12 @@ class LoopStage final : public Stage {
     return tensor;
   }
 
-  int64_t only_value(const DeviceTensor& tensor) const {
+  Task read_only_value(const DeviceTensor& tensor, int64_t& value) const {
     require(element_count(tensor.shape) == 1, "node '", plan_.name,
             "' (Loop): a count or condition has the shape ", tensor.shape);
-    return read_scalar(tensor.type, tensor.read()->data(), 0).integer;
+    HostBytes bytes;
+    co_await tensor.read(bytes);
+    value = read_scalar(tensor.type, bytes->data(), 0).integer;
   }
 
   /// Nothing for a Loop that can stop by its condition: exporters give that the largest count.

@@ -25,7 +25,7 @@ Replay::Replay(Device& device, const Commands& commands, const Layout& layout,
   }
 }
 
-void Replay::submit_once(size_t number, const Occasion& occasion) {
+Task Replay::submit_once(size_t number, const Occasion& occasion) {
   const Piece& piece = pieces_[number];
   const Submit& submit = occasion.submits[number];
   if (occasion.trace == nullptr || submit.begin == submit.end) {
@@ -35,10 +35,10 @@ void Replay::submit_once(size_t number, const Occasion& occasion) {
                                   occasion.kernels[number], replayed_);
   }
   counters().dispatches += submit.end - submit.begin;
-  occasion.clock.advance(submit.seconds);
+  co_await occasion.clock.advance(submit.seconds);
 }
 
-void Replay::submit_slices(size_t number, const Occasion& occasion) {
+Task Replay::submit_slices(size_t number, const Occasion& occasion) {
   // An estimate may be this many times too short.
   constexpr double kDoubt = 16;
   const Submit& submit = occasion.submits[number];
@@ -60,19 +60,19 @@ void Replay::submit_slices(size_t number, const Occasion& occasion) {
   }
   for (int64_t begin = first; begin < first + length * count; begin += length) {
     set(std::array{static_cast<uint32_t>(begin), static_cast<uint32_t>(begin + length)});
-    submit_once(number, occasion);
-    if (forecast) forecast->count();
+    co_await submit_once(number, occasion);
+    if (forecast) co_await forecast->count();
   }
   // Other dispatches may have the same block.
   set(std::span(layout.parameters).subspan(word, 2));
 }
 
-void Replay::submit(const Occasion& occasion) {
+Task Replay::submit(const Occasion& occasion) {
   for (size_t number = 0; number < pieces_.size(); ++number) {
     if (occasion.submits[number].slices.count > 0) {
-      submit_slices(number, occasion);
+      co_await submit_slices(number, occasion);
     } else if (pieces_[number].recording) {
-      submit_once(number, occasion);
+      co_await submit_once(number, occasion);
     }
   }
   replayed_ = true;

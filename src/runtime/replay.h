@@ -31,7 +31,7 @@ class Replay {
   Replay(Device& device, const Commands& commands, const Layout& layout,
          std::span<const Submit> submits);
 
-  void submit(const Occasion& occasion);
+  Task submit(const Occasion& occasion);
   /// See `Recording::prepare`. The later submits are encoded while the first runs.
   void prepare();
 
@@ -41,8 +41,8 @@ class Replay {
     std::unique_ptr<Recording> recording;  ///< null if there are none
   };
 
-  void submit_once(size_t number, const Occasion& occasion);
-  void submit_slices(size_t number, const Occasion& occasion);
+  Task submit_once(size_t number, const Occasion& occasion);
+  Task submit_slices(size_t number, const Occasion& occasion);
 
   Device& device_;
   std::vector<Piece> pieces_;  ///< one for each submit

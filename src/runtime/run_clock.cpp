@@ -16,19 +16,20 @@ constexpr const char* kAdvice = ". Raise it, or set it to 0 for no limit";
 
 }  // namespace
 
-void RunClock::wait() {
+Task RunClock::wait() {
   stop_if_exiting();
+  co_await Wait(device_.request_finish());
   device_.finish();
   ++waits_;
   pending_ = 0;
   pending_seconds_ = 0;
 }
 
-void RunClock::advance(double seconds) {
+Task RunClock::advance(double seconds) {
   pending_seconds_ += seconds;
   if (++pending_ >= kMostPending ||
       (limit_ > 0 && pending_seconds_ >= std::min(limit_ / 4, kMostPendingSeconds)))
-    wait();
+    co_await wait();
   if (would_pass(0))
     fail(Fault::invalid, "the run has taken longer than maxRunSeconds, which is ", limit_, kAdvice);
 }
@@ -43,11 +44,11 @@ void RunClock::expect(double seconds, const std::string& what) const {
        " s or more, and maxRunSeconds is ", limit_, kAdvice);
 }
 
-void Forecast::count() {
+Task Forecast::count() {
   ++done_;
   if ((done_ < next_ && clock_.waits_ == waits_seen_) || clock_.limit_ == 0 || done_ == steps_)
-    return;
-  clock_.wait();
+    co_return;
+  co_await clock_.wait();
   waits_seen_ = clock_.waits_;
   next_ = 2 * done_;
   const Mark now{done_, clock_.elapsed()};

@@ -18,7 +18,7 @@ class RunClock {
   void leave_out(Interval time) { start_ += time.length(); }
   /// Notes a submit, or a step of a Loop, that is estimated to take `seconds`. Now and then it
   /// waits for the device, and fails if the time is up.
-  void advance(double seconds);
+  Task advance(double seconds);
   /// Whether `seconds` more would pass the limit.
   bool would_pass(double seconds) const;
   /// Fails if so, saying that `what` needs them.
@@ -28,7 +28,7 @@ class RunClock {
   friend class Forecast;
 
   double elapsed() const { return static_cast<double>(host_time() - start_) * 1e-9; }
-  void wait();
+  Task wait();
 
   Device& device_;
   double limit_;
@@ -48,7 +48,7 @@ class Forecast {
       : clock_(clock), steps_(steps), next_(patience), what_(std::move(what)) {}
 
   /// After each step.
-  void count();
+  Task count();
 
  private:
   struct Mark {

@@ -38,8 +38,8 @@ uint64_t Session::begin_run() {
   return number;
 }
 
-void Run::with_instance(const ExecutablePtr& executable,
-                        const std::function<void(Instance&)>& use) {
+Task Run::with_instance(const ExecutablePtr& executable,
+                        const std::function<Task(Instance&)>& use) {
   if (!graph_) {
     graph_ = !graph_id_              ? session_.graphs->unnamed(executable)
              : graph_id_ == kNoGraph ? std::make_shared<CapturedGraph>()
@@ -49,7 +49,7 @@ void Run::with_instance(const ExecutablePtr& executable,
   if (!instance)
     instance = std::make_unique<Instance>(executable, session_.memory, session_.options);
   try {
-    use(*instance);
+    co_await use(*instance);
   } catch (const Error& error) {
     // Bad input leaves an Instance as it was. After any other failure its memory is better given
     // up.

@@ -28,6 +28,9 @@ class Session {
   const std::shared_ptr<GraphCache> graphs;
   Tracer tracer;
   std::atomic<uint64_t> runs = 0;  ///< begun so far
+  /// On a device that cannot block, held by the run under way. A run that waits keeps its locks, so
+  /// a second one on the same thread would deadlock.
+  std::weak_ptr<const void> only_run;
 
  private:
   std::atomic<int64_t> draws_ = 0;
@@ -51,7 +54,7 @@ class Run {
   RunClock& clock() { return clock_; }
 
   /// Calls `use` with an Instance of this run's graph that no other run has.
-  void with_instance(const ExecutablePtr& executable, const std::function<void(Instance&)>& use);
+  Task with_instance(const ExecutablePtr& executable, const std::function<Task(Instance&)>& use);
 
  private:
   Session& session_;

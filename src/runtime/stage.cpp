@@ -1,7 +1,7 @@
 #include "runtime/stage.h"
 
 #include <algorithm>
-#include <bit>
+#include <utility>
 
 #include "base/error.h"
 
@@ -13,14 +13,16 @@ const DeviceTensor& Frame::define(int value, DType type, const std::vector<int64
              given ? std::move(*given) : DeviceTensor::allocate(run.session().memory, type, shape);
 }
 
-void run_stages(StagePtr first, Frame& frame) {
+Task run_stages(StagePtr first, Frame& frame) {
   ++frame.open_chains;
-  while (first) first = first->run(frame);
+  while (const StagePtr stage = std::exchange(first, nullptr)) co_await stage->run(frame, first);
   --frame.open_chains;
 }
 
 std::span<const std::byte> StageInputs::data(size_t input) {
-  if (!data_[input]) data_[input] = tensors_[input].read();
+  if (data_[input]) return *data_[input];
+  if (!reading_.emplace(tensors_[input].read(data_[input])).has_ended()) throw Unread();
+  reading_->get();
   return *data_[input];
 }
 
@@ -113,13 +115,16 @@ void ProgramStage::explain_misses(const Tracer& tracer, StageInputs& inputs) con
   }
 }
 
-ProgramStage::Match ProgramStage::find_or_compile(Session& session, const RunInfo& run,
-                                                  StageInputs& inputs) {
+Task ProgramStage::find_or_compile(Session& session, RunInfo run, StageInputs& inputs,
+                                   std::optional<Match>& found) {
   const std::lock_guard compiling(compile_mutex_);
-  if (auto found = find(inputs)) return std::move(*found);
+  found = find(inputs);
+  if (found) co_return;
 
   if (session.tracer.verbose().shows_dispatch()) explain_misses(session.tracer, inputs);
   Compiled compiled = compile_(inputs);
+  std::vector<HostCopy::Bytes> sources;
+  co_await session.weights.read_sources(compiled.program.weights, sources);
   auto entry = std::make_shared<Entry>();
   entry->executable =
       std::make_shared<Executable>(std::move(compiled.program), session.memory->device(),
@@ -127,7 +132,7 @@ ProgramStage::Match ProgramStage::find_or_compile(Session& session, const RunInf
   entry->outputs = std::move(compiled.outputs);
   entry->next = std::move(compiled.next);
   entry->last_used = ++clock_;
-  auto found = match(entry, inputs);
+  found = match(entry, inputs);
   ensure(found.has_value(), "a Program's guards fail for the inputs that it was compiled for");
   session.tracer.compiled(*entry->executable, found->symbols, run);
 
@@ -141,36 +146,50 @@ ProgramStage::Match ProgramStage::find_or_compile(Session& session, const RunInf
   entries->push_back(entry);
   const std::lock_guard lock(entries_mutex_);
   entries_ = std::move(entries);
-  return std::move(*found);
 }
 
 void ProgramStage::prepare(Session& session, StageInputs& inputs) {
-  find_or_compile(session, {session.id}, inputs);
+  std::optional<Match> found;
+  find_or_compile(session, {session.id}, inputs, found).get();
 }
 
-StagePtr ProgramStage::run(Frame& frame) {
+Task ProgramStage::choose(Run& run, StageInputs& inputs, std::optional<Match>& found) {
+  found = find(inputs);
+  if (found) co_return;
+  const int64_t start = host_time();
+  co_await find_or_compile(run.session(), run.trace().run, inputs, found);
+  run.clock().leave_out({start, host_time()});
+}
+
+Task ProgramStage::run(Frame& frame, StagePtr& next) {
   std::vector<DeviceTensor> tensors(inputs_.size());
   std::ranges::transform(inputs_, tensors.begin(),
                          [&](int value) { return frame.values.at(value); });
   StageInputs inputs(std::move(tensors), frame.run.session().draw());
-  const RunTrace& trace = frame.run.trace();
-  std::optional<Match> known = find(inputs);
-  if (!known) {
-    const int64_t start = host_time();
-    known = find_or_compile(frame.run.session(), trace.run, inputs);
-    frame.run.clock().leave_out({start, host_time()});
+  std::optional<Match> found;
+  for (;;) {
+    try {
+      co_await choose(frame.run, inputs, found);
+      break;
+    } catch (const Unread&) {  // NOLINT(bugprone-empty-catch): a handler cannot wait
+    }
+    const Task reading = inputs.take_reading();
+    co_await reading;
   }
-  const Match& found = *known;
-  frame.in_last_stage = !found.entry->next && frame.open_chains == 1;
-  frame.run.with_instance(found.entry->executable, [&](Instance& instance) {
-    instance.run(
-        found.symbols, found.sizes, inputs.tensors(),
-        [&](size_t number, DType type, const auto& shape) {
-          return frame.define(found.entry->outputs[number], type, shape);
-        },
-        frame.run.clock(), trace.tracer.times(trace) ? &trace : nullptr);
-  });
-  return found.entry->next;
+  const Entry& entry = *found->entry;
+  for (const SignalPtr& compiled : entry.executable->compilations) co_await Wait(compiled);
+
+  frame.in_last_stage = !entry.next && frame.open_chains == 1;
+  const OutputProvider provide = [&](size_t number, DType type, const std::vector<int64_t>& shape) {
+    return frame.define(entry.outputs[number], type, shape);
+  };
+  const RunTrace& trace = frame.run.trace();
+  const std::function<Task(Instance&)> use = [&](Instance& instance) {
+    return instance.run(found->symbols, found->sizes, inputs.tensors(), provide, frame.run.clock(),
+                        trace.tracer.times(trace) ? &trace : nullptr);
+  };
+  co_await frame.run.with_instance(entry.executable, use);
+  next = entry.next;
 }
 
 }  // namespace reprise

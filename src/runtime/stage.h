@@ -23,14 +23,18 @@ struct Frame {
 class Stage;
 using StagePtr = std::shared_ptr<Stage>;
 
-/// Safe for any number of runs at once.
+/// Safe for any number of threads at once.
 class Stage : public Resource {
  public:
-  /// Returns the stage that follows, or null.
-  virtual StagePtr run(Frame& frame) = 0;
+  /// Sets `next` to the stage that follows, if one does.
+  virtual Task run(Frame& frame, StagePtr& next) = 0;
 };
 
-void run_stages(StagePtr first, Frame& frame);
+Task run_stages(StagePtr first, Frame& frame);
+
+/// Guards and lowerings ask for values from deep inside. They are started again once those are
+/// here.
+struct Unread : std::exception {};
 
 /// A stage's inputs in one run. It reads each one's values from the device at most once.
 class StageInputs {
@@ -39,12 +43,16 @@ class StageInputs {
       : tensors_(std::move(tensors)), data_(tensors_.size()), draw_(draw) {}
 
   const std::vector<DeviceTensor>& tensors() const { return tensors_; }
+  /// Throws `Unread` in place of blocking, on a device that cannot.
   std::span<const std::byte> data(size_t input);
+  /// After that, what ends when the values have come.
+  Task take_reading() { return std::move(*reading_); }
   const Draw& draw() const { return draw_; }
 
  private:
   std::vector<DeviceTensor> tensors_;
-  std::vector<std::shared_ptr<const std::vector<std::byte>>> data_;
+  std::vector<HostBytes> data_;
+  std::optional<Task> reading_;
   Draw draw_;
 };
 
@@ -64,7 +72,7 @@ class ProgramStage final : public Stage {
       : inputs_(std::move(inputs)), compile_(std::move(compile)) {}
   ~ProgramStage() override;
 
-  StagePtr run(Frame& frame) override;
+  Task run(Frame& frame, StagePtr& next) override;
   /// Compiles for these inputs ahead of the first run.
   void prepare(Session& session, StageInputs& inputs);
 
@@ -85,7 +93,9 @@ class ProgramStage final : public Stage {
 
   static std::optional<Match> match(const std::shared_ptr<Entry>& entry, StageInputs& inputs);
   std::optional<Match> find(StageInputs& inputs);
-  Match find_or_compile(Session& session, const RunInfo& run, StageInputs& inputs);
+  Task find_or_compile(Session& session, RunInfo run, StageInputs& inputs,
+                       std::optional<Match>& found);
+  Task choose(Run& run, StageInputs& inputs, std::optional<Match>& found);
   void explain_misses(const Tracer& tracer, StageInputs& inputs) const;
 
   std::vector<int> inputs_;

@@ -15,8 +15,7 @@ constexpr int64_t kLargestHostCopy = 64 << 10;
 
 }  // namespace
 
-void read_buffer(Device& device, const BufferPtr& buffer, int64_t offset,
-                 std::span<std::byte> data) {
+Task read_buffer(Device& device, BufferPtr buffer, int64_t offset, std::span<std::byte> data) {
   constexpr int64_t kPiece = 64 << 20;
   const int64_t end = round_up(offset + std::ssize(data), 4);
   int64_t first = offset / 4 * 4;
@@ -28,6 +27,7 @@ void read_buffer(Device& device, const BufferPtr& buffer, int64_t offset,
     device.record({CopyCommand{{buffer, first, size}, staging, 0}})->submit();
     const int64_t skipped = std::max<int64_t>(offset - first, 0);
     const int64_t taken = std::min(size - skipped, std::ssize(data));
+    co_await Wait(staging->request_map());
     copy_from_mapped(staging->map().subspan(skipped, taken), data.first(taken));
     staging->unmap();
     data = data.subspan(taken);
@@ -50,7 +50,7 @@ BufferPtr Allocation::buffer_on(const std::shared_ptr<Device>& device) {
     const auto memory = std::make_shared<Memory>(device, Memory::kNoBudget);
     if (buffer_) {
       std::vector<std::byte> data(size_);
-      read_buffer(*memory_->device(), buffer_, 0, data);
+      read_buffer(*memory_->device(), buffer_, 0, data).get();
       const BufferPtr moved = memory->take(size_);
       device->write(*moved, 0, data);
       // The old one is not given back, since a run on the old device may be about to read it.
@@ -82,7 +82,7 @@ void Allocation::written(int64_t offset, int64_t bytes, Ticket ticket) {
   replace({offset, bytes, std::move(ticket)});
 }
 
-std::shared_ptr<const std::vector<std::byte>> Allocation::host_copy(int64_t offset, int64_t bytes) {
+HostBytes Allocation::host_copy(int64_t offset, int64_t bytes) {
   return shortcut(offset, bytes).host;
 }
 
@@ -98,20 +98,20 @@ void Allocation::upload(int64_t offset, std::span<const std::byte> data) {
     // The device writes whole words, so the neighbours' bytes have to be written back with these.
     const int64_t first = offset / 4 * 4;
     std::vector<std::byte> words(round_up(offset + copy.bytes, 4) - first);
-    read_buffer(*home, buffer, first, words);
+    read_buffer(*home, buffer, first, words).get();
     std::ranges::copy(data, words.begin() + (offset - first));
     home->write(*buffer, first, words);
   }
   replace(std::move(copy));
 }
 
-void Allocation::download(int64_t offset, std::span<std::byte> data) {
+Task Allocation::download(int64_t offset, std::span<std::byte> data) {
   const std::shared_ptr<Device> home = device();
   home->check();
   const Shortcut known = shortcut(offset, std::ssize(data));
   if (known.host) {
     std::ranges::copy(*known.host, data.begin());
-    return;
+    co_return;
   }
   const auto readback = known.ticket.readback.lock();
   // Whoever holds the mutex may be waiting for the device.
@@ -119,11 +119,12 @@ void Allocation::download(int64_t offset, std::span<std::byte> data) {
     const std::lock_guard lock(readback->mutex, std::adopt_lock);
     readback->fetched[known.ticket.output] = true;
     if (readback->run == known.ticket.run && known.ticket.offset >= 0) {
+      co_await Wait(readback->buffer->request_map());
       copy_from_mapped(readback->buffer->map().subspan(known.ticket.offset, data.size()), data);
-      return;
+      co_return;
     }
   }
-  read_buffer(*home, buffer_on(home), offset, data);
+  co_await read_buffer(*home, buffer_on(home), offset, data);
 }
 
 DeviceTensor DeviceTensor::allocate(const std::shared_ptr<Memory>& memory, DType type,
@@ -135,11 +136,12 @@ DeviceTensor DeviceTensor::allocate(const std::shared_ptr<Memory>& memory, DType
 
 int64_t DeviceTensor::bytes() const { return byte_size(type, element_count(shape)); }
 
-std::shared_ptr<const std::vector<std::byte>> DeviceTensor::read() const {
-  if (auto known = bytes() > 0 ? allocation->host_copy(offset, bytes()) : nullptr) return known;
-  auto data = std::make_shared<std::vector<std::byte>>(bytes());
-  if (!data->empty()) allocation->download(offset, *data);
-  return data;
+Task DeviceTensor::read(HostBytes& into) const {
+  into = bytes() > 0 ? allocation->host_copy(offset, bytes()) : nullptr;
+  if (into) co_return;
+  const auto data = std::make_shared<std::vector<std::byte>>(bytes());
+  if (!data->empty()) co_await allocation->download(offset, *data);
+  into = data;
 }
 
 void copy_bytes(const Location& from, const Location& to, int64_t bytes) {
@@ -148,7 +150,7 @@ void copy_bytes(const Location& from, const Location& to, int64_t bytes) {
                       from.offset % 4 == 0 && to.allocation->owns_words(to.offset, bytes);
   if (!direct || from.allocation->host_copy(from.offset, bytes)) {
     std::vector<std::byte> data(bytes);
-    from.allocation->download(from.offset, data);
+    from.allocation->download(from.offset, data).get();
     return to.allocation->upload(to.offset, data);
   }
   const CopyCommand copy{{from.allocation->buffer_on(device), from.offset, round_up(bytes, 4)},

@@ -8,6 +8,8 @@
 
 namespace reprise {
 
+using HostBytes = std::shared_ptr<const std::vector<std::byte>>;
+
 /// The staging buffer that an Instance's recording copies results into, so that fetching them takes
 /// no second submit. A run cannot know which results will be fetched: it stages those that were
 /// last time.
@@ -28,8 +30,7 @@ struct Ticket {
 
 /// Waits for the device. The staging buffer is not charged to a budget: fetching a result must not
 /// fail for lack of one.
-void read_buffer(Device& device, const BufferPtr& buffer, int64_t offset,
-                 std::span<std::byte> data);
+Task read_buffer(Device& device, BufferPtr buffer, int64_t offset, std::span<std::byte> data);
 
 /// The memory of one or more tensors. It gets its buffer when first used, where a failure can be
 /// reported.
@@ -51,10 +52,11 @@ class Allocation {
     return offset % 4 == 0 && (bytes % 4 == 0 || offset + bytes == size_);
   }
 
+  /// Waits for the device unless it `owns_words`.
   void upload(int64_t offset, std::span<const std::byte> data);
-  void download(int64_t offset, std::span<std::byte> data);
+  Task download(int64_t offset, std::span<std::byte> data);
   /// The bytes, if they can be had without the device.
-  std::shared_ptr<const std::vector<std::byte>> host_copy(int64_t offset, int64_t bytes);
+  HostBytes host_copy(int64_t offset, int64_t bytes);
   /// Tells that submitted work writes this range.
   void written(int64_t offset, int64_t bytes, Ticket ticket = {});
 
@@ -64,7 +66,7 @@ class Allocation {
     int64_t offset;
     int64_t bytes;
     Ticket ticket;
-    std::shared_ptr<const std::vector<std::byte>> host;
+    HostBytes host;
   };
 
   void replace(Shortcut shortcut);
@@ -87,7 +89,7 @@ struct DeviceTensor {
                                std::vector<int64_t> shape);
   int64_t bytes() const;
   /// Waits for the device unless the host has a copy.
-  std::shared_ptr<const std::vector<std::byte>> read() const;
+  Task read(HostBytes& into) const;
 };
 
 struct Location {

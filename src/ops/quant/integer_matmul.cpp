@@ -14,24 +14,6 @@ constexpr uint8_t kSignBit = 0x80;
 /// So many products of two centred bytes add up exactly in f32.
 constexpr int64_t kLongestExactSum = (1 << 24) / (255 * 255);
 
-/// A weight with `width` elements of `type` for each row of `source`. `make` gets one row of each.
-WeightPtr by_rows(const WeightPtr& source, const std::string& name, DType type, int64_t width,
-                  std::function<void(std::span<const std::byte>, std::span<std::byte>)> make) {
-  auto weight = std::make_shared<Weight>(
-      Weight{cat(name, '(', source->key, source->shape, ')'), type, source->shape});
-  weight->shape.back() = width;
-  weight->name = source->name;
-  weight->produce = [source, make = std::move(make),
-                     pitch = byte_size(type, width)](std::byte* to) {
-    with_bytes(*source, [&](std::span<const std::byte> from) {
-      const int64_t length = byte_size(source->type, source->shape.back());
-      for (int64_t row = 0; row * length < std::ssize(from); ++row)
-        make(from.subspan(row * length, length), {to + row * pitch, static_cast<size_t>(pitch)});
-    });
-  };
-  return weight;
-}
-
 /// As `as_words`, with the bits of `flip` inverted in each byte of `bytes`.
 Tensor flipped_words(Tensor bytes, uint8_t flip) {
   const Dim length = bytes->dim(-1);
@@ -44,12 +26,7 @@ Tensor flipped_words(Tensor bytes, uint8_t flip) {
       words->shape.back() = count.hint();
       return constant(*bytes->graph, words);
     }
-    const auto pack = [flip](std::span<const std::byte> from, std::span<std::byte> to) {
-      for (size_t i = 0; i < to.size(); ++i)
-        to[i] = i < from.size() ? from[i] ^ std::byte{flip} : std::byte{};
-    };
-    return constant(*bytes->graph,
-                    by_rows(weight, cat("words", int{flip}), DType::u32, count.hint(), pack));
+    return constant(*bytes->graph, packed_in_words(weight, flip));
   }
   Tensor unsigned_bytes = cast(bytes, DType::u8);
   if (flip != 0) unsigned_bytes = apply(ScalarOp::bit_xor, unsigned_bytes, flip);
@@ -75,14 +52,8 @@ Tensor dot_rows(Tensor a, Tensor b) { return gemm(DType::i32, a, move_axis(b, -1
 
 /// The sum of the signed bytes along the last axis, which becomes 1.
 Tensor row_sums(Tensor words) {
-  if (const WeightPtr weight = as_weight(words)) {
-    const auto add_up = [](std::span<const std::byte> from, std::span<std::byte> to) {
-      int64_t sum = 0;
-      for (const std::byte value : from) sum += static_cast<int8_t>(value);
-      write_scalar(DType::i32, to.data(), 0, make_integer(DType::i32, sum));
-    };
-    return constant(*words->graph, by_rows(weight, "sums", DType::i32, 1, add_up));
-  }
+  if (const WeightPtr weight = as_weight(words))
+    return constant(*words->graph, summed_rows(weight));
   return dot_rows(words,
                   fill(*words->graph, DType::u32, {1, words->dim(-1)}, {.integer = 0x01010101}));
 }

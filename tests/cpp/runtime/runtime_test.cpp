@@ -82,8 +82,13 @@ DeviceTensor run(Session& session, const StagePtr& stage, int64_t rows,
   Frame frame{run};
   frame.values[0] = DeviceTensor::allocate(session.memory, DType::f32, {rows, kWidth});
   frame.destination = [](int, DType, const std::vector<int64_t>&) { return std::nullopt; };
-  run_stages(stage, frame);
+  run_stages(stage, frame).get();
   return frame.values.at(1);
+}
+
+void fetch(const DeviceTensor& tensor) {
+  HostBytes bytes;
+  tensor.read(bytes).get();
 }
 
 int64_t graph_bytes() {
@@ -158,10 +163,10 @@ TEST_F(Runtime, ABudgetDropsUnnamedGraphsBeforeItFailsARun) {
 TEST_F(Runtime, FetchingAResultHoldsUpNoRunAndNoRelease) {
   const StagePtr stage = make_stage();
   for (const std::optional<int> id : {std::optional<int>(), std::optional(1)}) {
-    EXPECT_TRUE(finishes_during_wait([&] { run(session, stage, 4, id).read(); },
+    EXPECT_TRUE(finishes_during_wait([&] { fetch(run(session, stage, 4, id)); },
                                      [&] {
-                                       run(session, stage, 4, id).read();
-                                       run(session, make_stage(), 4, id).read();
+                                       fetch(run(session, stage, 4, id));
+                                       fetch(run(session, make_stage(), 4, id));
                                        GraphCache::report_all();
                                        session.graphs->release(1);
                                      }));
@@ -171,9 +176,9 @@ TEST_F(Runtime, FetchingAResultHoldsUpNoRunAndNoRelease) {
 TEST_F(Runtime, FetchingAResultHoldsUpNoOtherFetch) {
   const StagePtr stage = make_stage();
   const DeviceTensor earlier = run(session, stage, 4);
-  earlier.read();
+  fetch(earlier);
   EXPECT_TRUE(
-      finishes_during_wait([&] { run(session, stage, 4).read(); }, [&] { earlier.read(); }));
+      finishes_during_wait([&] { fetch(run(session, stage, 4)); }, [&] { fetch(earlier); }));
 }
 
 TEST_F(Runtime, AWaitInsideARunHoldsUpNobody) {
@@ -181,8 +186,8 @@ TEST_F(Runtime, AWaitInsideARunHoldsUpNobody) {
   const DeviceTensor earlier = run(session, stage, 4, 1);
   EXPECT_TRUE(finishes_during_wait([&] { run(session, stage, 4, 1); },
                                    [&] {
-                                     earlier.read();
-                                     run(session, stage, 4, 1).read();
+                                     fetch(earlier);
+                                     fetch(run(session, stage, 4, 1));
                                      session.graphs->release(1);
                                    }));
   // The run that was under way kept its graph to the end, and then let go of it.
