@@ -84,6 +84,12 @@ std::optional<std::string> Engine::why_declined(
   return size ? size : why_unsupported(node, values);
 }
 
+Model Engine::load(Subgraph subgraph, ValueTable& table, std::shared_ptr<ProgramArchive> archive) {
+  const auto own = std::make_shared<Compilation>(*compilation_);
+  own->archive = std::move(archive);
+  return {std::move(subgraph), table, session_, own};
+}
+
 void Engine::release_graph(int id) {
   if (session_.graphs->release(id)) session_.memory->trim();
 }

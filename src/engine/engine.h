@@ -24,9 +24,7 @@ class Engine {
   std::optional<std::string> why_declined(const OnnxNode& node,
                                           const std::shared_ptr<const ValueTable>& values) const;
   /// None of its nodes is declined. The Model must not outlive the Engine.
-  Model load(Subgraph subgraph, ValueTable& table) {
-    return {std::move(subgraph), table, session_, compilation_};
-  }
+  Model load(Subgraph subgraph, ValueTable& table, std::shared_ptr<ProgramArchive> archive = {});
   /// Frees the device memory of a graph that runs have named.
   void release_graph(int id);
   /// Appends a line to the option `explainFile`, which is given.

@@ -12,9 +12,6 @@
 namespace reprise {
 namespace {
 
-/// An input's values decide a size, and there is no run yet.
-struct AwaitsRun : std::exception {};
-
 // Each stage walks and keeps all the nodes that are left. So that a long chain of stages does not
 // cost the square of its length, what is left after this many is cut into pieces.
 constexpr int kMostWholeStages = 32;
@@ -89,23 +86,41 @@ StagePtr loop_stage(const Subgraph& subgraph, const std::shared_ptr<const Compil
   return make_loop_stage(std::move(plan));
 }
 
-Compiled compile_stage(const Subgraph& subgraph, StageInputs& inputs,
-                       const std::shared_ptr<const Compilation>& compilation, int earlier) {
+CompiledStage compile_stage(const Subgraph& subgraph, StageInputs& inputs,
+                            const CompileOptions& options) {
   std::vector<Example> examples;
   for (const DeviceTensor& tensor : inputs.tensors()) {
-    examples.push_back({tensor.type, tensor.shape, [&inputs, &tensor, number = examples.size()] {
-                          if (!tensor.allocation) throw AwaitsRun{};
-                          return inputs.data(number);
-                        }});
+    examples.push_back({tensor.type, tensor.shape,
+                        [&inputs, number = examples.size()] { return inputs.data(number); }});
   }
   const Lowered lowered = lower(subgraph, examples);
-  Compiled compiled{compile(*lowered.graph, compilation->options), lowered.outputs,
-                    stage_for(lowered.rest, compilation, earlier + 1)};
+  return {compile(*lowered.graph, options), lowered.outputs, lowered.rest};
+}
+
+CompiledStage from_archive(ProgramArchive& archive, const Subgraph& subgraph, StageInputs& inputs,
+                           const CompileOptions& options) {
+  const auto serves = [&](const Program& program) {
+    const auto symbols = symbol_values(program, inputs);
+    return symbols && !Sizes(*program.symbols, *symbols).failed_guard();
+  };
+  if (auto saved = archive.find(subgraph, serves)) return std::move(*saved);
+  CompiledStage compiled = compile_stage(subgraph, inputs, options);
+  archive.add(subgraph, compiled);
+  return compiled;
+}
+
+Compiled program_for(const Subgraph& subgraph, StageInputs& inputs,
+                     const std::shared_ptr<const Compilation>& compilation, int earlier) {
+  CompiledStage compiled =
+      compilation->archive
+          ? from_archive(*compilation->archive, subgraph, inputs, compilation->options)
+          : compile_stage(subgraph, inputs, compilation->options);
   if (const Program& program = compiled.program; compilation->explain) {
     compilation->explain(
         explain(program, Sizes(*program.symbols, symbol_values(program, inputs).value())));
   }
-  return compiled;
+  return {std::move(compiled.program), std::move(compiled.outputs),
+          stage_for(compiled.rest, compilation, earlier + 1)};
 }
 
 }  // namespace
@@ -115,7 +130,7 @@ StagePtr make_stage(const Subgraph& subgraph, const std::shared_ptr<const Compil
   if (is_loop(*subgraph.nodes[0])) return loop_stage(subgraph, compilation, earlier);
   return std::make_shared<ProgramStage>(
       subgraph.inputs, [subgraph, compilation, earlier](StageInputs& inputs) {
-        return compile_stage(subgraph, inputs, compilation, earlier);
+        return program_for(subgraph, inputs, compilation, earlier);
       });
 }
 
@@ -131,7 +146,7 @@ void compile_if_static(const Subgraph& subgraph, Stage& first, Session& session)
   StageInputs inputs(std::move(declared));
   try {
     stage->prepare(session, inputs);
-  } catch (const AwaitsRun&) {  // NOLINT(bugprone-empty-catch): the first run compiles it
+  } catch (const Unread&) {  // NOLINT(bugprone-empty-catch): the first run compiles it
   } catch (const Error& error) {
     // Declared shapes can be wrong. If the real ones do not fit either, the run says so.
     if (error.fault() != Fault::invalid) throw;

@@ -1,7 +1,7 @@
 // Joins the compiler to the runtime, which knows nothing of ONNX.
 #pragma once
 
-#include "onnx/subgraph.h"
+#include "engine/program_archive.h"
 #include "runtime/stage.h"
 
 namespace reprise {
@@ -10,6 +10,7 @@ struct Compilation {
   CompileOptions options;
   /// Gets the explanation of each Program. May be empty.
   std::function<void(const std::string&)> explain;
+  std::shared_ptr<ProgramArchive> archive;  ///< may be null
 };
 
 /// The first stage of `subgraph`. Each stage compiles, and makes the next, when a run reaches it.

@@ -60,9 +60,9 @@ int64_t evaluate_encoded(int64_t a, int64_t b, int number) {
   return is_float(to) ? float_bits(result.real) : result.integer;
 }
 
-constexpr Formula kToFloat{"float", evaluate_encoded, [](int64_t) { return kAnyFloat; }};
-constexpr Formula kToInteger{"integer", evaluate_encoded};
-constexpr Formula kToBool{"bool", evaluate_encoded, [](int64_t is) { return Range{is, is}; }};
+const Formula kToFloat{"float", evaluate_encoded, [](int64_t) { return kAnyFloat; }};
+const Formula kToInteger{"integer", evaluate_encoded};
+const Formula kToBool{"bool", evaluate_encoded, [](int64_t is) { return Range{is, is}; }};
 
 /// Evaluates one node from the contents of its inputs. Only a forced evaluation adds guards.
 class Evaluator {

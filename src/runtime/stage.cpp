@@ -21,6 +21,7 @@ Task run_stages(StagePtr first, Frame& frame) {
 
 std::span<const std::byte> StageInputs::data(size_t input) {
   if (data_[input]) return *data_[input];
+  if (!tensors_[input].allocation && tensors_[input].bytes() > 0) throw Unread();
   if (!reading_.emplace(tensors_[input].read(data_[input])).has_ended()) throw Unread();
   reading_->get();
   return *data_[input];

@@ -43,7 +43,7 @@ class StageInputs {
       : tensors_(std::move(tensors)), data_(tensors_.size()), draw_(draw) {}
 
   const std::vector<DeviceTensor>& tensors() const { return tensors_; }
-  /// Throws `Unread` in place of blocking, on a device that cannot.
+  /// Throws `Unread` if there is no run yet, or in place of blocking a device that cannot.
   std::span<const std::byte> data(size_t input);
   /// After that, what ends when the values have come.
   Task take_reading() { return std::move(*reading_); }

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <utility>
 
 #include "base/arithmetic.h"
 #include "base/error.h"
@@ -10,6 +11,8 @@
 
 namespace reprise {
 namespace {
+
+const Formula* latest_formula = nullptr;
 
 bool by_id(const Atom* a, const Atom* b) { return a->id < b->id; }
 
@@ -71,6 +74,16 @@ Dim substitute(const Atom& atom, const std::function<Dim(const Atom&)>& leaf) {
 }
 
 }  // namespace
+
+Formula::Formula(const char* name, Apply apply, Range (*range)(int64_t)) noexcept
+    : name(name), apply(apply), range(range), earlier(std::exchange(latest_formula, this)) {}
+
+const Formula& Formula::named(std::string_view name) {
+  for (const Formula* formula = latest_formula; formula != nullptr; formula = formula->earlier) {
+    if (formula->name == name) return *formula;
+  }
+  fail(Fault::invalid, "no formula is named '", name, "'");
+}
 
 Dim Dim::of(const Polynomial& polynomial) {
   Dim dim(polynomial.hint);

@@ -59,12 +59,19 @@ class Dim {
 Range class_of(int64_t value);
 
 /// Arithmetic that no polynomial can state, such as a float's. The host does it for each run.
+/// Each is a static object with a name of its own, by which a saved Program refers to it.
 struct Formula {
-  const char* name;
   /// Defined for every operand. `number` tells the members of a family apart.
-  int64_t (*apply)(int64_t a, int64_t b, int number);
+  using Apply = int64_t (*)(int64_t a, int64_t b, int number);
+
+  Formula(const char* name, Apply apply, Range (*range)(int64_t) = class_of) noexcept;
+  static const Formula& named(std::string_view name);
+
+  const char* name;
+  Apply apply;
   /// The results that one Program serves, given the first. Leaving them fails a guard.
-  Range (*range)(int64_t first) = class_of;
+  Range (*range)(int64_t first);
+  const Formula* earlier;  ///< in the list of all
 };
 
 struct Atom {

@@ -50,6 +50,9 @@ class Symbols {
   size_t resolved_count() const { return replacements_.size(); }
 
   const std::vector<Guard>& guards() const { return guards_; }
+  void guard(const Guard& guard);
+  /// Every size is a polynomial in these. Each comes after its operands.
+  const std::vector<const Atom*>& size_atoms() const { return size_atoms_; }
 
   // For Dim's arithmetic.
   Dim intern(std::vector<Term> terms);
@@ -61,14 +64,13 @@ class Symbols {
 
   Dim intern(Atom atom);
   bool is_guarded(const Guard& guard) const;
-  void guard(const Guard& guard);
   void learn_equality(Dim difference);
 
   std::deque<Atom> atoms_;
   std::deque<Polynomial> polynomials_;
   std::unordered_multimap<uint64_t, const Atom*> atom_table_;
   std::unordered_multimap<uint64_t, const Polynomial*> polynomial_table_;
-  std::vector<const Atom*> size_atoms_;  ///< those without an index, operands first
+  std::vector<const Atom*> size_atoms_;
   int symbol_count_ = 0;
   std::vector<Guard> guards_;
   std::unordered_multimap<uint64_t, size_t> guard_table_;

@@ -85,11 +85,11 @@ Ratio simplest_ratio(float scale) {
 bool is_scale(float scale) { return scale >= 0x1p-30 && scale < 0x1p24; }
 
 /// The upper (0) or the lower (1) number of `simplest_ratio`, for a scale that a run gives.
-constexpr Formula kRatio{"ratio", [](int64_t bits, int64_t, int lower) -> int64_t {
-                           if (!is_scale(float_from_bits(bits))) return 0;
-                           const Ratio ratio = simplest_ratio(float_from_bits(bits));
-                           return (lower != 0 ? ratio.below : ratio.above).hint();
-                         }};
+const Formula kRatio{"ratio", [](int64_t bits, int64_t, int lower) -> int64_t {
+                       if (!is_scale(float_from_bits(bits))) return 0;
+                       const Ratio ratio = simplest_ratio(float_from_bits(bits));
+                       return (lower != 0 ? ratio.below : ratio.above).hint();
+                     }};
 
 /// The whole part of `size` * `scale`, with the product rounded to a float as on the CPU.
 Dim scaled_size(Symbols& symbols, Dim size, float scale, Ratio ratio) {
@@ -196,13 +196,13 @@ constexpr int64_t kFarthestEdge = 1024;
 bool is_edge(float edge) { return std::abs(edge) < kFarthestEdge; }
 
 /// An edge of the roi, in parts of the axis.
-constexpr Formula kEdge{
-    "edge",
-    [](int64_t bits, int64_t, int) {
-      const float edge = float_from_bits(bits);
-      return is_edge(edge) ? static_cast<int64_t>(std::round(double{edge} * kParts)) : INT64_MAX;
-    },
-    [](int64_t) { return Range{-kFarthestEdge * kParts, kFarthestEdge * kParts}; }};
+const Formula kEdge{"edge",
+                    [](int64_t bits, int64_t, int) {
+                      const float edge = float_from_bits(bits);
+                      return is_edge(edge) ? static_cast<int64_t>(std::round(double{edge} * kParts))
+                                           : INT64_MAX;
+                    },
+                    [](int64_t) { return Range{-kFarthestEdge * kParts, kFarthestEdge * kParts}; }};
 
 Line crop_line(Symbols& symbols, const Axis& axis) {
   const auto parts = [](Dim bits) {

@@ -19,7 +19,7 @@ Tensor constant_of_shape(Context& c) {
 }
 
 /// `ends` holds the start above the limit, and all three are `float_bits`. -1 if there is no end.
-constexpr Formula kFloatSteps{
+const Formula kFloatSteps{
     "steps", [](int64_t ends, int64_t delta, int) -> int64_t {
       const double span = double{float_from_bits(ends)} - float_from_bits(ends >> 32);
       const double steps = std::ceil(span / float_from_bits(delta));

@@ -48,9 +48,9 @@ class TestModel {
     return output;
   }
 
-  void load(ValueId output) {
+  void load(ValueId output, std::shared_ptr<ProgramArchive> archive = {}) {
     graph.outputs = {output};
-    model_.emplace(engine.load(graph, *values));
+    model_.emplace(engine.load(graph, *values, std::move(archive)));
   }
 
   /// From the host to the host.
