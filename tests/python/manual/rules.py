@@ -81,6 +81,10 @@ def _is_what_tune_writes(shop, text):
     assert f'{line} "' in (shop.folder / file).read_text("utf-8")
 
 
+def _is_what_explain_prints(shop, text):
+    assert text in shop.run("sh", "reprise explain model.onnx --dim n=3 --ir")
+
+
 def _passes_as_a_case(shop, text):
     import test_operators
 
@@ -134,7 +138,7 @@ RULES = [
     Rule(r"genai.Model\(", given=_genai_model, after=_GENAI_AFTER),
     Rule(r"in cache_names", given=_decoder, before=_CACHE_BEFORE, after=_CACHE_AFTER),
     Rule(r"^yield case", sample=_passes_as_a_case),
-    Rule(r"^ORT subgraph ->", sample=lambda shop, text: None),  # A diagram.
+    Rule(r"^%0: ", sample=_is_what_explain_prints),
     Rule(r"^reprise_verbose,", sample=_reads_as_a_log),
     Rule(r"^reprise-tuning ", sample=_is_what_tune_writes),
 ]
