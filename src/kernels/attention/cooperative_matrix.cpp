@@ -61,7 +61,7 @@ class CooperativeMatrixAttention {
     const Value begin = all_.begin / b_.keys * b_.keys;
     const auto queries = fetch(Attention::kQuery, b_.query_tile(), first_query_);
     store_block(begin);
-    b_.query_tile().store(e_, memory_, b_.scratch(), queries);
+    b_.query_tile().loader().store(e_.k, memory_, b_.scratch(), queries);
     e_.k.barrier();
     for (int k = 0; k < b_.head; k += unit_.depth) {
       const Value vec4 = b_.query_tile().at(subgroup_ * unit_.rows, k) + b_.scratch();
@@ -132,8 +132,8 @@ class CooperativeMatrixAttention {
   void store_block(Value first_key) {
     const auto keys = fetch(Attention::kKey, b_.key_tile(), first_key);
     const auto values = fetch(Attention::kValue, b_.value_tile(), first_key);
-    b_.key_tile().store(e_, memory_, 0, keys);
-    b_.value_tile().store(e_, memory_, b_.key_tile().vec4s(), values);
+    b_.key_tile().loader().store(e_.k, memory_, 0, keys);
+    b_.value_tile().loader().store(e_.k, memory_, b_.key_tile().vec4s(), values);
   }
 
   void store_scores() {

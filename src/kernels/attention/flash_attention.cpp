@@ -8,6 +8,7 @@
 #include "base/arithmetic.h"
 #include "base/error.h"
 #include "kernels/attention/online_softmax.h"
+#include "kernels/codegen/tile_loader.h"
 #include "shader/math.h"
 
 namespace reprise {
@@ -96,51 +97,40 @@ class FlashAttention {
       reaches_.push_back(reach_of(e_, node_, joined(batch_, {query(i).index})));
   }
 
-  int lines(Operand operand) const {
-    return operand == Attention::kQuery ? b_.queries() : b_.keys();
-  }
-  int width(Operand operand) const {
-    return operand == Attention::kValue ? b_.value_vec4s : b_.head_vec4s;
+  TileLoader loader(Operand operand) const {
+    return {operand == Attention::kQuery ? b_.queries() : b_.keys(),
+            operand == Attention::kValue ? b_.value_vec4s : b_.head_vec4s, b_.pitch(),
+            TileLoader::Order::linear};
   }
 
   /// This invocation's share of a block of an operand, with zeros outside it.
   std::vector<Vec4> fetch(Operand operand, Value first) {
     const Tensor x = node_[operand];
     const bool transposed = operand == Attention::kKey;
-    const int count = lines(operand) * width(operand);
-    std::vector<Vec4> fetched(ceil_divide(count, b_.threads()));
-    for (size_t i = 0; i < fetched.size(); ++i) {
-      const Value item = e_.k.local_index() + i * b_.threads();
-      const Value position = first + item / width(operand);
+    return loader(operand).fetch(e_.k, [&](Value offset, Value vec4) {
+      const Value position = first + offset;
       const Dim extent = x->dim(transposed ? -1 : -2);
       const Value last = e_.at.value(extent - 1);
       const Dim line = e_.at.index(min(position, last), extent);
-      const MaskedIndex4 features =
-          e_.at.masked4(item % width(operand), x->dim(transposed ? -2 : -1), 4);
+      const MaskedIndex4 features = e_.at.masked4(vec4, x->dim(transposed ? -2 : -1), 4);
       const Value counts = operand == Attention::kValue &&
                                    (is_bounded(node_) || !provably_multiple(extent, b_.keys()))
                                ? position < all_.end
                                : Value(true);
+      Vec4 values;
       for (size_t lane = 0; lane < 4; ++lane) {
         const Dim feature = features[lane].index;
-        const Value value =
-            e_.read(x, joined(batch_, transposed ? Index{feature, line} : Index{line, feature}))
-                .low;
-        fetched[i][lane] = select(features[lane].inside & counts, value, 0.0);
+        const Index index =
+            joined(batch_, transposed ? Index{feature, line} : Index{line, feature});
+        const Value value = e_.read(x, index).low;
+        values[lane] = select(features[lane].inside & counts, value, 0.0);
       }
-    }
-    return fetched;
+      return values;
+    });
   }
 
   void store(Operand operand, const std::vector<Vec4>& fetched) {
-    const size_t count = static_cast<size_t>(lines(operand)) * width(operand);
-    for (size_t i = 0; i < fetched.size(); ++i) {
-      const Value item = e_.k.local_index() + i * b_.threads();
-      e_.k.when((i + 1) * b_.threads() <= count ? Value(true) : item < count, [&] {
-        (operand == Attention::kQuery ? queries_ : block_)
-            .store_vec4(item / width(operand) * b_.pitch() + item % width(operand), fetched[i]);
-      });
-    }
+    loader(operand).store(e_.k, operand == Attention::kQuery ? queries_ : block_, 0, fetched);
   }
 
   void repeat(int count, const std::function<void(Value)>& body) {

@@ -1,9 +1,5 @@
 #include "kernels/codegen/half_tile.h"
 
-#include <algorithm>
-
-#include "base/arithmetic.h"
-
 namespace reprise {
 namespace {
 
@@ -30,43 +26,12 @@ void use_matrix_unit(Emitter& e, const Limits& limits) {
   if (limits.rounds_halves) e.k.rely_on_rounding_halves();
 }
 
-std::pair<Value, Value> HalfTile::share(Emitter& e, int i) const {
-  const int threads = e.k.threads();
-  const int per_line = width / 8;
-  const Value thread = e.k.local_index();
-  if (threads % per_line != 0 || octets() % threads != 0) {
-    const Value item = min(thread + i * threads, octets() - 1);
-    return {item / per_line, item % per_line};
-  }
-  Value line = thread / per_line;
-  // Eight neighbours store at once. Short lines that are far enough apart fill different banks.
-  if ((per_line == 2 || per_line == 4) && threads % (8 * per_line) == 0) {
-    const int together = 8 / per_line;
-    line = line / 8 * 8 + line % together * per_line + line % 8 / together;
-  }
-  return {line + i * threads / per_line, thread % per_line};
-}
-
 std::vector<Vec4> HalfTile::fetch(Emitter& e, const Source& source) const {
-  std::vector<Vec4> fetched(ceil_divide(octets(), e.k.threads()));
   e.read_halves_as_words(true);
-  for (int i = 0; i < std::ssize(fetched); ++i) {
-    const auto [line, octet] = share(e, i);
-    fetched[i] = pack_octet(source(line, octet));
-  }
+  std::vector<Vec4> fetched =
+      loader().fetch(e.k, [&](Value line, Value octet) { return pack_octet(source(line, octet)); });
   e.read_halves_as_words(false);
   return fetched;
-}
-
-void HalfTile::store(Emitter& e, const shader::Array& memory, Value start,
-                     const std::vector<Vec4>& fetched) const {
-  const int threads = e.k.threads();
-  for (int i = 0; i < std::ssize(fetched); ++i) {
-    const std::pair place = share(e, i);
-    e.k.when(
-        (i + 1) * threads <= octets() ? Value(true) : e.k.local_index() < octets() - i * threads,
-        [&] { memory.store_vec4(place.first * pitch() + place.second + start, fetched[i]); });
-  }
 }
 
 Vec4 pack_octet(std::span<const Value> values) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/codegen/emitter.h"
+#include "kernels/codegen/tile_loader.h"
 
 namespace reprise {
 
@@ -27,12 +28,7 @@ struct HalfTile {
 
   /// This invocation's share, in registers.
   std::vector<shader::Vec4> fetch(Emitter& e, const Source& source) const;
-  void store(Emitter& e, const shader::Array& memory, Value start,
-             const std::vector<shader::Vec4>& fetched) const;
-
- private:
-  int octets() const { return lines * width / 8; }
-  std::pair<Value, Value> share(Emitter& e, int i) const;
+  TileLoader loader() const { return {lines, width / 8, pitch(), TileLoader::Order::swizzled}; }
 };
 
 shader::Vec4 pack_octet(std::span<const Value> values);

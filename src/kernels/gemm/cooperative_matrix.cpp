@@ -109,8 +109,8 @@ class MatrixProduct {
   void store_tiles(Dim step, Value stage) {
     const std::vector<Vec4> left = fetch(left_, step);
     const std::vector<Vec4> right = fetch(right_, step);
-    left_.shared_tile.store(e_, memory_, stage + left_.start, left);
-    right_.shared_tile.store(e_, memory_, stage + right_.start, right);
+    left_.shared_tile.loader().store(e_.k, memory_, stage + left_.start, left);
+    right_.shared_tile.loader().store(e_.k, memory_, stage + right_.start, right);
   }
 
   /// The matrix `outer` rows or columns into the subgroup's block, `k` into its slice.

@@ -2,8 +2,8 @@
 // registers, and the next tiles are prefetched while these are multiplied.
 #include <algorithm>
 
-#include "base/arithmetic.h"
 #include "base/text.h"
+#include "kernels/codegen/tile_loader.h"
 #include "kernels/gemm/gemm.h"
 
 namespace reprise {
@@ -18,7 +18,7 @@ class SharedTile {
   SharedTile(Emitter& e, const Factor& factor, int size, int per_thread, int depth)
       : e_(e), factor_(factor), size_(size), per_thread_(per_thread), depth_(depth) {}
 
-  int vec4s() const { return (factor_.along_k ? size_ : depth_) * pitch(); }
+  int vec4s() const { return loader().lines * pitch(); }
   int threads() const { return size_ / per_thread_; }
   bool along_k() const { return factor_.along_k; }
 
@@ -32,29 +32,20 @@ class SharedTile {
 
   /// This invocation's share of the tile at `step` of K.
   std::vector<Vec4> fetch(Dim step) {
-    std::vector<Vec4> fetched(ceil_divide(size_ * depth_ / 4, e_.k.threads()));
-    for (size_t i = 0; i < fetched.size(); ++i) {
-      const auto [line, vec4] = share(i);
+    return loader().fetch(e_.k, [&](Value line, Value vec4) {
       const std::vector<MaskedIndex> k =
           factor_.k_run(e_, step, depth_, along_k() ? vec4 : line, along_k() ? 4 : 1);
       const MaskedIndex4 outer = along_k()
                                      ? same(e_.at.masked(first_ + line, factor_.extent, size_))
                                      : e_.at.masked4(first_ / 4 + vec4, factor_.extent, size_);
+      Vec4 values;
       for (size_t lane = 0; lane < 4; ++lane)
-        fetched[i][lane] = factor_.read(e_, batch_, outer[lane], k[lane % k.size()]);
-    }
-    return fetched;
-  }
-
-  void store(const std::vector<Vec4>& fetched) {
-    const int count = size_ * depth_ / 4;
-    e_.k.when(count >= e_.k.threads() ? Value(true) : e_.k.local_index() < count, [&] {
-      for (size_t i = 0; i < fetched.size(); ++i) {
-        const auto [line, vec4] = share(i);
-        memory_.store_vec4(line * pitch() + vec4 + start_, fetched[i]);
-      }
+        values[lane] = factor_.read(e_, batch_, outer[lane], k[lane % k.size()]);
+      return values;
     });
   }
+
+  void store(const std::vector<Vec4>& fetched) { loader().store(e_.k, memory_, start_, fetched); }
 
   /// This invocation's operands for position `4 * k_vec4 + lane` of the step; lanes come in order.
   std::vector<Value> operands(Value k_vec4, int lane) {
@@ -98,13 +89,8 @@ class SharedTile {
   /// An odd pitch keeps the lines that invocations read together in different banks.
   int pitch() const { return along_k() ? width() | 1 : width(); }
 
-  std::pair<Value, Value> share(size_t i) {
-    const int threads = e_.k.threads();
-    const int count = size_ * depth_ / 4;
-    const Value thread = count < threads ? e_.k.local_index() % count : e_.k.local_index();
-    if (threads < width())
-      return {(thread + i * threads) / width(), (thread + i * threads) % width()};
-    return {thread / width() + i * threads / width(), thread % width()};
+  TileLoader loader() const {
+    return {along_k() ? size_ : depth_, width(), pitch(), TileLoader::Order::strided};
   }
 
   Emitter& e_;

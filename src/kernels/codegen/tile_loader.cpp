@@ -1,0 +1,54 @@
+#include "kernels/codegen/tile_loader.h"
+
+#include "base/arithmetic.h"
+
+namespace reprise {
+namespace {
+
+using shader::Value;
+using shader::Vec4;
+
+/// The line and the vec4 within it that an invocation takes in a `turn`. One that has none left
+/// takes the last.
+std::pair<Value, Value> share(const TileLoader& tile, shader::Builder& k, int turn) {
+  const int threads = k.threads();
+  const int count = tile.lines * tile.width;
+  const Value thread = k.local_index();
+  const bool whole_turns = count % threads == 0;
+  if (tile.order == TileLoader::Order::linear || !whole_turns || threads % tile.width != 0) {
+    const Value item =
+        whole_turns ? thread + turn * threads : min(thread + turn * threads, count - 1);
+    return {item / tile.width, item % tile.width};
+  }
+  Value line = thread / tile.width;
+  // Eight neighbours store at once.
+  if (tile.order == TileLoader::Order::swizzled && (tile.width == 2 || tile.width == 4) &&
+      threads % (8 * tile.width) == 0) {
+    const int together = 8 / tile.width;
+    line = line / 8 * 8 + line % together * tile.width + line % 8 / together;
+  }
+  return {line + turn * threads / tile.width, thread % tile.width};
+}
+
+}  // namespace
+
+std::vector<Vec4> TileLoader::fetch(shader::Builder& k, const Source& source) const {
+  std::vector<Vec4> fetched(ceil_divide(int64_t{lines} * width, k.threads()));
+  for (int turn = 0; turn < std::ssize(fetched); ++turn) {
+    const auto [line, vec4] = share(*this, k, turn);
+    fetched[turn] = source(line, vec4);
+  }
+  return fetched;
+}
+
+void TileLoader::store(shader::Builder& k, const shader::Array& memory, Value start,
+                       const std::vector<Vec4>& fetched) const {
+  for (int turn = 0; turn < std::ssize(fetched); ++turn) {
+    const std::pair place = share(*this, k, turn);
+    const int left = lines * width - turn * k.threads();
+    k.when(left >= k.threads() ? Value(true) : k.local_index() < left,
+           [&] { memory.store_vec4(place.first * pitch + place.second + start, fetched[turn]); });
+  }
+}
+
+}  // namespace reprise

@@ -1,0 +1,34 @@
+// Copies a tile of an operand from device memory to workgroup memory, by way of registers.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "shader/builder.h"
+
+namespace reprise {
+
+/// The workgroup shares out `lines` of `width` vec4s. Fetching and storing are separate steps, so
+/// that a kernel can do other work while the loads are on their way.
+struct TileLoader {
+  using Source = std::function<shader::Vec4(shader::Value line, shader::Value vec4)>;
+
+  /// Which vec4s an invocation takes.
+  enum class Order : uint8_t {
+    linear,    ///< they are dealt out in turn
+    strided,   ///< the same ones, but its column is worked out once
+    swizzled,  ///< neighbours take short lines that are far enough apart to be in different banks
+  };
+
+  int lines;
+  int width;
+  int pitch;  ///< from one line to the next in workgroup memory
+  Order order;
+
+  /// This invocation's share.
+  std::vector<shader::Vec4> fetch(shader::Builder& k, const Source& source) const;
+  void store(shader::Builder& k, const shader::Array& memory, shader::Value start,
+             const std::vector<shader::Vec4>& fetched) const;
+};
+
+}  // namespace reprise
