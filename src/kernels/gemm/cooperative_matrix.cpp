@@ -5,7 +5,7 @@
 
 #include "base/arithmetic.h"
 #include "kernels/codegen/half_tile.h"
-#include "kernels/gemm/gemm.h"
+#include "kernels/gemm/mainloop.h"
 
 namespace reprise {
 namespace {
@@ -43,28 +43,17 @@ class MatrixProduct {
     use_matrix_unit(e_, job_.target.limits);
     const TilePlace place = place_tile(e_, job_, tile_);
     const int capacity = job_.target.limits.workgroup_bytes / 16;
-    const bool loops = place.steps != tile_.splits;
-    // With room for two tiles, the next is stored without waiting for this one's readers.
-    const int stages = loops && 2 * stage_vec4s_ <= capacity ? 2 : 1;
+    const int stages = place.has_several_steps && 2 * stage_vec4s_ <= capacity ? 2 : 1;
     place_subgroup(place, std::max(stages * stage_vec4s_, tile_.threads() * strip_vec4s()));
 
-    const auto stage = [&](Value step) { return (step - place.begin) % stages * stage_vec4s_; };
-    store_tiles(e_.at.index(place.begin, place.steps), 0);
-    if (loops) {
-      e_.k.loop("step", place.begin + 1, place.end, 1, [&](Value step) {
-        const Dim next = e_.at.index(step, place.steps);
-        e_.k.start_loads([&] {
-          fetch(left_, next);
-          fetch(right_, next);
-        });
-        e_.k.barrier();
-        multiply(stage(step - 1));
-        if (stages == 1) e_.k.barrier();
-        store_tiles(next, stage(step));
-      });
-    }
-    e_.k.barrier();
-    multiply(loops ? stage(place.end - 1) : 0);
+    const Mainloop mainloop{
+        .stages = stages,
+        .wait = Mainloop::Wait::after_prefetch,
+        .fetch = [&](Dim step) { return Mainloop::Tiles{fetch(left_, step), fetch(right_, step)}; },
+        .store = [&](const Mainloop::Tiles& tiles,
+                     Value stage) { store(tiles, stage * stage_vec4s_); },
+        .multiply = [&](Value stage) { multiply(stage * stage_vec4s_); }};
+    mainloop.emit(e_, place);
     if (tile_.splits > 1) e_.write_partial(place.split);
     write();
     return e_.launch("matmul", to_string(tile_), tile_.reads_per_flop());
@@ -106,11 +95,9 @@ class MatrixProduct {
     });
   }
 
-  void store_tiles(Dim step, Value stage) {
-    const std::vector<Vec4> left = fetch(left_, step);
-    const std::vector<Vec4> right = fetch(right_, step);
-    left_.shared_tile.loader().store(e_.k, memory_, stage + left_.start, left);
-    right_.shared_tile.loader().store(e_.k, memory_, stage + right_.start, right);
+  void store(const Mainloop::Tiles& tiles, Value stage) {
+    left_.shared_tile.loader().store(e_.k, memory_, stage + left_.start, tiles.first);
+    right_.shared_tile.loader().store(e_.k, memory_, stage + right_.start, tiles.second);
   }
 
   /// The matrix `outer` rows or columns into the subgroup's block, `k` into its slice.

@@ -227,7 +227,8 @@ TilePlace place_tile(Emitter& e, const Job& job, const Tile& tile) {
           cell[0],
           steps,
           e.at.value(cell[0] * steps / tile.splits),
-          e.at.value((cell[0] + 1) * steps / tile.splits)};
+          e.at.value((cell[0] + 1) * steps / tile.splits),
+          steps != tile.splits};
 }
 
 Kernel gemm_kernel(const Job& job) {

@@ -40,6 +40,7 @@ struct TilePlace {
   Dim steps;  ///< of all K
   Value begin;
   Value end;
+  bool has_several_steps;
 };
 TilePlace place_tile(Emitter& e, const Job& job, const Tile& tile);
 

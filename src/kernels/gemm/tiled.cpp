@@ -4,7 +4,7 @@
 
 #include "base/text.h"
 #include "kernels/codegen/tile_loader.h"
-#include "kernels/gemm/gemm.h"
+#include "kernels/gemm/mainloop.h"
 
 namespace reprise {
 namespace {
@@ -123,20 +123,17 @@ class TiledProduct {
     for (int i = 0; i < tile_.thread_rows * tile_.thread_columns; ++i)
       sums_.push_back(e_.k.variable("sum", left_factor_.zero()));
 
-    store_tiles(e_.at.index(place.begin, place.steps));
-    if (place.steps != tile_.splits) {
-      e_.k.loop("step", place.begin + 1, place.end, 1, [&](Value step) {
-        const Dim next = e_.at.index(step, place.steps);
-        e_.k.start_loads([&] {
-          left_.fetch(next);
-          right_.fetch(next);
-        });
-        multiply();
-        e_.k.barrier();
-        store_tiles(next);
-      });
-    }
-    multiply();
+    const Mainloop mainloop{
+        .stages = 1,
+        .wait = Mainloop::Wait::before_prefetch,
+        .fetch = [&](Dim step) { return Mainloop::Tiles{left_.fetch(step), right_.fetch(step)}; },
+        .store =
+            [&](const Mainloop::Tiles& tiles, Value) {
+              left_.store(tiles.first);
+              right_.store(tiles.second);
+            },
+        .multiply = [&](Value) { multiply(); }};
+    mainloop.emit(e_, place);
 
     if (tile_.splits > 1) e_.write_partial(place.split);
     if (tile_.slices > 1) {
@@ -164,14 +161,6 @@ class TiledProduct {
     const Value row = named("thread_row", thread_ / 2 / right_.threads() * 2 + thread_ % 2);
     left_.place(memory_, 0, batch_, place.first_row, row);
     right_.place(memory_, left_.vec4s(), batch_, place.first_column, column);
-  }
-
-  void store_tiles(Dim step) {
-    const std::vector<Vec4> left = left_.fetch(step);
-    const std::vector<Vec4> right = right_.fetch(step);
-    left_.store(left);
-    right_.store(right);
-    e_.k.barrier();
   }
 
   void multiply() {
