@@ -215,17 +215,19 @@ Options parse_options(const std::map<std::string, std::string>& given) {
 }
 
 Target target_for(const Options& options, const Device& device) {
+  const DeviceDescription& own = description_of(device.capabilities());
   Target target{options.limits.value_or(device.capabilities().limits),
-                options.gpu_tuning ? large_gpu_tuning() : tuning_for(device.capabilities()),
-                device.printer(), options.rounds_operands, pace_of(device.capabilities())};
+                options.gpu_tuning ? large_gpu() : own,
+                device.printer(),
+                options.rounds_operands,
+                own.pace(),
+                {options.tile, options.winners}};
   target.limits.binding_bytes = std::min(target.limits.binding_bytes, options.binding_bytes);
   target.limits.storage_bindings =
       std::min(target.limits.storage_bindings, options.storage_bindings);
   // A software driver takes many minutes to compile one of a GPU's matrix tiles.
   if (options.gpu_tuning && device.capabilities().kind == AdapterKind::software)
     target.limits.matrix = {};
-  target.tuning.forced = options.tile;
-  target.tuning.winners = options.winners;
   require(!options.tile || options.tile->fits(target.limits),
           "the tile of the option tuning does not fit this device");
   return target;

@@ -14,10 +14,11 @@ namespace reprise {
 
 struct Target {
   Limits limits;
-  Tuning tuning;
+  DeviceDescription device;
   shader::Printer print = nullptr;
   bool rounds_operands = false;  ///< f32 operands may be rounded to f16, for the matrix units
-  Pace pace;
+  Pace pace;                     ///< of the real device, also where `device` describes another
+  Tuning tuning;
 
   /// The invocations of a workgroup that gains from having many. Every device allows 128.
   int wide_group() const { return limits.workgroup_threads >= 256 ? 256 : 128; }

@@ -27,7 +27,7 @@ size_t write_json(const std::function<Json()>& make, char* out, size_t capacity)
 
 std::vector<std::string> tiles_of(const Adapter& adapter) {
   std::vector<std::string> names;
-  for (const Tile& tile : tuning_for(adapter.capabilities).tiles) {
+  for (const Tile& tile : description_of(adapter.capabilities).tiles) {
     if (tile.fits(adapter.capabilities.limits)) names.push_back(to_string(tile));
   }
   return names;

@@ -34,7 +34,7 @@ class TestGraph : public Graph {
   }
 
   Program compiled(const Limits& limits = {}, bool fuse = true) const {
-    return compile(*this, {{limits, large_gpu_tuning(), shader::print_wgsl}, fuse});
+    return compile(*this, {{limits, large_gpu(), shader::print_wgsl}, fuse});
   }
 
  private:

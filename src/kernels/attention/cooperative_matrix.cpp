@@ -268,7 +268,7 @@ std::optional<Launch> cooperative_matrix_attention(const Job& job, int subgroups
   const auto padded = [](Dim size, int step) {
     return static_cast<int>(round_up(size.constant(), step));
   };
-  Blocking b{limits.matrix, subgroups, job.target.tuning.unroll ? 64 : 16,
+  Blocking b{limits.matrix, subgroups, job.target.device.unroll ? 64 : 16,
              padded(node[Attention::kQuery]->dim(-1), limits.matrix.depth),
              padded(node.dim(-1), limits.matrix.columns)};
   while (b.shared_bytes() > limits.workgroup_bytes && b.keys > 16) b.keys /= 2;

@@ -42,7 +42,7 @@ class FlashAttention {
       : node_(*job.anchor),
         b_(blocking),
         e_(job, blocking.threads()),
-        unroll_(job.target.tuning.unroll) {}
+        unroll_(job.target.device.unroll) {}
 
   Launch build() {
     const Shape grid = joined(part(node_.shape, 0, -2), {ceil_divide(node_.dim(-2), b_.queries())});
@@ -346,7 +346,7 @@ Kernel attention_kernel(const Job& job) {
     return kernel;
   }
   // Small blocks of queries while they are needed to give every core something to do.
-  const int64_t few = int64_t{48} * job.target.tuning.cores;
+  const int64_t few = job.target.device.saturation().attention_queries;
   const bool may_be_few = !provably_at_most(few + 1, queries);
   if (may_be_few) kernel.schedules.push_back(blockwise(job, 2));
   if (!provably_at_most(queries, few)) kernel.schedules.push_back(blockwise(job, 4));

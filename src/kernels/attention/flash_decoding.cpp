@@ -265,7 +265,8 @@ std::optional<Schedule> flash_decoding(const Job& job, Dim length) {
   const int64_t heads = product(part(node.shape, 0, -2)).range().low *
                         ceil_divide(node.dim(-2).range().low, queries_of(node));
   // The number of splits does not follow the length, so a growing cache changes only parameters.
-  const int64_t to_fill = int64_t{2} * job.target.tuning.cores / std::max<int64_t>(heads, 1);
+  const int64_t to_fill =
+      job.target.device.saturation().decoding_groups / std::max<int64_t>(heads, 1);
   const Partials partials(node, static_cast<int>(std::clamp<int64_t>(to_fill, 2, 32)));
   const Dim floats = partials.sums(product(part(node.shape, 0, -2)) * length, 0);
   if (!node.graph->symbols().at_most(floats, job.target.limits.binding_bytes / 4))

@@ -171,7 +171,7 @@ void Emitter::measure_prologue(std::span<const Dim> rows) {
     return read(norm->inputs[0], joined(outer, {position})).low;
   };
   prologue_rows_ =
-      measure_rows(k, at, *norm, rows.size(), operand, k.threads(), job_.target.tuning.unroll);
+      measure_rows(k, at, *norm, rows.size(), operand, k.threads(), job_.target.device.unroll);
 }
 
 /// Any other norm has short rows, and an invocation measures those that it reads by itself.

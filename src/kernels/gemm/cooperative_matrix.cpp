@@ -170,7 +170,7 @@ class MatrixProduct {
                total, line.inside);
     };
     const int turns = std::max(rows * width / team, 1);
-    const int together = std::min(turns, job_.target.tuning.unroll ? 8 : 1);
+    const int together = std::min(turns, job_.target.device.unroll ? 8 : 1);
     const auto write_some = [&](Value first) {
       for (int i = 0; i < together; ++i) write_vec4(first + i);
       e_.flush();

@@ -13,7 +13,7 @@ Kernel stencil_kernel(const Job& job) {
   // Neighbours share most of their loads, which pays once there is work enough for every core.
   const Dim count = product(shape);
   const bool plenty =
-      !count.is_constant() || count.hint() >= int64_t{4096} * job.target.tuning.cores;
+      !count.is_constant() || count.hint() >= job.target.device.saturation().stencil_outputs;
   const int places = plenty && taps <= 25 && provably_multiple(shape[shape.size() - 2], 2) ? 2 : 1;
 
   Shape blocks = shape;

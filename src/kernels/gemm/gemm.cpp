@@ -102,8 +102,8 @@ std::vector<std::optional<Tile>> measured_tiles(const Job& job,
 std::vector<Tile> candidates(const Job& job) {
   std::vector<Tile> tiles;
   const auto is_usable = [&](const Tile& tile) { return tile.matrix && suits(job, tile); };
-  const bool matrices = std::ranges::any_of(job.target.tuning.tiles, is_usable);
-  for (Tile tile : job.target.tuning.tiles) {
+  const bool matrices = std::ranges::any_of(job.target.device.tiles, is_usable);
+  for (Tile tile : job.target.device.tiles) {
     if (tile.matrix != matrices || !suits(job, tile)) continue;
     tiles.push_back(tile);
 
@@ -151,7 +151,7 @@ void add_tiled_schedules(const Job& job, const std::vector<ProductSize>& samples
       const bool possible = (last ? INT64_MAX : outputs_of(size)) <= most_outputs(job, tiles[t]);
       const double bonus = measured[costs[t].size()] == tiles[t] ? kMeasuredBonus : 0;
       costs[t].push_back(
-          possible ? std::log(tiled_cycles(job.target.tuning, tiles[t], size)) - bonus : 1e6);
+          possible ? std::log(tiled_cycles(job.target.device, tiles[t], size)) - bonus : 1e6);
     }
   }
   std::vector<size_t> picked(kMostSchedules - kernel.schedules.size(), 0);

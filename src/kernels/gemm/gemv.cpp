@@ -19,7 +19,7 @@ int choose_team(const Job& job, const Factor& matrix) {
   const int64_t blocks =
       product(part(job.root->shape, 0, -2)).range().low * ceil_divide(matrix.extent.range().low, 4);
   const int64_t to_fill =
-      ceil_divide(int64_t{1024} * job.target.tuning.cores, std::max<int64_t>(blocks, 1));
+      ceil_divide(job.target.device.saturation().streaming_threads, std::max<int64_t>(blocks, 1));
   return power_of_two(std::min(k_vec4s, std::max<int64_t>(to_fill, matrix.along_k ? 8 : 1)), 1, 64);
 }
 

@@ -81,7 +81,7 @@ class QuantizedVector {
 
  private:
   int vec4s() const { return b_.stretch * unit_ / 4; }
-  bool is_unrolled() const { return job_.target.tuning.unroll && vec4s() <= 8 * b_.threads; }
+  bool is_unrolled() const { return job_.target.device.unroll && vec4s() <= 8 * b_.threads; }
   /// In vec4s. An odd pitch keeps the units that invocations read together in different banks.
   int pitch() const { return unit_ / 4 + 1; }
   int block_of(Tensor matrix) const {
@@ -204,16 +204,15 @@ class QuantizedVector {
 };
 
 Blocking choose_blocking(const Job& job, const std::vector<Tensor>& matrices) {
-  const Tuning& tuning = job.target.tuning;
+  const DeviceDescription& device = job.target.device;
   const int64_t units = units_of(matrices[0]);
   const int unit = unit_of(matrices[0]);
   const int products = static_cast<int>(matrices.size());
   const int lines = std::max(products, 2);  // of an invocation, in all the matrices together
-  constexpr int64_t kThreadsOfCore = 480;
-  Blocking b{tuning.unroll ? job.target.wide_group() : 64, 0, lines / products};
+  Blocking b{device.unroll ? job.target.wide_group() : 64, 0, lines / products};
   // Small teams share a vector among more rows. They grow only to give every core enough to do.
   const int64_t teams = ceil_divide(matrices[0]->dim(0).constant(), b.rows);
-  const int64_t to_fill = ceil_divide(kThreadsOfCore * tuning.cores, teams);
+  const int64_t to_fill = ceil_divide(device.saturation().dequantizing_threads, teams);
   b.members = power_of_two(std::min(units, std::max<int64_t>(to_fill, 8)), 4, 64);
   // The sums and the norm's statistics take a few words of each invocation.
   const int64_t bytes = std::min(job.target.limits.workgroup_bytes, 48 << 10) -

@@ -91,7 +91,8 @@ Plan choose_plan(const Job& job) {
   const int64_t share =
       width.is_constant() ? ceil_divide(width.hint(), plan.along_rows ? 8 : 4) : 128;
   const int64_t teams = std::max<int64_t>(count.range().low / plan.outputs, 1);
-  const int64_t to_fill_device = ceil_divide(int64_t{1024} * job.target.tuning.cores, teams);
+  const int64_t to_fill_device =
+      ceil_divide(job.target.device.saturation().streaming_threads, teams);
   const int64_t wanted =
       std::min(share, plan.along_rows ? std::max<int64_t>(to_fill_device, 32) : to_fill_device);
   plan.team =

@@ -69,7 +69,7 @@ class Drawing {
 
   void compile_for(const Ids& outputs) {
     subgraph_.outputs = outputs;
-    compile(*lower(subgraph_, examples_).graph, {{{}, large_gpu_tuning(), shader::print_wgsl}});
+    compile(*lower(subgraph_, examples_).graph, {{{}, large_gpu(), shader::print_wgsl}});
   }
 
  private:

@@ -1,0 +1,58 @@
+#include "kernels/tile.h"
+
+#include <algorithm>
+#include <bit>
+#include <charconv>
+
+#include "base/text.h"
+
+namespace reprise {
+
+int Tile::shared_bytes() const {
+  if (matrix) {
+    const auto shared_tile = [&](int size) {
+      return 2 * (size * depth + 8 * std::max(size, depth));
+    };
+    return std::max(shared_tile(rows) + shared_tile(columns),
+                    threads() * 64 * (thread_columns + 8));
+  }
+  const int operands = (rows + columns) * (depth + 4) * 4;
+  return slices > 1 ? std::max(operands, threads() * slices * 16) : operands;
+}
+
+bool Tile::fits(const Limits& limits) const {
+  const MatrixUnit& unit = limits.matrix;
+  if (matrix && (!unit || thread_rows < unit.rows || thread_columns < unit.columns ||
+                 depth < unit.depth * slices))
+    return false;
+  return threads() * (matrix ? unit.subgroup : 1) <= limits.workgroup_threads &&
+         shared_bytes() <= limits.workgroup_bytes;
+}
+
+std::string to_string(const Tile& t) {
+  return cat(t.rows, 'x', t.columns, 'x', t.depth, t.matrix ? "/m" : "/", t.thread_rows, 'x',
+             t.thread_columns, '/', t.slices, '/', t.splits);
+}
+
+std::optional<Tile> parse_tile(std::string_view text) {
+  Tile t{.matrix = text.find('m') != std::string_view::npos};
+  const char* next = text.data();
+  const char* end = next + text.size();
+  for (int* field :
+       {&t.rows, &t.columns, &t.depth, &t.thread_rows, &t.thread_columns, &t.slices, &t.splits}) {
+    if (next != end && *next == 'm') ++next;
+    next = std::from_chars(next, end, *field).ptr;
+    if (next != end) ++next;
+    const bool power_of_two = std::has_single_bit(static_cast<unsigned>(*field));
+    if (*field < 1 || *field > 256 || (field != &t.splits && !power_of_two)) return std::nullopt;
+  }
+  const int results = t.thread_rows * t.thread_columns;
+  const bool valid = t.matrix ? t.rows >= t.thread_rows && results <= 4096
+                              : t.thread_rows >= 4 && t.thread_columns >= 4 && results <= 128 &&
+                                    t.rows >= 2 * t.thread_rows && t.depth >= 4 * t.slices &&
+                                    results >= 4 * t.slices;
+  return valid && t.columns >= t.thread_columns && to_string(t) == text ? std::optional(t)
+                                                                        : std::nullopt;
+}
+
+}  // namespace reprise

@@ -1,0 +1,38 @@
+// The tile of a GEMM, as the option `tuning` and the tuning file write it.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/capabilities.h"
+
+namespace reprise {
+
+/// How a workgroup computes its part of a product.
+struct Tile {
+  int rows = 0;
+  int columns = 0;
+  int depth = 0;  ///< how much of K is in workgroup memory at a time
+  int thread_rows = 4;
+  int thread_columns = 4;
+  int slices = 1;  ///< teams within the workgroup that share each step of K
+  int splits = 1;  ///< workgroups that share K, whose sums a second dispatch adds
+
+  /// For the matrix unit. A whole subgroup then stands where a thread would.
+  bool matrix = false;
+
+  int threads() const { return rows / thread_rows * (columns / thread_columns) * slices; }
+  double reads_per_flop() const { return (1.0 / rows + 1.0 / columns) / 2; }
+  /// In the worst case, where both operands' rows are padded.
+  int shared_bytes() const;
+  bool fits(const Limits& limits) const;
+  bool operator==(const Tile&) const = default;
+};
+
+/// "rows x columns x depth / thread rows x thread columns / slices / splits", without spaces. A
+/// matrix tile has an "m" before its thread rows.
+std::string to_string(const Tile& tile);
+std::optional<Tile> parse_tile(std::string_view text);
+
+}  // namespace reprise
