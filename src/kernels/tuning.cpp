@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/arithmetic.h"
+#include "base/text.h"
 
 namespace reprise {
 namespace {
@@ -59,6 +60,10 @@ double matrix_cycles(const Core& core, const Tile& tile, const Share& share) {
 }
 
 }  // namespace
+
+std::string product_name(DType type, const ProductSize& size) {
+  return cat(type, ' ', size.batch, 'x', size.rows, 'x', size.columns, 'x', size.depth);
+}
 
 double tiled_cycles(const DeviceDescription& device, const Tile& tile, const ProductSize& size) {
   const auto up = [](int64_t a, int64_t b) { return static_cast<double>(ceil_divide(a, b)); };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "base/dtype.h"
@@ -15,6 +16,9 @@ struct ProductSize {
   int64_t columns;
   int64_t depth;
 };
+
+/// The type of the left operand and the sizes, as the tuning file has them: "f32 1x48x40x96".
+std::string product_name(DType type, const ProductSize& size);
 
 /// The tile that `reprise tune` found fastest for one product.
 struct Winner {

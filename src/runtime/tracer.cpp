@@ -14,6 +14,15 @@ namespace {
 /// Held from a timed submit until its job is posted, so that both happen in one order.
 std::mutex submit_order;
 
+std::string tiled_product(const Program::Step& step, const Program::Dispatch& dispatch,
+                          const Sizes& sizes) {
+  if (dispatch.kernel != "matmul" && dispatch.kernel != "split_sum") return {};
+  const auto& [type, left] = step.operands[prim::MatMul::kLeft.position];
+  const Shape& right = step.operands[prim::MatMul::kRight.position].second;
+  return product_name(type, {sizes(product(part(left, 0, -2))), sizes(left[left.size() - 2]),
+                             sizes(right.back()), sizes(left.back())});
+}
+
 KernelInfo describe(const Program::Step& step, const Program::Dispatch& dispatch,
                     const Layout& layout, const Sizes& sizes) {
   return {step.op,
@@ -22,7 +31,8 @@ KernelInfo describe(const Program::Step& step, const Program::Dispatch& dispatch
           step.nodes,
           shapes_text(step, sizes),
           dispatch.finishes_split ? 0 : sizes(step.flops),
-          bytes_moved(layout, dispatch)};
+          bytes_moved(layout, dispatch),
+          tiled_product(step, dispatch, sizes)};
 }
 
 }  // namespace

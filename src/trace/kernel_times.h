@@ -19,6 +19,7 @@ struct KernelInfo {
   std::string shapes;
   int64_t flops = 0;
   int64_t bytes = 0;
+  std::string product;  ///< see `product_name`; empty unless a tile computes it
 
   std::string nodes_json() const;
 };

@@ -25,6 +25,7 @@ void Profile::finish(const std::function<void(const ProfileEvent&)>& take) {
             end - start,
             {{"shapes", kernel.shapes},
              {"variant", kernel.variant},
+             {"product", kernel.product},
              {"nodes", kernel.nodes_json()},
              {"session", cat(submit.run.session)},
              {"run", cat(submit.run.number)},

@@ -15,6 +15,7 @@ from harness import BACKEND, Session
 from onnxruntime_ep_reprise import _library, cli
 from onnxruntime_ep_reprise.cli import model
 from onnxruntime_ep_reprise.cli.commands import tune
+from traces import kernel_events, profiled_session, read_events
 
 DENSE = Graph("y = MatMul(x, w)", x=normal("n", 96), w=weights(96, 40, fan_in=96))
 PRODUCT = "f32 1x48x40x96"
@@ -54,6 +55,16 @@ def test_tune_times_each_tile_and_later_sessions_use_the_winner(capfd):
     assert all(time > 0 for time in product["candidates_us"].values())
     assert f"{PRODUCT} {product['winner']} " in Path(report["file"]).read_text()
     assert tile_used() == product["winner"]
+
+
+def test_the_profile_names_a_tiled_product_as_the_tuning_file_does(tmp_path):
+    graph = Graph(
+        "p = MatMul(a, b)\ny = Softmax(p)", a=normal(2, 3, "rows", 96), b=normal(2, 3, 96, 40)
+    )
+    session = profiled_session(graph, tmp_path, tuning=SPLIT)
+    session.run(None, graph.feed(rows=20))
+    events = kernel_events(read_events(session.end_profiling()))
+    assert [event["args"]["product"] for event in events] == ["f32 6x20x40x96"] * 2 + [""]
 
 
 def test_a_dry_run_tries_the_devices_own_tiles_and_keeps_nothing(capfd):

@@ -2,7 +2,6 @@
 
 import argparse
 import math
-import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,7 +18,6 @@ EXAMPLE = "reprise tune minilm.onnx --dim batch_size=8 --dim sequence_length=256
 _SPLITS = (1, 2, 4, 8)
 # A smaller gain than this is within the noise of the timings.
 _LEAST_GAIN = 0.03
-_OPERANDS = re.compile(r"(\w+)\[([\d,]+)\] \w+\[([\d,]+)\] ->")
 
 
 @dataclass(frozen=True)
@@ -71,7 +69,8 @@ def run(arguments: argparse.Namespace) -> Report:
         try:
             found, check = _trial(tile, usual, feeds, reference, arguments)
         except UsageError as error:
-            # The device's list does not know of narrower limits that the options ask for.
+            # The device's list does not know of narrower limits that the options ask for, and
+            # ORT keeps only the text of a provider's refusal.
             if arguments.tiles or "does not fit" not in str(error):
                 raise
             continue
@@ -116,26 +115,14 @@ def _product_timings(events: Sequence[Record]) -> dict[str, Timing]:
     """Medians over the runs but the first. A split product includes the dispatch that sums it."""
     tiles: dict[str, str] = {}
     times: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
-    product = None
     for event in events:
         facts = event["args"]
-        if event["name"].endswith("&matmul"):
-            product = _product_name(facts["shapes"])
-            tiles[product] = facts["variant"]
-        elif not event["name"].endswith("&split_sum"):
-            product = None
-        if product is not None and int(facts["run"]) > 1:
-            times[product][facts["run"]] += int(facts["duration_ns"]) / 1e3
+        if product := facts["product"]:
+            if not event["name"].endswith("&split_sum"):
+                tiles[product] = facts["variant"]
+            if int(facts["run"]) > 1:
+                times[product][facts["run"]] += int(facts["duration_ns"]) / 1e3
     return {name: Timing(tiles[name], median(runs.values())) for name, runs in times.items()}
-
-
-def _product_name(shapes: str) -> str:
-    """The type and the batch, rows, columns and depth, as the tuning file has them."""
-    match = _OPERANDS.match(shapes)
-    if match is None:
-        raise UsageError(f"the profile gives a product the shapes {shapes!r}")
-    *batch, rows, depth = map(int, match[2].split(","))
-    return f"{match[1]} {math.prod(batch)}x{rows}x{match[3].rpartition(',')[2]}x{depth}"
 
 
 def _describe(
