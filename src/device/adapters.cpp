@@ -131,8 +131,8 @@ std::vector<AdapterName> adapter_names(const std::string& backend) {
 const Adapter& find_adapter(const std::string& backend, size_t id) {
   const Adapters& all = adapters(backend);
   if (all.list.empty()) fail(Fault::device, all.problem);
-  require(id < all.list.size(), "deviceId or adapterIndex ", id,
-          " names no adapter: the allowed values are 0 to ", all.list.size() - 1);
+  require(id < all.list.size(), "deviceId ", id, " names no adapter: the allowed values are 0 to ",
+          all.list.size() - 1, ", as for adapterIndex");
   return all.list[id];
 }
 

@@ -73,7 +73,7 @@ def _ort_errors(doing: str, cause: Callable[[], str | None] = lambda: None) -> I
 def _clean(error: Exception) -> str:
     if "fallback to CPU EP has been explicitly disabled" in str(error):
         return "some nodes cannot run on the device; `reprise explain` says which and why"
-    return _ORT_NOISE.sub("", str(error))
+    return _ORT_NOISE.sub("", str(error)).rstrip()
 
 
 class Session:
