@@ -18,7 +18,7 @@ def test_the_device_layer_links_for_windows(tmp_path):
     assert {"hidden_window.cpp", "presenter.cpp", "renderdoc.cpp"} <= {f.name for f in differing}
     # One unit, which compiles several times faster than its parts.
     needed = ("base/copy.cpp", "base/parallel.cpp", "base/text.cpp", "base/json.cpp")
-    needed += ("runtime/frame_capture.cpp",)
+    needed += ("base/subprocess.cpp", "runtime/frame_capture.cpp")
     # The Vulkan backend is built only on Linux.
     devices = {*SOURCES.glob("device/**/*.cpp")} - {*SOURCES.glob("device/vulkan/*.cpp")}
     parts = sorted({*differing, *devices, *map(SOURCES.joinpath, needed)})
