@@ -16,6 +16,8 @@ from harness import ORT_ERRORS, Session, in_subprocess, open_session
 from tools import adapter, drivers
 
 only_on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+# Vulkan's validation layer writes a line of its own to standard output.
+NO_LAYER = {"VK_INSTANCE_LAYERS": ""}
 
 
 def forks_after_registering():
@@ -62,7 +64,7 @@ def exits_while_compiling():
 
 def test_the_process_can_exit_during_a_compilation(tmp_path):
     cold = {"MESA_SHADER_CACHE_DISABLE": "true", "POCL_CACHE_DIR": str(tmp_path)}
-    assert in_subprocess(exits_while_compiling, **cold).stdout == "returned\n"
+    assert in_subprocess(exits_while_compiling, **cold, **NO_LAYER).stdout == "returned\n"
 
 
 def frees_a_session_after_unregistering():
@@ -91,7 +93,7 @@ def logs_to_a_pipe_without_a_reader():
 @pytest.mark.parametrize("asynchronous", ["0", "1"])
 def test_the_log_raises_no_sigpipe(asynchronous):
     log = {"REPRISE_VERBOSE": "profile_exec", "REPRISE_ASYNC_VERBOSE": asynchronous}
-    in_subprocess(logs_to_a_pipe_without_a_reader, **log)
+    in_subprocess(logs_to_a_pipe_without_a_reader, **log, **NO_LAYER)
 
 
 def uses_opencl_after_lavapipe():
