@@ -27,7 +27,10 @@ _SANITIZER_SETTINGS = {
 # The tests of operators and kernels, which run on every backend and driver, and under each limit.
 _KERNEL_TESTS = "tests/python/ops"
 # Those of them that meet masks, infinities or NaN. PoCL compiles too slowly to run all again.
-_SPECIAL_VALUE_TESTS = "test_attention.py or float_semantics or numeric_edges or nan or infinit"
+_SPECIAL_VALUE_TESTS = (
+    "test_attention.py or padded_prompt or never_read or float_semantics or numeric_edges "
+    "or nan or infinit"
+)
 _QUICK_SHARES = 16
 _BACKENDS = ("webgpu", "vulkan", "opencl")
 

@@ -61,8 +61,6 @@ struct Layer {
                               : 1),
         states(cell == "LSTM" ? 2 : 1),
         batch_first(c.flag("layout")) {
-    require(directions == 2 || direction == "forward" || direction == "reverse",
-            "unknown direction ", direction);
     require_rank(c[kRecurrence], 3, 3);
     hidden = c[kRecurrence]->dim(2);
   }
@@ -369,7 +367,8 @@ class Recurrence {
 void add_recurrent_operators(OperatorTable& table) {
   const auto add = [&](const char* name) -> Signature& {
     return table.add_expansion(name, 7, [](Expansion& e) { Recurrence(e).expand(); })
-        .reads("activation_alpha activation_beta activations clip direction hidden_size")
+        .reads("activation_alpha activation_beta activations clip hidden_size")
+        .choice("direction", "forward reverse bidirectional")
         .flags("layout");
   };
   add("RNN");

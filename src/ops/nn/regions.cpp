@@ -58,7 +58,6 @@ Tensor most_samples(Context& c) { return largest_of(Bins(c, 0).samples, Bins(c, 
 
 Tensor align_regions(Context& c) {
   const std::string mode = c.text("mode", "avg");
-  require(mode == "avg" || mode == "max", "unknown mode ", mode);
   require_rank(c[0], 4, 4);
   const Shape most = c.dims(3);
   const std::array bins{Bins(c, 0), Bins(c, 1)};
@@ -154,7 +153,8 @@ std::function<void(Expansion&)> measured_first(const char* first, const char* se
 
 void add_region_operators(OperatorTable& table) {
   table.add_expansion("RoiAlign", 10, measured_first(".RoiSamples", ".RoiAlign"))
-      .reads("mode output_height output_width sampling_ratio spatial_scale")
+      .reads("output_height output_width sampling_ratio spatial_scale")
+      .choice("mode", "avg max")
       .choice("coordinate_transformation_mode", "half_pixel output_half_pixel");
   table.add("RoiSamples", 1, most_samples, kInternalDomain);
   table.add("RoiAlign", 1, align_regions, kInternalDomain);

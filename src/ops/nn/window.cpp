@@ -14,10 +14,8 @@ Shape per_axis(const Context& c, const char* name, size_t count, int64_t least) 
 }
 
 std::string padding_mode(const Context& c) {
-  const std::string mode = c.text("auto_pad", "");
-  require(mode.empty() || mode == "NOTSET" || mode == "VALID" || mode == "SAME_UPPER" ||
-              mode == "SAME_LOWER",
-          "unknown auto_pad ", mode);
+  const std::string mode =
+      c.choice("auto_pad", "", {"", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
   return mode.empty() ? "NOTSET" : mode;
 }
 

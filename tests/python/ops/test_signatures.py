@@ -1,5 +1,7 @@
 """A node that has more than its lowering knows is left to the CPU provider."""
 
+import json
+
 import onnx
 import pytest
 
@@ -27,6 +29,31 @@ def test_a_flag_that_is_neither_0_nor_1_is_declined():
     session.check()
     assert session.cpu_nodes == {"odd"}
     assert "keepdims" in session.placement["odd"]["reason"]
+
+
+@pytest.mark.parametrize(
+    ("text", "inputs"),
+    [
+        ('y = Conv<auto_pad = "NEW">(x, w)', {"x": normal(1, 2, 5), "w": normal(2, 2, 3)}),
+        (
+            'y = RNN<direction = "new", hidden_size = 2>(x, w, r)',
+            {"x": normal(3, 1, 2), "w": normal(1, 2, 2), "r": normal(1, 2, 2)},
+        ),
+        (
+            'y = RoiAlign<mode = "new">(x, boxes, batch)',
+            {"x": normal(1, 1, 4, 4), "boxes": normal(1, 4), "batch": integers(0, 1, 1)},
+        ),
+    ],
+    ids=["auto_pad", "direction", "mode"],
+)
+def test_an_unknown_value_is_left_to_the_cpu_provider(text, inputs, tmp_path):
+    # Which refuses it too, until a release knows it.
+    explained = tmp_path / "explain.jsonl"
+    with pytest.raises(ORT_ERRORS):
+        open_session(Graph(text, **inputs), allow_cpu=True, explainFile=explained)
+    (node,) = json.loads(explained.read_text().splitlines()[0])["nodes"]
+    assert not node["device"]
+    assert "know" in node["reason"]
 
 
 def test_an_unknown_attribute_is_declined_by_name():
