@@ -31,14 +31,17 @@ _SPECIAL_VALUE_TESTS = (
     "test_attention.py or padded_prompt or never_read or float_semantics or numeric_edges "
     "or nan or infinit"
 )
-_QUICK_SHARES = 16
+# PoCL takes five times as long as lavapipe to compile a kernel.
+_QUICK_SHARES = {"webgpu": 16, "vulkan": 16, "opencl": 64}
+_QUICK_CONFORMANCE = 400
 _BACKENDS = ("webgpu", "vulkan", "opencl")
 
 # What the `backends` stage runs again on Vulkan and on OpenCL.
 _BACKEND_TESTS = """capture conformance/test_conformance.py models/test_real_models.py::test_minilm
-ops/test_reported_faults.py passes/test_concat_cache.py provider/test_device_tensors.py
+ops/test_reported_faults.py provider/test_device_tensors.py
 provider/test_host_process.py runtime/test_memory_return.py tracing/test_profile_events.py
 tracing/test_verbose_log.py"""
+_FULL_BACKEND_TESTS = "passes/test_concat_cache.py"
 _VULKAN_TESTS = """device/test_matrix_units.py device/test_pipeline_cache.py
 runtime/test_frame_capture.py"""
 _BACKEND_SUITES = """Budget CInterface Capture DeviceLoss DeviceTensors EngineAlone Neighbours
@@ -106,7 +109,10 @@ def _cpp(build: Build) -> Callable[[Settings], None]:
 
 
 def _python(settings: Settings) -> None:
-    _pytest(_prepare(DEV), "" if settings.full else "not full", settings.runner_arguments)
+    # A test that is asked for by name runs, whether or not the sample has it.
+    whole = settings.full or settings.runner_arguments
+    arguments = settings.runner_arguments if whole else [f"--conformance={_QUICK_CONFORMANCE}"]
+    _pytest(_prepare(DEV), "" if settings.full else "not full", arguments)
 
 
 def _kernel_tests(variants: Sequence[Variant], settings: Settings) -> None:
@@ -120,6 +126,11 @@ def _kernel_tests(variants: Sequence[Variant], settings: Settings) -> None:
             failed.append(name)
     if failed:
         raise Failure(f"the kernel tests failed on {'; '.join(failed)}")
+
+
+def _share_of(variant: Variant, number: int) -> Variant:
+    shares = _QUICK_SHARES[variant.env["REPRISE_BACKEND"]]
+    return variant._replace(flags=(*variant.flags, f"--share={number}/{shares}"))
 
 
 def _kernels(settings: Settings) -> None:
@@ -136,10 +147,7 @@ def _kernels(settings: Settings) -> None:
             variants.append(Variant(backend, own))
         variants.append(Variant(f"{backend}, unoptimised", own, ("--unoptimised",)))
     if not settings.full:
-        variants = [
-            each._replace(flags=(*each.flags, f"--share={number}/{_QUICK_SHARES}"))
-            for number, each in enumerate(variants, 1)
-        ]
+        variants = [_share_of(each, number) for number, each in enumerate(variants, 1)]
     _kernel_tests(variants, settings)
 
 
@@ -169,7 +177,8 @@ def _on_backend(env: Environment, more_tests: str, settings: Settings) -> None:
     print(f"-- {env['REPRISE_BACKEND']}")
     suites = ":".join(f"*{name}.*" for name in _BACKEND_SUITES.split())
     _google_test(DEV, env, [f"--gtest_filter={suites}"])
-    tests = [f"tests/python/{name}" for name in f"{_BACKEND_TESTS} {more_tests}".split()]
+    names = f"{_BACKEND_TESTS} {more_tests} {_FULL_BACKEND_TESTS if settings.full else ''}"
+    tests = [f"tests/python/{name}" for name in names.split()]
     sample = f"--conformance={_CONFORMANCE_SAMPLE}"
     _pytest(env, "not full", [*tests, sample, *settings.runner_arguments])
 
