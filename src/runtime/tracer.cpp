@@ -17,10 +17,12 @@ std::mutex submit_order;
 std::string tiled_product(const Program::Step& step, const Program::Dispatch& dispatch,
                           const Sizes& sizes) {
   if (dispatch.kernel != "matmul" && dispatch.kernel != "split_sum") return {};
-  const auto& [type, left] = step.operands[prim::MatMul::kLeft.position];
-  const Shape& right = step.operands[prim::MatMul::kRight.position].second;
-  return product_name(type, {sizes(product(part(left, 0, -2))), sizes(left[left.size() - 2]),
-                             sizes(right.back()), sizes(left.back())});
+  const auto& [type, shape] = step.operands[prim::MatMul::kLeft.position];
+  const std::vector<int64_t> left = evaluate(shape, sizes);
+  const size_t batch_axes = left.size() - 2;
+  const Dim columns = step.operands[prim::MatMul::kRight.position].second.back();
+  return product_name(type, {element_count(std::span(left).first(batch_axes)), left[batch_axes],
+                             sizes(columns), left.back()});
 }
 
 KernelInfo describe(const Program::Step& step, const Program::Dispatch& dispatch,
