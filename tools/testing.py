@@ -31,7 +31,7 @@ _SPECIAL_VALUE_TESTS = (
     "test_attention.py or padded_prompt or never_read or float_semantics or numeric_edges "
     "or nan or infinit"
 )
-# PoCL takes five times as long as lavapipe to compile a kernel.
+# PoCL is the slowest to compile a kernel.
 _QUICK_SHARES = {"webgpu": 16, "vulkan": 16, "opencl": 64}
 _QUICK_CONFORMANCE = 400
 _BACKENDS = ("webgpu", "vulkan", "opencl")
