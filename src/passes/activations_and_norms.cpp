@@ -3,9 +3,9 @@
 #include <numbers>
 
 #include "ir/build.h"
+#include "ir/pattern.h"
 #include "passes/near_misses.h"
 #include "passes/passes.h"
-#include "passes/pattern.h"
 
 namespace reprise {
 namespace {

@@ -4,9 +4,9 @@
 
 #include "base/text.h"
 #include "ir/build.h"
+#include "ir/pattern.h"
 #include "passes/near_misses.h"
 #include "passes/passes.h"
-#include "passes/pattern.h"
 
 namespace reprise {
 namespace {

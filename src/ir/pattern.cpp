@@ -1,4 +1,4 @@
-#include "passes/pattern.h"
+#include "ir/pattern.h"
 
 #include <algorithm>
 #include <array>

@@ -1,5 +1,5 @@
 // The pattern language, and what it says of a near miss.
-#include "passes/pattern.h"
+#include "ir/pattern.h"
 
 #include <numbers>
 
