@@ -55,7 +55,8 @@ def run(arguments: argparse.Namespace) -> Report:
     device = report.data["device"]
     if device is None:
         raise UsageError("name the adapter to tune with --device")
-    defaults, check = _trial("auto", usual, feeds, reference, arguments)
+    session = model.DeviceSession(arguments, profile=True, tuning="auto")
+    defaults, check = _trial(session, usual, feeds, reference, arguments)
     if not check.passed:
         report.add(check)
         return report
@@ -64,16 +65,17 @@ def run(arguments: argparse.Namespace) -> Report:
         f"{tile.rpartition('/')[0]}/{splits}" for tile in device["tiles"] for splits in _SPLITS
     ]
     timings: dict[str, dict[str, float]] = {product: {} for product in defaults}
-    wrong = []
+    wrong, refused = [], []
     for tile in progress.over(tiles if defaults else [], "tuning", "tile"):
         try:
-            found, check = _trial(tile, usual, feeds, reference, arguments)
-        except UsageError as error:
-            # The device's list does not know of narrower limits that the options ask for, and
-            # ORT keeps only the text of a provider's refusal.
-            if arguments.tiles or "does not fit" not in str(error):
+            session = model.DeviceSession(arguments, profile=True, tuning=tile)
+        except UsageError:
+            # The device's list does not know of narrower limits that the options ask for.
+            if arguments.tiles:
                 raise
+            refused.append(tile)
             continue
+        found, check = _trial(session, usual, feeds, reference, arguments)
         if not check.passed:
             wrong.append(tile)
             continue
@@ -82,6 +84,7 @@ def run(arguments: argparse.Namespace) -> Report:
 
     winners = {product: winner(defaults[product], timings[product]) for product in defaults}
     report.add(_describe(defaults, winners, timings))
+    report.add(Report({"refused_tiles": refused}, []))
     report.add(_keep(device, {} if arguments.dry_run else winners, wrong))
     return report
 
@@ -96,13 +99,12 @@ def winner(default: Timing, candidates: Mapping[str, float]) -> Timing:
 
 
 def _trial(
-    tuning: str,
+    session: model.DeviceSession,
     usual: model.Session,
     feeds: Mapping[str, Tensor],
     reference: Mapping[str, Tensor],
     arguments: argparse.Namespace,
 ) -> tuple[dict[str, Timing], Report]:
-    session = model.DeviceSession(arguments, profile=True, tuning=tuning)
     session.timed_run(feeds)
     usual.wake_clocks(feeds)
     for _ in range(arguments.runs):
