@@ -26,6 +26,7 @@ enum class ScalarOp : uint8_t {
   tanh,
   erf,
   gelu,
+  sigmoid,
   floor,
   ceil,
   round,  ///< halves go to the even neighbour

@@ -236,6 +236,12 @@ Value gelu(Value x) {
   return x * select(x < 0.0, tail, 1.0 - tail);
 }
 
+Value sigmoid(Value x) {
+  // The divisor is from 1 to 2, so it needs none of the care of `exact_divide`.
+  const Value small = exp(-min(abs(x), 110.0));
+  return select(is_nan(x), x, select(x < 0.0, small, 1.0) / (1.0 + small));
+}
+
 Value sin(Builder& k, Value x) { return shifted_sine(k, x, 0); }
 Value cos(Builder& k, Value x) { return shifted_sine(k, x, 1); }
 

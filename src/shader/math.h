@@ -20,6 +20,7 @@ Value sqrt(Value x);
 Value tanh(Value x);
 Value erf(Value x);
 Value gelu(Value x);
+Value sigmoid(Value x);
 Value sin(Builder& k, Value x);
 Value cos(Builder& k, Value x);
 Value atan(Value x);

@@ -40,6 +40,8 @@ Value on_floats(Builder& k, ScalarOp op, Value a, Value b) {
       return shader::tanh(a);
     case erf:
       return shader::erf(a);
+    case sigmoid:
+      return shader::sigmoid(a);
     case gelu:
       return shader::gelu(a);
     case floor:

@@ -27,7 +27,7 @@ Lowering on_floats(ScalarOp op) {
   };
 }
 
-Tensor sigmoid(Tensor x) { return 1 / (1 + exp(-x)); }
+Tensor sigmoid(Tensor x) { return apply(ScalarOp::sigmoid, {x}); }
 Tensor softplus(Tensor x) { return maximum(x, 0) + apply(ScalarOp::log1p, {exp(-abs(x))}); }
 Tensor expm1(Tensor x) { return apply(ScalarOp::expm1, {x}); }
 
