@@ -31,6 +31,8 @@ struct Limits {
   bool rounds_halves = false;   ///< converting to f16 can be made to round as IEEE 754 says
   bool keeps_specials = false;  ///< a shader can ask that infinity, NaN and -0 be kept in f32
   bool timestamps = false;
+  /// The size of a subgroup, if it is fixed and its invocations can shuffle. A power of two.
+  int subgroup = 1;
   MatrixUnit matrix;
 };
 

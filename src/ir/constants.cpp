@@ -20,10 +20,4 @@ WeightPtr as_weight(Tensor x) {
   return weight;
 }
 
-Tensor quantized_weight(Tensor matrix) {
-  const bool is_quantized =
-      matrix->is(Primitive::transpose) && matrix->inputs[0]->is(Primitive::dequantize);
-  return is_quantized ? matrix->inputs[0] : Tensor();
-}
-
 }  // namespace reprise

@@ -4,6 +4,7 @@
 
 #include "ir/build.h"
 #include "ir/pattern.h"
+#include "ir/rotary.h"
 #include "passes/near_misses.h"
 #include "passes/passes.h"
 
@@ -66,6 +67,39 @@ Tensor match_norm(Tensor root, NearMisses& misses) {
   return cast(result, root->type);
 }
 
+/// The first or the second half of the last axis of `x`.
+Pattern half_of(const Pattern& x, int which) {
+  const auto is_half = [which](Tensor half) {
+    if (half->rank() == 0) return false;
+    Index source = axis_variables(half->graph->symbols(), half->shape);
+    source.back() = source.back() + half->dim(-1) * which;
+    return half->as<prim::View>().source == source &&
+           half->inputs[0]->shape == joined(part(half->shape, 0, -1), {half->dim(-1) * 2});
+  };
+  return op(Primitive::view, {x})
+      .where(which == 0 ? "the first half of a head" : "the second half of a head", is_half);
+}
+
+struct Rotary {
+  Pattern x = any("the same heads");
+  Pattern cosines = any("cosines");
+  Pattern sines = any("sines");
+  Pattern negated = op(ScalarOp::negate, {half_of(x, 1)});
+  Pattern swapped = op(Primitive::concat, {negated, half_of(x, 0)});
+  Pattern whole = swapped * sines + x * cosines;
+};
+
+Tensor match_rotary(Tensor root, NearMisses& misses) {
+  static const Rotary& rotary = *new Rotary;
+  const Match found = rotary.whole.match(root);
+  if (!found) return misses.note(root, "a rotary embedding", found.near_miss(rotary.negated));
+  const std::vector<Tensor> parts{found[rotary.x], found[rotary.cosines], found[rotary.sines]};
+  const Tensor result =
+      RotaryPairs(root->graph->symbols(), root->shape, false).turn(parts[0], parts[1], parts[2]);
+  absorb(result, root, parts);
+  return result;
+}
+
 /// `x` without a constant factor behind its views, which is multiplied into `scale`.
 Tensor unscaled(Tensor x, double& scale, int depth = 0) {
   constexpr int kDeepest = 8;
@@ -102,6 +136,7 @@ GraphPtr recognize_patterns(const Graph& graph) {
     if (!is_float(x->type)) return x;
     if (const Tensor gelu = match_gelu(x, misses)) return gelu;
     if (const Tensor norm = match_norm(x, misses)) return norm;
+    if (const Tensor turned = match_rotary(x, misses)) return turned;
     const Tensor product = hoist_scales(x);
     return product ? product : x;
   });

@@ -8,6 +8,7 @@
 #include "base/arithmetic.h"
 #include "base/contains.h"
 #include "base/error.h"
+#include "ir/quantized_weight.h"
 #include "passes/fusion_rules.h"
 
 namespace reprise {
@@ -23,8 +24,7 @@ constexpr size_t kLongestEpilogue = 40;
 bool in_memory(Tensor x) { return x->is(Primitive::input) || x->is(Primitive::constant); }
 
 bool dequantizes(Tensor anchor) {
-  return anchor->is(Primitive::matmul) &&
-         beneath_views(anchor[prim::MatMul::kRight])->is(Primitive::dequantize);
+  return anchor->is(Primitive::matmul) && is_quantized_weight(anchor[prim::MatMul::kRight]);
 }
 
 std::vector<Tensor> isolate_outputs(Graph& graph, const Limits& limits, bool fuse) {
@@ -326,7 +326,7 @@ class Fuser {
         state.quantized |= from.quantized;
       }
       // A quantised weight is decoded where it is read: storing it would undo its small size.
-      const bool decodes = beneath_views(node)->is(Primitive::dequantize) ||
+      const bool decodes = is_quantized_weight(node) ||
                            (state.quantized && !state.varies && state.cost <= kCostliestDequantize);
       const bool expensive =
           !decodes && !state.read_once && (state.cost > kCheap || state.many_leaves);

@@ -2,6 +2,8 @@
 #include <numeric>
 
 #include "ir/build.h"
+#include "ir/quantized_weight.h"
+#include "passes/near_misses.h"
 #include "passes/passes.h"
 
 namespace reprise {
@@ -65,14 +67,17 @@ WeightPtr repeated_row(Tensor x) {
   return is_row ? reshaped(x->weight(), {width.hint()}) : nullptr;
 }
 
-/// The same as `quantized_weight`, if it is made of constants.
-Tensor quantized_constant(Tensor matrix) {
-  using prim::Dequantize;
-  const Tensor x = quantized_weight(matrix);
-  const bool known =
-      x && as_weight(x[Dequantize::kWords]) && as_weight(x[Dequantize::kScales]) &&
-      (x[Dequantize::kZeroPoints]->is(Primitive::fill) || as_weight(x[Dequantize::kZeroPoints]));
-  return known ? x : Tensor();
+/// The `Dequantize` of the weight of `product`, if it is made of constants.
+Tensor quantized_constant(Tensor product, NearMisses& misses) {
+  const auto known = [] {
+    return pattern::any("").where("a constant", [](Tensor x) { return as_weight(x) != nullptr; });
+  };
+  static const auto& weight =
+      *new QuantizedWeight(known(), known(), pattern::either({known(), pattern::scalar()}));
+  const pattern::Match found = weight.matrix.match(product[prim::MatMul::kRight]);
+  if (found) return found[weight.packed];
+  return misses.note(product, "a product with a quantised weight that can be merged",
+                     found.near_miss(weight.packed));
 }
 
 bool can_merge(const Projection& first, const Projection& second) {
@@ -88,12 +93,13 @@ bool can_merge(const Projection& first, const Projection& second) {
 }
 
 std::optional<Projection> match_projection(Tensor node,
-                                           const std::vector<std::vector<Tensor>>& consumers) {
+                                           const std::vector<std::vector<Tensor>>& consumers,
+                                           NearMisses& misses) {
   if (!node->is(Primitive::matmul) || !is_float(node->type) || node->rank() != 2 ||
       !provably_multiple(node->dim(1), 4))
     return std::nullopt;
   Projection projection{node, node, as_weight(node[prim::MatMul::kRight])};
-  projection.quantized = quantized_constant(node[prim::MatMul::kRight]);
+  projection.quantized = quantized_constant(node, misses);
   if (const auto& next = consumers[node->id]; next.size() == 1 && next[0]->is(ScalarOp::add)) {
     projection.bias = repeated_row(next[0]->inputs[next[0]->inputs[0] == node ? 1 : 0]);
     if (projection.bias) projection.result = next[0];
@@ -159,8 +165,9 @@ GraphPtr merge_projections(const Graph& graph) {
   const auto consumers = consumers_of(graph);
   std::unordered_map<int, std::vector<Projection>> by_rows;
   std::unordered_map<int, Tensor> rows_of_result;
+  NearMisses misses;
   for (const Tensor node : graph.live_nodes()) {
-    const auto projection = match_projection(node, consumers);
+    const auto projection = match_projection(node, consumers, misses);
     if (!projection) continue;
     std::vector<Projection>& siblings = by_rows[node[prim::MatMul::kLeft]->id];
     if (siblings.size() == kMostSiblings ||
@@ -169,6 +176,7 @@ GraphPtr merge_projections(const Graph& graph) {
     siblings.push_back(*projection);
     rows_of_result[projection->result->id] = node[prim::MatMul::kLeft];
   }
+  misses.report(graph);
   std::vector<Tensor> copies(graph.size());
   return rewrite(graph, [&](Tensor old, Tensor node) {
     const auto rows = rows_of_result.find(old->id);

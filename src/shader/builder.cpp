@@ -83,6 +83,15 @@ Variable Builder::matrix_of_sums(const char* name) {
   return variable(name, emit(Op::convert, Type::sum_matrix, {0.0}));
 }
 
+Value Builder::shuffle_xor(Value value, int mask) {
+  ensure(mask > 0 && mask < subgroup_, "a shuffle leaves its subgroup");
+  if (value.is_literal()) return value;
+  module_.subgroup = subgroup_;
+  // WGSL shuffles only numbers.
+  const Type moved = value.type() == Type::boolean ? Type::u32 : value.type();
+  return convert(emit(Op::shuffle_xor, moved, {convert(value, moved), mask}), value.type());
+}
+
 void Builder::block(const std::function<void()>& body) {
   const size_t outer = made_available_.size();
   body();

@@ -114,7 +114,11 @@ class Array {
 
 class Builder {
  public:
-  explicit Builder(int threads) { module_.threads = threads; }
+  /// `subgroup` is `Limits::subgroup`.
+  explicit Builder(int threads, int subgroup = 1)
+      : subgroup_(threads % subgroup == 0 ? subgroup : 1) {
+    module_.threads = threads;
+  }
   Builder(const Builder&) = delete;
   Builder& operator=(const Builder&) = delete;
 
@@ -142,8 +146,17 @@ class Builder {
   /// asked for, so nothing has to wait for the loads until then.
   void start_loads(const std::function<void()>& body);
 
+  /// How many consecutive invocations can shuffle. It is 1 without full subgroups.
+  int subgroup() const { return subgroup_; }
+  /// `value` as the invocation `local_index() ^ mask` has it. The mask is below `subgroup()`, and
+  /// every invocation must get here.
+  Value shuffle_xor(Value value, int mask);
+
   /// From now on, consecutive local indices make up a subgroup.
-  void use_matrices(const MatrixUnit& unit) { module_.matrix = unit; }
+  void use_matrices(const MatrixUnit& unit) {
+    module_.matrix = unit;
+    module_.subgroup = unit.subgroup;
+  }
   Variable matrix_of_sums(const char* name);
   void ask_to_keep_specials() { module_.keeps_specials = true; }
   void rely_on_rounding_halves() { module_.rounds_halves = true; }
@@ -169,6 +182,7 @@ class Builder {
   };
   void block(const std::function<void()>& body);
 
+  int subgroup_;
   Module module_;
   std::vector<int> depths_;
   int loop_depth_ = 0;

@@ -36,9 +36,9 @@ class GlslPrinter final : public TextPrinter {
  private:
   std::string shader(const std::string& body) override {
     // Nothing else promises how a workgroup's invocations are dealt to its subgroups.
-    const std::string thread = module().matrix ? cat("gl_SubgroupID * ", module().matrix.subgroup,
-                                                     "u + gl_SubgroupInvocationID")
-                                               : "gl_LocalInvocationIndex";
+    const std::string thread = module().subgroup > 0 ? cat("gl_SubgroupID * ", module().subgroup,
+                                                           "u + gl_SubgroupInvocationID")
+                                                     : "gl_LocalInvocationIndex";
     return cat("#version 460\n", features(), bindings(),
                "\nlayout(local_size_x = ", module().threads,
                ") in;\nvoid main() {\n  uint thread = ", thread, ";\n", body, "}\n");
@@ -52,6 +52,7 @@ class GlslPrinter final : public TextPrinter {
     const MatrixUnit& unit = module().matrix;
     if (unit || std::ranges::count(module().declarations, Type::f16, &Declaration::type) > 0)
       extension("GL_EXT_shader_explicit_arithmetic_types_float16");
+    if (module().subgroup > 0) extension("GL_KHR_shader_subgroup_shuffle");
     if (has_dots_) extension("GL_EXT_integer_dot_product");
     if (module().rounds_halves || module().keeps_specials) extension("GL_EXT_spirv_intrinsics");
     if (module().keeps_specials)
@@ -65,7 +66,6 @@ class GlslPrinter final : public TextPrinter {
     if (!unit) return text;
     extension("GL_KHR_cooperative_matrix");
     extension("GL_KHR_memory_scope_semantics");
-    extension("GL_KHR_shader_subgroup_basic");
     const auto matrix = [&](Type type, Type element, int rows, int columns, const char* use) {
       text += cat("#define ", name_of(type), " coopmat<", name_of(element), ", gl_ScopeSubgroup, ",
                   rows, ", ", columns, ", gl_MatrixUse", use, ">\n");
@@ -166,6 +166,8 @@ class GlslPrinter final : public TextPrinter {
       case Op::dot_bytes:
         has_dots_ = true;
         return cat("uint(dotPacked4x8EXT(int(", bare(in, 0), "), int(", bare(in, 1), ")))");
+      case Op::shuffle_xor:
+        return call("subgroupShuffleXor", in);
       case Op::multiply_matrices:
         return call("coopMatMulAdd", in);
       case Op::select:

@@ -64,6 +64,7 @@ enum class Op : uint8_t {
   load_vec4,    ///< four elements, from four times the index
   load_matrix,  ///< first vec4, vec4s from line to line, whether lines are columns
   read,
+  shuffle_xor,  ///< the value of the invocation whose local index differs by these bits
 
   // Statements.
   variable,
@@ -105,9 +106,10 @@ struct Declaration {
 /// order.
 struct Module {
   int threads = 1;
-  int parameters = 0;           ///< u32 each
-  int first_group = -1;         ///< the parameter, if any, that is added to `group_index`
-  MatrixUnit matrix;            ///< if it uses one
+  int parameters = 0;    ///< u32 each
+  int first_group = -1;  ///< the parameter, if any, that is added to `group_index`
+  int subgroup = 0;      ///< its size, if consecutive local indices have to make up a subgroup
+  MatrixUnit matrix;     ///< if it uses one
   bool rounds_halves = false;   ///< it relies on `Limits::rounds_halves`
   bool keeps_specials = false;  ///< it asks for `Limits::keeps_specials`
   std::vector<Declaration> declarations;

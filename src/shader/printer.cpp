@@ -27,8 +27,7 @@ Source TextPrinter::print() {
       texts_[id] = cat(module_.names[id] != nullptr ? module_.names[id] : "v", '_', declared++);
     statement(in, texts_[id]);
   }
-  Source source{
-      shader(body_), module_.parameters > 0, {}, module_.threads, module_.matrix.subgroup};
+  Source source{shader(body_), module_.parameters > 0, {}, module_.threads, module_.subgroup};
   for (const Declaration& memory : module_.declarations) {
     if (memory.access != Access::shared) source.bindings.push_back(memory.access);
   }

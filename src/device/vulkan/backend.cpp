@@ -75,14 +75,24 @@ struct Report : Resource {
   VkPhysicalDeviceFeatures2 can{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2, &can12};
 };
 
+/// `Limits::subgroup`. A pipeline that shuffles asks for this size, and for full subgroups.
+int subgroup_size(const Report& report) {
+  constexpr uint64_t kWidestGroup = 256;  // of the kernels that shuffle
+  const uint32_t size = report.is11.subgroupSize;
+  const bool can_require =
+      (report.is13.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) != 0 &&
+      uint64_t{size} * report.is13.maxComputeWorkgroupSubgroups >= kWidestGroup;
+  const bool shuffles =
+      (report.is11.subgroupSupportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT) != 0;
+  return can_require && shuffles ? static_cast<int>(size) : 1;
+}
+
 /// The largest shape that the kernels can use, if there is one.
 MatrixUnit matrix_unit(const Origin& origin, const Report& report) {
   // It is newer than volk.
   const auto query = reinterpret_cast<PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR>(
       vkGetInstanceProcAddr(origin.instance, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"));
-  if (report.matrices.cooperativeMatrix == VK_FALSE || query == nullptr ||
-      (report.is13.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) == 0)
-    return {};
+  if (report.matrices.cooperativeMatrix == VK_FALSE || query == nullptr) return {};
   const uint32_t subgroup = report.is11.subgroupSize;
   const auto fits = [](uint32_t side) { return side == 8 || side == 16; };
   MatrixUnit best;
@@ -131,7 +141,8 @@ Limits limits_of(const Origin& origin, const Report& report) {
                          is_apart(report.is12.denormBehaviorIndependence);
   limits.keeps_specials = report.is12.shaderSignedZeroInfNanPreserveFloat32 == VK_TRUE;
   limits.timestamps = origin.timestamp_bits > 0;
-  if (limits.f16) limits.matrix = matrix_unit(origin, report);
+  limits.subgroup = subgroup_size(report);
+  if (limits.f16 && limits.subgroup > 1) limits.matrix = matrix_unit(origin, report);
   return limits;
 }
 

@@ -8,6 +8,7 @@
 #include "kernels/attention/flash_attention.h"
 #include "kernels/attention/online_softmax.h"
 #include "kernels/codegen/half_tile.h"
+#include "kernels/codegen/team.h"
 #include "shader/math.h"
 
 namespace reprise {
@@ -39,7 +40,7 @@ struct Blocking {
   int vec4s() const {
     return scratch() + std::max(query_tile().vec4s(), queries() * score_pitch());
   }
-  int shared_bytes() const { return 16 * vec4s() + 4 * (threads() + queries()); }
+  int shared_bytes() const { return 16 * vec4s() + 4 * queries(); }
 };
 
 class CooperativeMatrixAttention {
@@ -97,7 +98,6 @@ class CooperativeMatrixAttention {
   void place_invocation() {
     memory_ = e_.k.shared("blocks", Type::u32, int64_t{4} * b_.vec4s());
     rescales_ = e_.k.shared("rescales", Type::f32, b_.queries());
-    exchange_ = e_.k.shared("exchange", Type::f32, b_.threads());
     subgroup_ = named("subgroup", e_.k.local_index() / unit_.subgroup);
     row_ = named("row", e_.k.local_index() % unit_.rows);
     part_ = named("part", e_.k.local_index() / unit_.rows % b_.parts());
@@ -161,12 +161,8 @@ class CooperativeMatrixAttention {
   /// Combines a value over the invocations that share a query. All of the subgroup have come this
   /// far when it returns.
   Value across_parts(Op op, Value own) {
-    exchange_.store(e_.k.local_index(), own);
+    const Value all = Team(e_.k, {b_.parts(), unit_.rows}).combine({own}, wordwise(op))[0];
     e_.k.subgroup_barrier();
-    const Value first = subgroup_ * unit_.subgroup + row_;
-    Value all = exchange_.load(first);
-    for (int i = 1; i < b_.parts(); ++i)
-      all = compute(op, all, exchange_.load(first + i * unit_.rows));
     return all;
   }
 
@@ -249,7 +245,6 @@ class CooperativeMatrixAttention {
   Reach own_;
   shader::Array memory_;
   shader::Array rescales_;
-  shader::Array exchange_;
   std::vector<Value> queries_;
   std::vector<Variable> results_;
 };

@@ -8,6 +8,7 @@
 #include "base/arithmetic.h"
 #include "base/error.h"
 #include "kernels/attention/online_softmax.h"
+#include "kernels/codegen/team.h"
 #include "kernels/codegen/tile_loader.h"
 #include "shader/math.h"
 
@@ -26,13 +27,17 @@ struct Blocking {
   int rows;
   int head_vec4s;
   int value_vec4s;
+  int subgroup;
 
   int threads() const { return key_threads * query_threads; }
   int queries() const { return query_threads * rows; }
   int keys() const { return key_threads * 4; }
   int pitch() const { return std::max(head_vec4s, value_vec4s) | 1; }
+  /// Whether the invocations that share queries are all in one subgroup.
+  bool shuffles() const { return 2 * key_threads <= subgroup && threads() % subgroup == 0; }
   int shared_bytes() const {
-    return 16 * ((queries() + keys()) * pitch() + queries() * (key_threads + 1) + threads());
+    return 16 * ((queries() + keys()) * pitch() + queries() * (key_threads + 1)) +
+           (shuffles() ? 0 : 8 * rows * threads());
   }
 };
 
@@ -83,7 +88,6 @@ class FlashAttention {
     queries_ = vec4s("queries", b_.queries() * b_.pitch());
     block_ = vec4s("keys_or_values", b_.keys() * b_.pitch());
     weights_ = vec4s("weights", b_.queries() * (b_.key_threads + 1));
-    exchange_ = vec4s("exchange", b_.threads());
     for (int i = 0; i < b_.rows; ++i) {
       softmaxes_.emplace_back(e_.k);
       for (int n = 0; n < result_vec4s() * 4; ++n) results_.push_back(e_.k.variable("result", 0.0));
@@ -175,15 +179,8 @@ class FlashAttention {
   }
 
   /// Combines one value for each query over the invocations that share those queries.
-  Vec4 across_keys(Op op, const Vec4& own) {
-    exchange_.store_vec4(row_ * b_.key_threads + column_, own);
-    e_.k.barrier();
-    Vec4 all = exchange_.load_vec4(row_ * b_.key_threads);
-    for (int t = 1; t < b_.key_threads; ++t) {
-      const Vec4 other = exchange_.load_vec4(row_ * b_.key_threads + t);
-      for (int i = 0; i < b_.rows; ++i) all[i] = compute(op, all[i], other[i]);
-    }
-    return all;
+  Words across_keys(Op op, const Words& own) {
+    return Team(e_.k, {b_.key_threads, 2}).combine(own, wordwise(op));
   }
 
   Value weights_of(int i) const { return (row_ + i * b_.query_threads) * (b_.key_threads + 1); }
@@ -193,11 +190,13 @@ class FlashAttention {
     const auto values = fetch(Attention::kValue, first_key);
     std::vector<Vec4> seen(b_.rows);
     const std::vector<Vec4> score = scores(first_key, seen);
-    Vec4 highest{0.0, 0.0, 0.0, 0.0};
+    Words highest(b_.rows);
     // A key past the end repeats the last one, so it cannot raise the max.
     for (int i = 0; i < b_.rows; ++i)
       highest[i] = max(max(score[i][0], score[i][1]), max(score[i][2], score[i][3]));
     highest = across_keys(Op::max, highest);
+    // The values take the keys' place. An exchange through memory has waited already.
+    if (b_.shuffles()) e_.k.barrier();
     store(Attention::kValue, values);
 
     for (int i = 0; i < b_.rows; ++i) {
@@ -235,7 +234,7 @@ class FlashAttention {
   }
 
   void write() {
-    Vec4 total{0.0, 0.0, 0.0, 0.0};
+    Words total(b_.rows);
     for (int i = 0; i < b_.rows; ++i) total[i] = softmaxes_[i].running_sum();
     total = across_keys(Op::add, total);
     for (int i = 0; i < b_.rows; ++i) {
@@ -265,7 +264,6 @@ class FlashAttention {
   Array queries_;
   Array block_;
   Array weights_;
-  Array exchange_;
   std::vector<OnlineSoftmax> softmaxes_;
   std::vector<Variable> results_;
 };
@@ -274,8 +272,12 @@ class FlashAttention {
 Blocking fit_blocking(const Job& job, int rows) {
   const auto vec4s = [](Dim size) { return static_cast<int>(ceil_divide(size.constant(), 4)); };
   const int value_vec4s = vec4s(job.anchor->dim(-1));
-  Blocking b{value_vec4s > 8 ? 16 : 8, 8, rows, vec4s(job.anchor[Attention::kQuery]->dim(-1)),
-             value_vec4s};
+  Blocking b{value_vec4s > 8 ? 16 : 8,
+             8,
+             rows,
+             vec4s(job.anchor[Attention::kQuery]->dim(-1)),
+             value_vec4s,
+             job.target.limits.subgroup};
   while (b.shared_bytes() > job.target.limits.workgroup_bytes) {
     int& halved = b.keys() >= b.queries() && b.key_threads > 4 ? b.key_threads : b.rows;
     ensure(halved > 1, "attention's heads do not fit workgroup memory");

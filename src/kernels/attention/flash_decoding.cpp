@@ -18,16 +18,16 @@ using shader::Variable;
 using shader::Vec4;
 
 /// In the scratch tensor each query has, for each split, its sums and then its max and its sum.
-struct Partials {
-  Partials(const Node& node, int splits)
-      : splits(splits),
+struct Splits {
+  Splits(const Node& node, int count)
+      : count(count),
         width(round_up(node.dim(-1).constant(), 4)),
         queries(product(part(node.shape, 0, -1))) {}
 
-  Dim sums(Dim query, Dim split) const { return (query * splits + split) * (width + 4); }
+  Dim sums(Dim query, Dim split) const { return (query * count + split) * (width + 4); }
   Dim running_max(Dim query, Dim split) const { return sums(query, split) + width; }
 
-  int splits;
+  int count;
   int64_t width;
   Dim queries;
 };
@@ -40,9 +40,9 @@ int queries_of(const Node& node) {
 
 class FlashDecoding {
  public:
-  FlashDecoding(const Job& job, const Partials& partials)
+  FlashDecoding(const Job& job, const Splits& splits)
       : node_(*job.anchor),
-        partials_(partials),
+        splits_(splits),
         e_(job, job.target.limits.workgroup_bytes >= (32 << 10) ? job.target.wide_group() : 128),
         members_(power_of_two(
             ceil_divide(std::max(node_.dim(-1).hint(), node_[Attention::kQuery]->dim(-1).hint()),
@@ -55,7 +55,7 @@ class FlashDecoding {
 
   Launch build() {
     const Shape grid =
-        joined(part(node_.shape, 0, -2), {ceil_divide(node_.dim(-2), count_), partials_.splits});
+        joined(part(node_.shape, 0, -2), {ceil_divide(node_.dim(-2), count_), splits_.count});
     const Index cell = unflatten(e_.group(product(grid)), grid);
     batch_ = part(cell, 0, -2);
     first_query_ = e_.at.value(cell[cell.size() - 2]) * count_;
@@ -70,9 +70,9 @@ class FlashDecoding {
     fetch(false, probe);
     const int tile = teams_ * kKeys;
     e_.k.loop("first_key", all.begin + e_.at.value(cell.back()) * tile, all.end,
-              tile * partials_.splits, [&](Value first) { step(first, all.end); });
+              tile * splits_.count, [&](Value first) { step(first, all.end); });
     join_teams(cell.back());
-    return e_.launch("attention", cat(count_, 'x', tile, '/', partials_.splits), 0.5);
+    return e_.launch("attention", cat(count_, 'x', tile, '/', splits_.count), 0.5);
   }
 
  private:
@@ -80,11 +80,12 @@ class FlashDecoding {
 
   Dim key_count() const { return node_[Attention::kKey]->dim(-1); }
   MaskedIndex query(Value i) { return e_.at.masked(first_query_ + i, node_.dim(-2), count_); }
-  /// An odd pitch keeps the lines that invocations add up together in different banks.
-  int pitch() const { return members_ | 1; }
 
   void declare() {
-    exchange_ = e_.k.shared("exchange", shader::Type::f32, int64_t{16} * teams_ * pitch());
+    // An odd pitch keeps the lines that invocations add up together in different banks.
+    const int pitch = members_ | 1;
+    exchange_ = Partials(e_.k, "exchange", shader::Type::f32, int64_t{4} * teams_ * pitch,
+                         {.members = members_, .line_pitch = pitch, .words = 4});
     scores_ = e_.k.shared("scores", shader::Type::f32, int64_t{4} * teams_ * count_);
     const Tensor x = node_[Attention::kQuery];
     const MaskedIndex4 features = e_.at.masked4(member_, x->dim(-1), int64_t{4} * members_);
@@ -132,20 +133,17 @@ class FlashDecoding {
         for (size_t lane = 1; lane < 4; ++lane)
           dots[j] = fma(queries_[i][lane], keys[j][lane], dots[j]);
       }
-      exchange_.store_vec4((team_ + i * teams_) * pitch() + member_, dots);
+      exchange_.store(team_ + i * teams_, member_, dots);
     }
     e_.k.barrier();
     e_.k.loop("line", e_.k.local_index(), teams_ * count_, e_.k.threads(), [&](Value line) {
-      Vec4 score = exchange_.load_vec4(line * pitch());
-      for (int member = 1; member < members_; ++member) {
-        const Vec4 more = exchange_.load_vec4(line * pitch() + member);
-        for (int j = 0; j < kKeys; ++j) score[j] = score[j] + more[j];
-      }
+      const Words dots = exchange_.sum(line);
+      Vec4 score;
       const Index row = joined(batch_, {query(line / teams_).index});
       for (int j = 0; j < kKeys; ++j) {
         const Dim key = e_.at.index(min(key_of(line % teams_, j), end - 1), key_count());
         score[j] = e_.read(node_[Attention::kLogits], joined(row, {key}), node_[Attention::kScores],
-                           {DType::f32, score[j]})
+                           {DType::f32, dots[j]})
                        .low;
       }
       scores_.store_vec4(line, score);
@@ -170,13 +168,13 @@ class FlashDecoding {
     for (int i = 0; i < count_; ++i) {
       Vec4 sums;
       for (int lane = 0; lane < 4; ++lane) sums[lane] = sums_[i * 4 + lane].get();
-      exchange_.store_vec4((team_ + i * teams_) * pitch() + member_, sums);
+      exchange_.store(team_ + i * teams_, member_, sums);
       const Vec4 statistics{softmaxes_[i].running_max(), softmaxes_[i].running_sum(), 0.0, 0.0};
       e_.k.when(equal(member_, 0), [&] { scores_.store_vec4(team_ + i * teams_, statistics); });
     }
     e_.k.barrier();
     e_.write_partial(0);
-    const int vec4s = static_cast<int>(partials_.width / 4);
+    const int vec4s = static_cast<int>(splits_.width / 4);
     e_.k.loop("item", e_.k.local_index(), count_ * vec4s, e_.k.threads(), [&](Value item) {
       const Value first = item / vec4s * teams_;
       Value running_max = -FLT_MAX;
@@ -187,16 +185,16 @@ class FlashDecoding {
       std::vector<Number> sums(4, {DType::f32, 0.0});
       for (int team = 0; team < teams_; ++team) {
         const Value weight = exp(statistics[team][0] - running_max);
-        const Vec4 more = exchange_.load_vec4((first + team) * pitch() + item % vec4s);
+        const Words more = exchange_.load(first + team, item % vec4s);
         total = fma(weight, statistics[team][1], total);
         for (size_t lane = 0; lane < 4; ++lane)
           sums[lane].low = fma(weight, more[lane], sums[lane].low);
       }
       const MaskedIndex own = query(item / vec4s);
       const Dim row = flatten(joined(batch_, {own.index}), part(node_.shape, 0, -1));
-      e_.store(partials_.sums(row, split) + e_.at.index(item % vec4s, vec4s) * 4, sums, own.inside);
+      e_.store(splits_.sums(row, split) + e_.at.index(item % vec4s, vec4s) * 4, sums, own.inside);
       const Number none{DType::f32, 0.0};
-      e_.store(partials_.running_max(row, split),
+      e_.store(splits_.running_max(row, split),
                {{DType::f32, running_max}, {DType::f32, total}, none, none},
                own.inside & equal(item % vec4s, 0));
       e_.flush();
@@ -204,7 +202,7 @@ class FlashDecoding {
   }
 
   const Node& node_;
-  Partials partials_;
+  Splits splits_;
   Emitter e_;
   int members_;
   int teams_;
@@ -213,7 +211,7 @@ class FlashDecoding {
   Value team_;
   Index batch_;
   Value first_query_;
-  shader::Array exchange_;
+  Partials exchange_;
   shader::Array scores_;
   std::vector<Reach> reaches_;
   std::vector<Vec4> queries_;
@@ -221,18 +219,18 @@ class FlashDecoding {
   std::vector<Variable> sums_;
 };
 
-void join_element(Emitter& e, const Node& node, const Partials& partials, Dim offset) {
+void join_element(Emitter& e, const Node& node, const Splits& splits, Dim offset) {
   const Dim row = offset / node.dim(-1);
   const MaskedIndex feature{offset % node.dim(-1)};
   Value running_max = -FLT_MAX;
-  for (int split = 0; split < partials.splits; ++split)
-    running_max = max(running_max, e.read_partial(partials.running_max(row, split)));
+  for (int split = 0; split < splits.count; ++split)
+    running_max = max(running_max, e.read_partial(splits.running_max(row, split)));
   Value total = 0.0;
   Value sum = 0.0;
-  for (int split = 0; split < partials.splits; ++split) {
-    const Value weight = exp(e.read_partial(partials.running_max(row, split)) - running_max);
-    total = fma(weight, e.read_partial(partials.running_max(row, split) + 1), total);
-    sum = fma(weight, e.read_partial(partials.sums(row, split) + feature.index), sum);
+  for (int split = 0; split < splits.count; ++split) {
+    const Value weight = exp(e.read_partial(splits.running_max(row, split)) - running_max);
+    total = fma(weight, e.read_partial(splits.running_max(row, split) + 1), total);
+    sum = fma(weight, e.read_partial(splits.sums(row, split) + feature.index), sum);
   }
   const Value zeroed = is_zeroed(node, total);
   const Value result = select(zeroed, 0.0, sum * shader::exact_divide(1.0, total));
@@ -241,7 +239,7 @@ void join_element(Emitter& e, const Node& node, const Partials& partials, Dim of
 }
 
 /// The invocations that are left after one for each element of the result store the side outputs.
-Launch join_splits(const Job& job, const Partials& partials) {
+Launch join_splits(const Job& job, const Splits& splits) {
   Emitter e(job, 64);
   Dim items = job.anchor->count();
   for (const Tensor update : job.fused.side_outputs) items = items + update_items(*update);
@@ -252,10 +250,10 @@ Launch join_splits(const Job& job, const Partials& partials) {
     e.k.when(own < e.at.value(count), [&] { body(e.at.index(own, count)); });
     first = first + count;
   };
-  next(job.anchor->count(), [&](Dim offset) { join_element(e, *job.anchor, partials, offset); });
+  next(job.anchor->count(), [&](Dim offset) { join_element(e, *job.anchor, splits, offset); });
   for (const Tensor update : job.fused.side_outputs)
     next(update_items(*update), [&](Dim own) { e.update(update, own); });
-  return e.launch("attention_join", cat(partials.splits, " parts"));
+  return e.launch("attention_join", cat(splits.count, " parts"));
 }
 
 }  // namespace
@@ -267,12 +265,12 @@ std::optional<Schedule> flash_decoding(const Job& job, Dim length) {
   // The number of splits does not follow the length, so a growing cache changes only parameters.
   const int64_t to_fill =
       job.target.device.saturation().decoding_groups / std::max<int64_t>(heads, 1);
-  const Partials partials(node, static_cast<int>(std::clamp<int64_t>(to_fill, 2, 32)));
-  const Dim floats = partials.sums(product(part(node.shape, 0, -2)) * length, 0);
+  const Splits splits(node, static_cast<int>(std::clamp<int64_t>(to_fill, 2, 32)));
+  const Dim floats = splits.sums(product(part(node.shape, 0, -2)) * length, 0);
   if (!node.graph->symbols().at_most(floats, job.target.limits.binding_bytes / 4))
     return std::nullopt;
-  return Schedule{{FlashDecoding(job, partials).build(), join_splits(job, partials)},
-                  partials.sums(partials.queries, 0)};
+  return Schedule{{FlashDecoding(job, splits).build(), join_splits(job, splits)},
+                  splits.sums(splits.queries, 0)};
 }
 
 }  // namespace reprise

@@ -40,7 +40,7 @@ Value centred_level(const Node& matrix, Value word, Value bit, Value zero) {
 }
 
 Emitter::Emitter(const Job& job, int threads)
-    : k(threads), at(k, job.root->graph->symbols()), job_(job) {
+    : k(threads, job.target.limits.subgroup), at(k, job.root->graph->symbols()), job_(job) {
   if (job.target.limits.keeps_specials) k.ask_to_keep_specials();
 }
 

@@ -32,18 +32,15 @@ std::vector<RowStatistics> measure_rows(shader::Builder& k, Indexer& at, const N
     } else {
       k.loop("vector_index", member(), vec4s, members, add);
     }
-    Team::Words means(rows);
+    Words means(rows);
     std::ranges::transform(sums, means.begin(), &shader::Variable::get);
-    means = team.combine(means, [](Team::Words a, const Team::Words& b) {
-      std::ranges::transform(a, b, a.begin(), std::plus());
-      return a;
-    });
+    means = team.combine(means, wordwise(shader::Op::add));
     for (Value& mean : means) mean = mean / static_cast<double>(width);
     return means;
   };
-  const Team::Words means =
-      attributes.centred ? means_of([](size_t, Value x) { return x; }) : Team::Words(rows, 0.0);
-  const Team::Words variances =
+  const Words means =
+      attributes.centred ? means_of([](size_t, Value x) { return x; }) : Words(rows, 0.0);
+  const Words variances =
       means_of([&](size_t row, Value x) { return (x - means[row]) * (x - means[row]); });
   std::vector<RowStatistics> statistics(rows);
   for (size_t row = 0; row < rows; ++row) {

@@ -1,21 +1,24 @@
 // Invocations of one workgroup that work on the same result.
 #pragma once
 
-#include <functional>
-#include <vector>
-
-#include "shader/builder.h"
+#include "kernels/codegen/partials.h"
 
 namespace reprise {
 
-/// It goes through workgroup memory, so it assumes nothing about subgroups.
+/// Members within a subgroup shuffle, and the others go through workgroup memory. So it is right
+/// for any size of subgroup, and without them.
 class Team {
  public:
-  using Words = std::vector<shader::Value>;
-  using Combine = std::function<Words(const Words&, const Words&)>;
-
   /// `size` is a power of two. Members are neighbours in the workgroup, or else teams are.
-  Team(shader::Builder& k, int size, bool members_adjacent);
+  Team(shader::Builder& k, int size, bool members_adjacent)
+      : Team(k, Spacing{size, members_adjacent ? 1 : k.threads() / size}) {}
+
+  /// Members are `stride` invocations apart. Both are powers of two.
+  struct Spacing {
+    int size;
+    int stride;
+  };
+  Team(shader::Builder& k, Spacing spacing) : k_(k), size_(spacing.size), stride_(spacing.stride) {}
 
   int size() const { return size_; }
   int teams() const { return k_.threads() / size_; }
@@ -23,14 +26,16 @@ class Team {
   shader::Value team() const;
 
   /// Gives every member the combination of all members' words. Every invocation must get here,
-  /// and only once.
+  /// and pass a barrier before it does so again. This may have no barrier of its own.
   Words combine(Words words, const Combine& combine);
 
  private:
+  Words shuffle(const Words& words, int mask, const Combine& combine);
+  Words exchange(const Words& words, Spacing group, const Combine& combine);
+
   shader::Builder& k_;
   int size_;
   int stride_;
-  int arrays_ = 0;
 };
 
 /// The least power of two that is at least `wanted`, kept within `least` and `most`.

@@ -6,7 +6,7 @@
 
 #include "base/arithmetic.h"
 #include "base/error.h"
-#include "ir/constants.h"
+#include "ir/quantized_weight.h"
 #include "kernels/codegen/half_tile.h"
 
 namespace reprise {

@@ -85,23 +85,15 @@ Schedule gemv(const Job& job, bool few_rows) {
 
   // Each result is summed over the team by one invocation.
   const int results = lines * span;
-  const shader::Array partial =
-      e.k.shared("partial", matrix.type(), int64_t{results} * team.size());
-  for (int i = 0; i < lines * 4; ++i) {
-    partial.store(team.member() * results + team.team() * 4 + (i / 4 * span + i % 4),
-                  sums[i].get());
-  }
+  const Partials partial(e.k, "partial", matrix.type(), int64_t{results} * team.size(),
+                         {.members = team.size(), .line_pitch = 1, .member_pitch = results});
+  for (int i = 0; i < lines * 4; ++i)
+    partial.store(team.team() * 4 + (i / 4 * span + i % 4), team.member(), Words{sums[i].get()});
   e.k.barrier();
   e.k.loop("result", e.k.local_index(), count * span, kThreads, [&](Value result) {
-    const auto total_of = [&](Value place) {
-      Value sum = partial.load(place);
-      for (int member = 1; member < team.size(); ++member)
-        sum = sum + partial.load(place + member * results);
-      return sum;
-    };
-    const Value total = total_of(result);
+    const Value total = partial.sum(result)[0];
     for (int i = 1; i < std::ssize(matrices); ++i)
-      e.provide(job.fused.siblings[i - 1], total_of(result + i * count * span));
+      e.provide(job.fused.siblings[i - 1], partial.sum(result + i * count * span)[0]);
     const MaskedIndex vector = vector_at(result / span);
     const MaskedIndex place = e.at.masked(first_vec4 * 4 + result % span, matrix.extent, span);
     const MaskedIndex& row = few_rows ? vector : place;

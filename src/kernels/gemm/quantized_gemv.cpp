@@ -4,7 +4,7 @@
 
 #include "base/arithmetic.h"
 #include "base/text.h"
-#include "ir/constants.h"
+#include "ir/quantized_weight.h"
 #include "kernels/codegen/team.h"
 #include "kernels/gemm/gemv.h"
 
@@ -162,24 +162,18 @@ class QuantizedVector {
   }
 
   void write() {
-    const int pitch = b_.members / 4 | 1;
-    const shader::Array partial =
-        e_.k.shared("partial", shader::Type::f32, 4 * std::ssize(matrices_) * span_ * pitch);
+    const int pitch = b_.members | 1;
+    const Partials partial(e_.k, "partial", shader::Type::f32,
+                           std::ssize(matrices_) * span_ * pitch, {b_.members, pitch});
     for (size_t i = 0; i < sums_.size(); ++i) {
       const Value line = team_ * b_.rows + (i / b_.rows * span_ + i % b_.rows);
-      partial.store(line * (4 * pitch) + member_, sums_[i].get());
+      partial.store(line, member_, Words{sums_[i].get()});
     }
     e_.k.barrier();
     e_.k.loop("result", e_.k.local_index(), span_, b_.threads, [&](Value result) {
       std::vector<Value> totals;
-      for (size_t matrix = 0; matrix < matrices_.size(); ++matrix) {
-        Value total = 0.0;
-        for (int vec4 = 0; vec4 < b_.members / 4; ++vec4) {
-          const Vec4 parts = partial.load_vec4((result + matrix * span_) * pitch + vec4);
-          total = total + ((parts[0] + parts[1]) + (parts[2] + parts[3]));
-        }
-        totals.push_back(total);
-      }
+      for (size_t matrix = 0; matrix < matrices_.size(); ++matrix)
+        totals.push_back(partial.sum(result + matrix * span_)[0]);
       const MaskedIndex column = e_.at.masked(first_row_ + result, job_.anchor->dim(1), span_);
       for (size_t i = 1; i < totals.size(); ++i) e_.provide(job_.fused.siblings[i - 1], totals[i]);
       e_.write({vector_}, {&column, 1}, {totals.data(), 1});

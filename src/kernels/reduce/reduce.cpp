@@ -10,8 +10,6 @@
 namespace reprise {
 namespace {
 
-using Words = Team::Words;
-
 constexpr int64_t kLongestUnrolled = 27;
 constexpr uint32_t kNowhere = ~0U;
 

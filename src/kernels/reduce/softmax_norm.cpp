@@ -43,9 +43,7 @@ class Row {
             compute(op, total, select(piece.columns[i].inside, term(piece.values[i]), identity));
       running.set(total);
     });
-    return named(name, team_.combine({running.get()}, [&](const auto& a, const auto& b) {
-      return Team::Words{compute(op, a[0], b[0])};
-    })[0]);
+    return named(name, team_.combine({running.get()}, wordwise(op))[0]);
   }
 
   void write(const std::function<Value(Value)>& result) {

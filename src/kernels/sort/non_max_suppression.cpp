@@ -67,9 +67,7 @@ Kernel suppress_kernel(const Job& job) {
 
   // The loop is not left early: a barrier may not depend on what was read from memory.
   e.k.loop("round", first_round, last_round, 1, [&](Value) {
-    const Value chosen = team.combine({next.get()}, [](const Team::Words& a, const Team::Words& b) {
-      return Team::Words{min(a[0], b[0])};
-    })[0];
+    const Value chosen = team.combine({next.get()}, wordwise(shader::Op::min))[0];
     e.k.barrier();
     e.k.when(next.get() < kNone, [&] {
       const Box kept = box_at(chosen);

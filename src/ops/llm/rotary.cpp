@@ -1,6 +1,7 @@
 #include "ops/llm/rotary.h"
 
 #include "ir/kv_cache.h"
+#include "ir/rotary.h"
 #include "ops/table.h"
 
 namespace reprise {
@@ -56,32 +57,25 @@ Tensor rotate(Tensor x, int length_axis, const Rotation& rotation) {
       symbols.at_most(2, width) && symbols.at_most(width, x->dim(3)) && symbols.equal(width % 2, 0),
       "the rotated part must be even, and fit a head");
 
-  const Dim pairs = width / 2;
   const Shape shape = joined(part(x->shape, 0, 3), {width});
-  const Index at = axis_variables(symbols, shape);
-  const bool interleaved = rotation.interleaved;
-  const Dim pair = interleaved ? at[3] / 2 : at[3] % pairs;
-  const Dim member = interleaved ? at[3] % 2 : at[3] / pairs;
-  const Dim other = interleaved ? pair * 2 + (1 - member) : pair + (1 - member) * pairs;
+  const RotaryPairs pairs(symbols, shape, rotation.interleaved);
   // Without positions, a cache has a row for each token already.
   const auto spread = [&](Tensor cache) {
     const int rank = positions ? 2 : 3;
     require_rank(cache, rank, rank);
-    require(symbols.at_most(pairs, cache->dim(-1)),
+    require(symbols.at_most(width / 2, cache->dim(-1)),
             "the cache is narrower than half the rotated part");
     const Shape tokens{shape[0], shape[length_axis]};
-    const Index token{at[0], at[length_axis]};
+    const Index token{pairs.at[0], pairs.at[length_axis]};
     if (!positions) {
-      return widen(
-          view(broadcast_to(cache, joined(tokens, {cache->dim(2)})), shape, joined(token, {pair})));
+      return widen(view(broadcast_to(cache, joined(tokens, {cache->dim(2)})), shape,
+                        joined(token, {pairs.pair})));
     }
     const Tensor rows = view(broadcast_to(positions, tokens), shape, token);
-    return widen(gather(cache, shape, {0, pair}, {0}, {rows}, rotation.bounds));
+    return widen(gather(cache, shape, {0, pairs.pair}, {0}, {rows}, rotation.bounds));
   };
-  const Tensor partner = view(x, shape, joined(part(at, 0, 3), {other}));
-  const Tensor is_first = less(tabulate(*x->graph, DType::i32, shape, member), 1);
-  const Tensor turned = slice(x, 3, 0, width) * spread(rotation.cosines) +
-                        where(is_first, -partner, partner) * spread(rotation.sines);
+  const Tensor cosines = spread(rotation.cosines);
+  const Tensor turned = pairs.turn(x, cosines, spread(rotation.sines));
   return concat({turned, slice(x, 3, width, x->dim(3) - width)}, 3);
 }
 

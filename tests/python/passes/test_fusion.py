@@ -289,3 +289,31 @@ def test_more_products_than_can_be_siblings_fit_the_bindings():
         **{f"w{n}": normal(8, 8, std=0.1) for n in range(11)},
     )
     check_static(graph, maxStorageBuffersPerShaderStage=16)
+
+
+def rotary(second_half="back", heads="x"):
+    return Graph(
+        f"""front = Slice(x, zero, middle, last) back = Slice(x, middle, end, last)
+            negated = Neg({second_half}) swapped = Concat<axis = -1>(negated, front)
+            kept = Mul({heads}, cos) moved = Mul(swapped, sin) y = Add(kept, moved)""",
+        **{name: normal(2, 3, "n", 8) for name in ("x", heads)},
+        cos=normal("n", 8),
+        sin=normal("n", 8),
+        zero=ints(0),
+        middle=ints(4),
+        end=ints(8),
+        last=ints(-1),
+    )
+
+
+def test_an_exported_rotary_embedding_needs_no_concat():
+    (program,) = check_dynamic(rotary(), along("n", 5, 9)).programs
+    assert "concat" not in program["ir"]
+
+
+def test_what_only_resembles_a_rotary_embedding_keeps_its_meaning_and_is_explained():
+    check_static(rotary(second_half="front"), {"n": 5})
+    (program,) = check_static(rotary(heads="other"), {"n": 5}).programs
+    assert any(
+        "a rotary embedding" in note and "the same heads" in note for note in program["notes"]
+    )
