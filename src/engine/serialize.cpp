@@ -23,7 +23,7 @@ REPRISE_FIELDS(SymbolSource, input, position, is_element)
 REPRISE_FIELDS(MatrixUnit, rows, columns, depth, subgroup)
 REPRISE_FIELDS(Limits, binding_bytes, buffer_bytes, offset_alignment, storage_bindings,
                workgroup_bytes, workgroup_threads, groups_per_axis, f16, rounds_halves,
-               keeps_specials, timestamps, matrix)
+               keeps_specials, timestamps, subgroup, matrix)
 REPRISE_FIELDS(Pace, cores, flops)
 REPRISE_FIELDS(Cost, of_flop, of_thread, threads, may_skip)
 REPRISE_FIELDS(Choice, up_to, schedule)
@@ -35,11 +35,11 @@ REPRISE_FIELDS(Program::Binding, tensor, segment)
 REPRISE_FIELDS(Program::Dispatch, kernel, variant, shader, parameters, groups, bindings,
                finishes_split, cost, slice_parameter, rounds)
 REPRISE_FIELDS(Program::Variant, dispatches, scratch)
-REPRISE_FIELDS(Program::Step, variants, measure, choices, flops, op, nodes, operands, fills)
-REPRISE_FIELDS(Program::Cache, input, output)
+REPRISE_FIELDS(Program::Step, variants, measure, choices, flops, op, nodes, operands, copies_alias)
+REPRISE_FIELDS(Program::Alias, input, output)
 REPRISE_FIELDS(Program::Value, type, shape)
 REPRISE_FIELDS(Program::Check, node, data, positions, input, axis, counts_from_end, advice)
-REPRISE_FIELDS(Program, symbols, symbol_sources, limits, pace, inputs, outputs, caches, tensors,
+REPRISE_FIELDS(Program, symbols, symbol_sources, limits, pace, inputs, outputs, aliases, tensors,
                weights, slots, shaders, parameter_blocks, steps, checks, flattened, notes, ir)
 REPRISE_FIELDS(OnnxNode, name, domain, type, version, inputs, outputs, attributes, bodies, captures)
 REPRISE_FIELDS(CompiledStage, program, outputs, rest)

@@ -93,7 +93,10 @@ void write_all_caches_or_none(Graph& graph) {
     own.insert(x->id);
   }
   const auto is_exposed = [&](Tensor x) {
-    return steering_input(x) >= 0 && after[x->inputs[steering_input(x)]->id].size() < checks.size();
+    if (steering_input(x) < 0) return false;
+    // An update that comes after no check is a scatter, and not a cache.
+    const size_t checked = after[x->inputs[steering_input(x)]->id].size();
+    return checked > 0 && checked < checks.size();
   };
   // The layers of a decoder share one check.
   if (std::ranges::none_of(nodes, is_exposed)) return;

@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "passes/fusion.h"
 #include "passes/passes.h"
+#include "plan/aliases.h"
 #include "plan/layout.h"
 #include "plan/program.h"
 #include "plan/submits.h"
@@ -33,7 +34,8 @@ class Planner {
       : graph_(graph),
         target_(options.target),
         fuses_(options.fuse),
-        fusion_(fuse_kernels(graph, target_.limits, options.fuse)) {}
+        fusion_(fuse_kernels(graph, target_.limits, options.fuse)),
+        aliases_(fusion_, target_.limits, options.fuse) {}
 
   Program plan() {
     program_.symbols = graph_.info()->symbols;
@@ -44,16 +46,13 @@ class Planner {
       program_.inputs.push_back({type, shape});
     for (size_t i = 0; i < graph_.outputs.size(); ++i) {
       program_.outputs.push_back({graph_.outputs[i]->type, graph_.outputs[i]->shape});
-      output_of_[fusion_.outputs[i]->id] = static_cast<int>(i);
-      if (fusion_.outputs[i]->is(Primitive::update))
-        output_of_[fusion_.outputs[i][prim::Update::kWorkspace]->id] = static_cast<int>(i);
+      output_of_[aliases_.owner(fusion_.outputs[i])->id] = static_cast<int>(i);
     }
     for (const Tensor node : graph_.live_nodes()) {
       if (computes(node->primitive()))
         computing_.insert(node->origins.begin(), node->origins.end());
     }
     for (const Group& group : fusion_.groups) add_step(group);
-    find_caches();
     assign_slots(program_);
     program_.notes = std::exchange(graph_.info()->notes, {});
     std::ranges::move(fusion_.notes, std::back_inserter(program_.notes));
@@ -82,33 +81,9 @@ class Planner {
     return x->origins.empty() ? "" : source.operators[std::ranges::max(x->origins)].result;
   }
 
-  /// An input can be updated in place if nothing reads it but the copy that would stand in for it.
-  void find_caches() {
-    std::unordered_map<int, int> readers;
-    for (const Group& group : fusion_.groups) {
-      for (const Tensor read : group.reads) {
-        if (read->is(Primitive::input)) ++readers[read->as<prim::Input>().number];
-      }
-    }
-    for (size_t step = 0; step < fusion_.groups.size(); ++step) {
-      const Tensor root = fusion_.groups[step].root;
-      const int past = root->is(Primitive::copy) ? root->as<prim::Copy>().past : -1;
-      if (past < 0 || readers[past] != 1 || !output_of_.contains(root->id) ||
-          std::ranges::none_of(
-              fusion_.groups[step].reads,
-              [&](Tensor read) {
-                return read->is(Primitive::input) && read->as<prim::Input>().number == past;
-              })) {
-        continue;
-      }
-      program_.steps[step].fills = static_cast<int>(program_.caches.size());
-      program_.caches.push_back({past, output_of_[root->id]});
-    }
-  }
-
   void declare(Tensor x, bool widened, const std::string& name) {
-    if (x->is(Primitive::update)) {
-      stored_[x->id] = stored_.at(x[prim::Update::kWorkspace]->id);
+    if (const Tensor owner = aliases_.owner(x); owner != x) {
+      stored_[x->id] = stored_.at(owner->id);
       return;
     }
     shader::Format format{x->type, widened};
@@ -214,6 +189,11 @@ class Planner {
         variant.dispatches.push_back(dispatch_of(launch, variant, kernel.flops));
       }
     }
+    if (const int input = aliases_.input_of(group.root);
+        input >= 0 && output_of_.contains(group.root->id)) {
+      step.copies_alias = static_cast<int>(program_.aliases.size());
+      program_.aliases.push_back({input, output_of_[group.root->id]});
+    }
     step.measure = kernel.measure;
     step.choices = std::move(kernel.choices);
     step.flops = kernel.flops;
@@ -272,6 +252,7 @@ class Planner {
   const Target& target_;
   bool fuses_;
   Fusion fusion_;
+  Aliases aliases_;
   Program program_;
   std::unordered_map<int, int> output_of_;
   std::unordered_map<int, Stored> stored_;

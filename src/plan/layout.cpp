@@ -40,7 +40,7 @@ Layout bind(const Program& program, const Sizes& sizes, const std::vector<bool>&
   Layout layout;
   std::vector<bool> unused(program.tensors.size());
   for (const Program::Step& step : program.steps) {
-    if (step.fills >= 0 && !shared.empty() && shared[step.fills]) continue;
+    if (step.copies_alias >= 0 && !shared.empty() && shared[step.copies_alias]) continue;
     const int64_t measure = sizes(step.measure);
     const auto choice =
         std::ranges::find_if(step.choices, [&](const Choice& c) { return measure <= c.up_to; });

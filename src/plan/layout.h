@@ -24,7 +24,7 @@ struct Layout {
 };
 
 /// Evaluates the sizes and chooses the variants. Fails if a tensor is too large for the device.
-/// `shared` says which of the Program's caches the caller shares; empty for none.
+/// `shared` says which of the Program's aliases the caller shares; empty for none.
 Layout bind(const Program& program, const Sizes& sizes, const std::vector<bool>& shared = {});
 
 /// Fails, as `bind` would, if one is too large for the device.

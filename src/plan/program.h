@@ -59,12 +59,12 @@ struct Program {
     std::string op;                  ///< the ONNX operator at the kernel's core
     std::vector<std::string> nodes;  ///< every ONNX node fused into it, that one first
     std::vector<std::pair<DType, Shape>> operands;  ///< of the core; its result is last
-    /// Which of `caches` it fills. It is left out where the caller shares that one.
-    int fills = -1;
+    /// Which of `aliases` it makes the copy for. It is left out where the caller shares that one.
+    int copies_alias = -1;
   };
 
   /// An input and an output that the caller may bind to one tensor, which is then updated in place.
-  struct Cache {
+  struct Alias {
     int input;
     int output;
   };
@@ -92,7 +92,7 @@ struct Program {
   Pace pace;
   std::vector<Value> inputs;
   std::vector<Value> outputs;
-  std::vector<Cache> caches;
+  std::vector<Alias> aliases;
   std::vector<Tensor> tensors;
   std::vector<WeightPtr> weights;
   int slots = 0;

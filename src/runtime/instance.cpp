@@ -30,13 +30,13 @@ Instance::Instance(ExecutablePtr executable, std::shared_ptr<Memory> memory,
       poison_(options.poison_scratch),
       names_tensors_(options.names_tensors),
       dispatches_per_submit_(options.dispatches_per_submit),
-      shared_(program_.caches.size()),
+      shared_(program_.aliases.size()),
       used_(program_.inputs.size() + program_.outputs.size()),
       slots_(program_.slots),
       stand_ins_(used_.size()) {
   for (const Program::Tensor& tensor : program_.tensors) {
-    if (tensor.place == Place::input) used_[tensor.number] = true;
-    if (tensor.place == Place::output) used_[program_.inputs.size() + tensor.number] = true;
+    if (tensor.place == Place::input) used_[tensor.number] = &tensor;
+    if (tensor.place == Place::output) used_[program_.inputs.size() + tensor.number] = &tensor;
     if (tensor.place == Place::error_record)
       reserve(error_record_, sizeof(ErrorRecord), Buffer::Usage::storage, "errors");
   }
@@ -50,7 +50,17 @@ int64_t Instance::bytes() const {
   return total;
 }
 
+/// While the staging buffer holds results, a device may be unable to free dropped recordings.
+void Instance::drop_results() {
+  if (!staging_) return;
+  if (const std::unique_lock lock(readback_->mutex, std::try_to_lock); lock) {
+    ++readback_->run;
+    staging_->unmap();
+  }
+}
+
 bool Instance::unbind() {
+  drop_results();
   const bool had = !bound_.empty();
   recordings_.clear();
   bound_.clear();
@@ -103,14 +113,14 @@ std::string Instance::label(Place place, size_t number) const {
   return join(names, " | ");
 }
 
-/// A cache is updated in place if its input and its output are one range that can be bound, and no
+/// An alias is updated in place if its input and its output are one range that can be bound, and no
 /// other tensor is in the same buffer.
-std::vector<bool> Instance::shared_caches(std::span<const DeviceTensor> inputs,
-                                          std::span<const DeviceTensor> outputs) const {
+std::vector<bool> Instance::shared_aliases(std::span<const DeviceTensor> inputs,
+                                           std::span<const DeviceTensor> outputs) const {
   std::vector<bool> shared;
-  for (const Program::Cache& cache : program_.caches) {
-    const DeviceTensor& past = inputs[cache.input];
-    const DeviceTensor& present = outputs[cache.output];
+  for (const Program::Alias& alias : program_.aliases) {
+    const DeviceTensor& past = inputs[alias.input];
+    const DeviceTensor& present = outputs[alias.output];
     const auto is_beside = [&](const DeviceTensor& x) { return x.allocation == past.allocation; };
     shared.push_back(is_beside(present) && past.offset == present.offset &&
                      past.shape == present.shape &&
@@ -160,9 +170,9 @@ std::unique_lock<std::mutex> Instance::stage_outputs(Key& key, size_t first_outp
     recordings_.clear();
     staging_.reset();
   }
-  // A shared cache is there to stay on the device.
+  // A shared tensor is there to stay on the device.
   for (size_t i = 0; i < shared_.size(); ++i) {
-    if (shared_[i]) readback_->fetched[program_.caches[i].output] = false;
+    if (shared_[i]) readback_->fetched[program_.aliases[i].output] = false;
   }
   int64_t end = key.reads_errors ? sizeof(ErrorRecord) : 0;
   for (size_t i = 0; i < program_.outputs.size(); ++i) {
@@ -181,6 +191,21 @@ std::unique_lock<std::mutex> Instance::stage_outputs(Key& key, size_t first_outp
   return lock;
 }
 
+/// Whether kernels can write an output whose buffer holds other tensors of the run too. They can if
+/// those are inputs that have been read by then, since a dispatch may not bind one buffer both to
+/// read and to write, even at different offsets.
+bool Instance::may_overwrite(const Key& key, size_t output) const {
+  const size_t first_write = used_[output]->first_step;
+  if (const int alias = program_.steps[first_write].copies_alias; alias >= 0 && shared_[alias])
+    return true;
+  for (size_t i = 0; i < key.tensors.size(); ++i) {
+    if (i != output && key.tensors[i].buffer == key.tensors[output].buffer &&
+        (i >= program_.inputs.size() || used_[i]->last_step >= first_write))
+      return false;
+  }
+  return true;
+}
+
 std::vector<BufferRange> Instance::bindable(const Key& key, std::vector<Command>& before,
                                             std::vector<Command>& after) {
   std::unordered_map<const Buffer*, int> users;
@@ -192,10 +217,9 @@ std::vector<BufferRange> Instance::bindable(const Key& key, std::vector<Command>
     const bool is_output = i >= program_.inputs.size();
     const int64_t words = round_up(range.size, 4);
     range.size = round_up(range.size, kBufferGranule);
-    // A dispatch may not bind one buffer both to read and to write, even at different offsets.
     const bool shared = users[range.buffer.get()] > 1;
     if (range.offset % program_.limits.offset_alignment == 0 &&
-        !(shared ? is_output : names_tensors_))
+        !(shared ? is_output && !may_overwrite(key, i) : names_tensors_))
       continue;
     reserve(stand_ins_[i], range.size, Buffer::Usage::storage,
             is_output ? label(Place::output, i - program_.inputs.size()) : label(Place::input, i));
@@ -288,8 +312,8 @@ std::vector<DeviceTensor> Instance::provided_outputs(std::span<const DeviceTenso
       outputs[i] = provide(i, program_.outputs[i].type, output_shapes_[i]);
     } catch (const Error& error) {
       const auto cache =
-          std::ranges::find(program_.caches, static_cast<int>(i), &Program::Cache::output);
-      if (cache == program_.caches.end() || inputs[cache->input].shape == output_shapes_[i]) throw;
+          std::ranges::find(program_.aliases, static_cast<int>(i), &Program::Alias::output);
+      if (cache == program_.aliases.end() || inputs[cache->input].shape == output_shapes_[i]) throw;
       fail(Fault::invalid, "the cache is too short: its shape is ", inputs[cache->input].shape,
            ", and this run needs ", output_shapes_[i], ". ", error.what());
     }
@@ -302,16 +326,13 @@ std::vector<BufferRange> Instance::ranges_of(std::span<const DeviceTensor> input
                                              std::span<const DeviceTensor> outputs) const {
   std::vector<BufferRange> ranges(used_.size());
   for (size_t i = 0; i < ranges.size(); ++i) {
-    if (!used_[i]) continue;
+    if (used_[i] == nullptr) continue;
     const bool is_input = i < inputs.size();
     const DeviceTensor& tensor = is_input ? inputs[i] : outputs[i - inputs.size()];
     const BufferPtr buffer = tensor.allocation->buffer_on(memory_->device());
     // An input that grows within its buffer, as a decoder's mask does, keeps its recording.
     ranges[i] = is_input && tensor.offset == 0 ? whole(buffer)
                                                : BufferRange{buffer, tensor.offset, tensor.bytes()};
-  }
-  for (size_t i = 0; i < shared_.size(); ++i) {
-    if (shared_[i]) ranges[program_.caches[i].input] = {};
   }
   return ranges;
 }
@@ -330,11 +351,12 @@ Task Instance::run(const std::vector<int64_t>& symbols, const Sizes& sizes,
     symbols_.reset();
     // The tensors of the last sizes would count against the budget.
     if (memory_->has_budget()) unbind();
+    drop_results();
     output_shapes_ = output_shapes(program_, sizes);
   }
-  // Only the outputs show which caches the caller shares, and the layout depends on that.
+  // Only the outputs show which aliases the caller shares, and the layout depends on that.
   const std::vector<DeviceTensor> outputs = provided_outputs(inputs, provide);
-  if (std::vector<bool> shared = shared_caches(inputs, outputs); !symbols_ || shared != shared_) {
+  if (std::vector<bool> shared = shared_aliases(inputs, outputs); !symbols_ || shared != shared_) {
     symbols_.reset();
     shared_ = std::move(shared);
     bind_sizes(sizes, clock);

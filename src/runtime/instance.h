@@ -61,15 +61,17 @@ class Instance {
   std::string label(Program::Tensor::Place place, size_t number) const;
   std::vector<DeviceTensor> provided_outputs(std::span<const DeviceTensor> inputs,
                                              const OutputProvider& provide) const;
-  std::vector<bool> shared_caches(std::span<const DeviceTensor> inputs,
-                                  std::span<const DeviceTensor> outputs) const;
+  std::vector<bool> shared_aliases(std::span<const DeviceTensor> inputs,
+                                   std::span<const DeviceTensor> outputs) const;
   void bind_sizes(const Sizes& sizes, const RunClock& clock);
   std::vector<BufferRange> ranges_of(std::span<const DeviceTensor> inputs,
                                      std::span<const DeviceTensor> outputs) const;
   void poison_slots();
+  void drop_results();
   void reserve(BufferPtr& buffer, int64_t bytes, Buffer::Usage usage, const std::string& label);
   std::unique_lock<std::mutex> stage_outputs(Key& key, size_t first_output);
   Replay& recording_for(const Key& key);
+  bool may_overwrite(const Key& key, size_t output) const;
   std::vector<BufferRange> bindable(const Key& key, std::vector<Command>& before,
                                     std::vector<Command>& after);
   DispatchCommand command_for(const Layout::Dispatch& planned,
@@ -84,13 +86,14 @@ class Instance {
 
   std::optional<std::vector<int64_t>> symbols_;  ///< nothing unless the layout is theirs
   std::vector<std::vector<int64_t>> output_shapes_;
-  std::vector<bool> shared_;  ///< for each of the Program's caches, as the layout has it
+  std::vector<bool> shared_;  ///< for each of the Program's aliases, as the layout has it
   Layout layout_;
   std::vector<Submit> submits_;
   int64_t slot_bytes_ = 0;           ///< that the layout needs
   int64_t most_needed_ = 0;          ///< see `take_excess`
   std::vector<KernelList> kernels_;  ///< describes each submit, once a run has been timed
-  std::vector<bool> used_;           ///< for each input and output, whether a kernel binds it
+  /// For each input and output. Null if no kernel binds it.
+  std::vector<const Program::Tensor*> used_;
   std::vector<BufferPtr> slots_;
   std::vector<BufferPtr> stand_ins_;  ///< for the inputs and outputs that cannot be bound directly
   BufferPtr parameters_;

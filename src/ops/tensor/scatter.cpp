@@ -1,6 +1,9 @@
-// Operators that write at positions which are data. The updates are sorted by where they go, and
-// each element of the result looks up its own. So duplicates are combined in the order given, the
-// last one wins where there is no reduction, and no two invocations write the same word.
+// Operators that write at positions which are data. The updates are sorted by where they go. So
+// duplicates are combined in the order given, the last one wins where there is no reduction, and no
+// two invocations write the same word.
+#include <algorithm>
+#include <functional>
+
 #include "ir/kv_cache.h"
 #include "ir/order.h"
 #include "ops/compose.h"
@@ -30,29 +33,75 @@ Tensor checked_offsets(Graph& graph, const Shape& data, const std::vector<int>& 
   return gather(offsets, positions[0]->shape, Index(data.size(), 0), axes, positions, bounds);
 }
 
-/// `data` [..., n, width] with row `targets[..., i]` replaced by, or combined with, row i of
-/// `updates`.
-Tensor scatter_rows(Tensor data, Tensor targets, Tensor updates, Combination op) {
-  Graph& graph = *data->graph;
-  const int axis = data->rank() - 2;
-  const auto rows_at = [&](Tensor x, Tensor positions) {
-    return take_along(x, axis, with_last_axis(positions));
-  };
-  const Tensor order = sorted_positions(targets);
-  const Tensor sorted = take(targets, order);
-  const Tensor row = positions_along(graph, part(data->shape, 0, -1), axis);
-  // Where no update is at or before the row, this is clamped to one that goes elsewhere.
-  const Tensor last = search(sorted, row + 1) - 1;
-  const Tensor updated = with_last_axis(equal(take(sorted, last), row));
-  if (!op) return where(updated, rows_at(updates, take(order, last)), data);
+Tensor rows_at(Tensor x, Tensor positions) {
+  return take_along(x, x->rank() - 2, with_last_axis(positions));
+}
 
-  const auto as_number = [](Tensor x) {
-    return x->type == DType::boolean ? cast(x, DType::i32) : widen(x);
-  };
-  const Tensor running = scan(*op, move_axis(as_number(rows_at(updates, order)), -1, -2),
-                              move_axis(with_last_axis(sorted), -1, -2));
-  const Tensor total = apply(*op, as_number(data), rows_at(move_axis(running, -1, -2), last));
-  return where(updated, cast(total, data->type), data);
+/// Rows of `updates` [..., m, width] that go to `targets` [..., m], in the order of those.
+class SortedUpdates {
+ public:
+  SortedUpdates(Tensor unsorted, Tensor updates, Combination op)
+      : order_(sorted_positions(unsorted)),
+        targets_(take(unsorted, order_)),
+        updates_(updates),
+        op_(op) {}
+
+  Tensor targets() const { return targets_; }
+  bool combines() const { return op_.has_value(); }
+
+  /// What `old` becomes once the updates of its target up to the sorted position `last` are made.
+  Tensor applied(Tensor old, Tensor last) const {
+    if (!op_) return rows_at(updates_, take(order_, last));
+    const auto as_number = [](Tensor x) {
+      return x->type == DType::boolean ? cast(x, DType::i32) : widen(x);
+    };
+    const Tensor running = scan(*op_, move_axis(as_number(rows_at(updates_, order_)), -1, -2),
+                                move_axis(with_last_axis(targets_), -1, -2));
+    return cast(apply(*op_, as_number(old), rows_at(move_axis(running, -1, -2), last)), old->type);
+  }
+
+ private:
+  Tensor order_;
+  Tensor targets_;
+  Tensor updates_;
+  Combination op_;
+};
+
+/// `data` [..., n, width] with its updates. Each element of the result looks up its own.
+Tensor scatter_rows(Tensor data, const SortedUpdates& updates) {
+  const Tensor row = positions_along(*data->graph, part(data->shape, 0, -1), data->rank() - 2);
+  // Where no update is at or before the row, this is clamped to one that goes elsewhere.
+  const Tensor last = search(updates.targets(), row + 1) - 1;
+  const Tensor updated = with_last_axis(equal(take(updates.targets(), last), row));
+  return where(updated, updates.applied(data, last), data);
+}
+
+/// Whether to change `x` in place. Integers that the graph computes are mostly sizes, which
+/// lowering can follow only through `scatter_rows`.
+bool works_in_place(Tensor x, Dim width) {
+  return provably_multiple(width * bits(x->type), 32) &&
+         (is_float(x->type) || x->is(Primitive::input));
+}
+
+/// The same in place, at a cost that follows the updates. `x` is taken with the shape `as_rows`,
+/// `row_of` says which of them a target is, and a target that is not below `end` is left out.
+Tensor scatter_in_place(Tensor x, const Shape& as_rows, const SortedUpdates& updates, Dim end,
+                        const std::function<Tensor(Tensor)>& row_of) {
+  Graph& graph = *x->graph;
+  const Tensor targets = updates.targets();
+  const Dim count = targets->count();
+  const Dim width = as_rows[1];
+  const Tensor own = positions_along(graph, targets->shape, targets->rank() - 1);
+  const Tensor is_last = equal(own + 1, size_as(graph, DType::i32, targets->dim(-1))) |
+                         ~equal(take(targets, own + 1), targets);
+  const Tensor counts = is_last & less(targets, size_as(graph, DType::i32, end));
+  const Tensor rows = flat(where(counts, row_of(targets), kNowhere));
+  const Tensor data = reshape(x, as_rows);
+  const Tensor old = reshape(rows_at(data, rows), joined(targets->shape, {width}));
+  Tensor values = reshape(updates.applied(old, own), {count, width});
+  // What is read of `x` is read before the first row changes.
+  if (updates.combines()) values = materialized(values);
+  return reshape(update(workspace(data, x), values, with_last_axis(rows), 0), x->shape);
 }
 
 Tensor scatter_elements(Context& c) {
@@ -75,8 +124,18 @@ Tensor scatter_elements(Context& c) {
   const Tensor targets =
       pad(checked_offsets(c.graph(), x->shape, {axis}, {c[1]}), none, missing, highest(DType::i32));
   const auto as_column = [&](Tensor y) { return with_last_axis(move_axis(y, axis, -1)); };
-  const Tensor result = scatter_rows(as_column(x), move_axis(targets, axis, -1),
-                                     as_column(pad(c[2], none, missing, {})), op);
+  const SortedUpdates updates(move_axis(targets, axis, -1), as_column(pad(c[2], none, missing, {})),
+                              op);
+  if (works_in_place(x, 1)) {
+    return scatter_in_place(x, {x->count(), 1}, updates, x->dim(axis), [&](Tensor sorted) {
+      Index at = axis_variables(c.symbols(), sorted->shape);
+      at.back() = 0;
+      std::rotate(at.begin() + axis, at.end() - 1, at.end());
+      return tabulate(c.graph(), DType::i32, sorted->shape, flatten(at, x->shape)) +
+             sorted * size_as(c.graph(), DType::i32, product(part(x->shape, axis + 1)));
+    });
+  }
+  const Tensor result = scatter_rows(as_column(x), updates);
   return move_axis(reshape(result, part(result->shape, 0, -1)), -1, axis);
 }
 
@@ -97,10 +156,12 @@ Tensor scatter_nd(Context& c) {
   const Tensor targets =
       depth == 0 ? fill(c.graph(), DType::i32, head, {})
                  : checked_offsets(c.graph(), x->shape, axes_between(0, depth), positions);
-  const Tensor rows = reshape(x, {product(part(x->shape, 0, depth)), product(tail)});
-  return reshape(scatter_rows(rows, reshape(targets, {product(head)}),
-                              reshape(c[2], {product(head), product(tail)}), op),
-                 x->shape);
+  const Dim rows = product(part(x->shape, 0, depth));
+  const Dim width = product(tail);
+  const SortedUpdates updates(flat(targets), reshape(c[2], {product(head), width}), op);
+  if (works_in_place(x, width))
+    return scatter_in_place(x, {rows, width}, updates, rows, std::identity());
+  return reshape(scatter_rows(reshape(x, {rows, width}), updates), x->shape);
 }
 
 Tensor max_unpool(Context& c) {
@@ -125,9 +186,8 @@ Tensor max_unpool(Context& c) {
   const Tensor zeros = fill(c.graph(), x->type, shape, {});
   if (x->empty()) return zeros;
   const Tensor targets = checked_offsets(c.graph(), {zeros->count()}, {0}, {c[1]}, Bounds::natural);
-  return reshape(scatter_rows(reshape(zeros, {zeros->count(), 1}), flat(targets),
-                              reshape(x, {x->count(), 1}), std::nullopt),
-                 shape);
+  const SortedUpdates updates(flat(targets), reshape(x, {x->count(), 1}), std::nullopt);
+  return reshape(scatter_rows(reshape(zeros, {zeros->count(), 1}), updates), shape);
 }
 
 /// The updates of one batch entry lie side by side, so there is nothing to sort.
