@@ -40,7 +40,8 @@ class Buffer : public Resource {
 
   // For readback buffers, from one thread at a time.
   /// Waits for the submitted work that writes this buffer, holding no lock. The bytes stay valid
-  /// until `unmap`, which must come before the next submit that uses the buffer.
+  /// until `unmap`, which also gives up bytes that were never mapped. It must come before the
+  /// next submit that uses the buffer.
   virtual std::span<const std::byte> map() = 0;
   virtual void unmap() = 0;
   virtual SignalPtr request_map() { return nullptr; }

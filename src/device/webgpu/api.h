@@ -25,7 +25,7 @@ namespace reprise::webgpu {
   X(DeviceCreateShaderModule) X(DeviceCreateShaderModuleTrusted) X(DeviceGetQueue) X(DevicePoll)   \
   X(DeviceRelease) X(InstanceEnumerateAdapters) X(PipelineLayoutRelease)                           \
   X(QueueOnSubmittedWorkDone) X(QueueRelease) X(QueueSubmit) X(QueueWriteBuffer)                   \
-  X(ShaderModuleRelease)                                                                           \
+  X(ComputePassEncoderDispatchWorkgroupsIndirect) X(ShaderModuleRelease)                           \
   X(CommandEncoderResolveQuerySet) X(ComputePassEncoderWriteTimestamp) X(DeviceCreateQuerySet)     \
   X(QuerySetRelease) X(QueueGetTimestampPeriod)                                                    \
   X(CommandEncoderBeginRenderPass) X(ComputePassEncoderPopDebugGroup)                              \
@@ -57,7 +57,7 @@ struct Releaser {
 REPRISE_OWNER(BindGroup);
 REPRISE_OWNER(BindGroupLayout);
 REPRISE_OWNER(Buffer);
-
+REPRISE_OWNER(CommandBuffer);
 REPRISE_OWNER(CommandEncoder);
 REPRISE_OWNER(ComputePassEncoder);
 REPRISE_OWNER(ComputePipeline);
@@ -71,15 +71,6 @@ REPRISE_OWNER(Surface);
 REPRISE_OWNER(Texture);
 REPRISE_OWNER(TextureView);
 #undef REPRISE_OWNER
-
-/// Frees a command buffer whether or not it was submitted; see command_buffer.cpp.
-struct CommandBufferReleaser {
-  void operator()(WGPUCommandBuffer commands) const;
-};
-using CommandBufferHandle = std::unique_ptr<WGPUCommandBufferImpl, CommandBufferReleaser>;
-
-/// Called once for each new device, before it has any other command buffer.
-void probe_command_buffers(WGPUDevice device, WGPUQueue queue);
 
 inline WGPUStringView view_of(std::string_view text) { return {text.data(), text.size()}; }
 

@@ -103,7 +103,6 @@ Context::Context(Origin origin, Capabilities capabilities)
     fail(Fault::device, "cannot open the adapter ", capabilities_.name, ": ", answer.second);
   device_.reset(answer.first);
   queue_.reset(api().DeviceGetQueue(device()));
-  probe_command_buffers(device(), queue());
 }
 
 Context::~Context() {
@@ -134,7 +133,7 @@ void Context::note_write(size_t bytes) {
   if (unsubmitted_bytes_ > kMostUnsubmitted) submit(nullptr);
 }
 
-uint64_t Context::keep(CommandBufferHandle commands) {
+uint64_t Context::keep(std::unique_ptr<Encoded> commands) {
   constexpr size_t kMostKept = 128;
   decltype(kept_)::node_type oldest;  // destroyed outside the lock
   const std::lock_guard lock(kept_mutex_);
@@ -143,7 +142,7 @@ uint64_t Context::keep(CommandBufferHandle commands) {
   return last_ticket_;
 }
 
-CommandBufferHandle Context::redeem(uint64_t ticket) {
+std::unique_ptr<Encoded> Context::redeem(uint64_t ticket) {
   const std::lock_guard lock(kept_mutex_);
   auto found = kept_.extract(ticket);
   return found ? std::move(found.mapped()) : nullptr;

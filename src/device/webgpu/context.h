@@ -6,7 +6,7 @@
 #include <mutex>
 
 #include "device/device.h"
-#include "device/webgpu/api.h"
+#include "device/webgpu/encoded.h"
 
 namespace reprise::webgpu {
 
@@ -60,9 +60,9 @@ class Context : public Health {
 
   /// Keeps commands that were encoded ahead of their submit, and returns their ticket. Each holds a
   /// pool that wgpu-native reuses but never frees, so only the latest are kept.
-  uint64_t keep(CommandBufferHandle commands);
+  uint64_t keep(std::unique_ptr<Encoded> commands);
   /// Null if they are gone.
-  CommandBufferHandle redeem(uint64_t ticket);
+  std::unique_ptr<Encoded> redeem(uint64_t ticket);
 
   /// The driver, and not Reprise, says that the device is lost.
   void lose_to_driver(const std::string& reason);
@@ -83,7 +83,7 @@ class Context : public Health {
   QueueHandle queue_;
   std::mutex kept_mutex_;
   uint64_t last_ticket_ = 0;
-  std::map<uint64_t, CommandBufferHandle> kept_;
+  std::map<uint64_t, std::unique_ptr<Encoded>> kept_;
 };
 
 std::shared_ptr<Device> open(Origin origin, const Capabilities& capabilities);

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "base/error.h"
 #include "device/webgpu/resources.h"
@@ -28,7 +29,7 @@ class WebDevice final : public Device {
                                               : WGPUBufferUsage_Storage | WGPUBufferUsage_CopySrc);
     BufferHandle handle(api().DeviceCreateBuffer(context_->device(), &descriptor));
     context_->check(cat("make a buffer of ", size, " bytes"));
-    return std::make_shared<WebBuffer>(context_, std::move(handle), size);
+    return std::make_shared<WebBuffer>(context_, std::move(handle), size, usage);
   }
 
   PipelinePtr create_pipeline(const shader::Source& source, bool checked) override {
@@ -142,14 +143,20 @@ std::span<const std::byte> WebBuffer::map() {
   context_->check();
   if (!mapped_.empty()) return mapped_;
   const auto bytes = static_cast<size_t>(size());
+  asked_to_map_ = true;
   context_->wait(*start_mapping(handle_.get(), bytes));
   mapped_ = {static_cast<const std::byte*>(mapped_range(handle_.get(), bytes)), bytes};
   return mapped_;
 }
 
 void WebBuffer::unmap() {
-  if (!mapped_.empty()) api().BufferUnmap(handle_.get());
+  if (std::exchange(asked_to_map_, false)) api().BufferUnmap(handle_.get());
   mapped_ = {};
+  claim_.release();
+}
+
+WebBuffer::~WebBuffer() {
+  if (is_readback() && !context_->is_lost() && !context_->is_forked()) WebBuffer::unmap();
 }
 
 std::shared_ptr<Device> open(Origin origin, const Capabilities& capabilities) {

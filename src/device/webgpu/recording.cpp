@@ -1,5 +1,6 @@
 // A WebGPU command buffer can be submitted once, so a recording keeps its commands and encodes them
-// again while the device runs the last encoding.
+// again while the device runs the last encoding. See encoded.h for those that are then not needed.
+#include <algorithm>
 #include <utility>
 
 #include "base/arithmetic.h"
@@ -9,12 +10,15 @@
 namespace reprise::webgpu {
 namespace {
 
+using Grid = std::array<uint32_t, 3>;
+
 class Encoder {
  public:
-  /// `stamps` is null unless the dispatches are timed.
-  Encoder(const Context& context, Stamps* stamps)
+  /// `stamps` is null unless the dispatches are timed, and `grids` unless they are indirect.
+  Encoder(const Context& context, Stamps* stamps, WGPUBuffer grids)
       : context_(context),
         stamps_(stamps),
+        grids_(grids),
         encoder_(api().DeviceCreateCommandEncoder(context.device(), nullptr)) {}
 
   void operator()(const DispatchCommand& command) {
@@ -27,8 +31,13 @@ class Encoder {
       api().ComputePassEncoderPushDebugGroup(pass_.get(), view_of(valid_utf8(command.label)));
     api().ComputePassEncoderSetPipeline(pass_.get(), bindings.pipeline->handle.get());
     api().ComputePassEncoderSetBindGroup(pass_.get(), 0, bindings.handle.get(), 0, nullptr);
-    api().ComputePassEncoderDispatchWorkgroups(pass_.get(), ceil_divide(command.groups, rows), rows,
-                                               1);
+    if (grids_ != nullptr) {
+      api().ComputePassEncoderDispatchWorkgroupsIndirect(pass_.get(), grids_,
+                                                         sizeof(Grid) * dispatches_++);
+    } else {
+      api().ComputePassEncoderDispatchWorkgroups(pass_.get(), ceil_divide(command.groups, rows),
+                                                 rows, 1);
+    }
     if (labelled) api().ComputePassEncoderPopDebugGroup(pass_.get());
     if (stamps_ == nullptr) return;
     if (context_.stamps_inside_passes()) {
@@ -76,60 +85,136 @@ class Encoder {
 
   const Context& context_;
   Stamps* stamps_;
+  WGPUBuffer grids_;
+  uint64_t dispatches_ = 0;
   CommandEncoderHandle encoder_;
   ComputePassEncoderHandle pass_;
 };
+
+bool is_dispatch(const Command& command) {
+  return std::holds_alternative<DispatchCommand>(command);
+}
+
+/// The readback buffer that `command` writes, or null.
+BufferPtr readback_of(const Command& command) {
+  const auto* copy = std::get_if<CopyCommand>(&command);
+  return copy != nullptr && static_cast<WebBuffer&>(*copy->to).is_readback() ? copy->to : nullptr;
+}
 
 class WebRecording final : public Recording {
  public:
   WebRecording(std::shared_ptr<Stopwatch> stopwatch, std::vector<Command> commands)
       : stopwatch_(std::move(stopwatch)), commands_(std::move(commands)) {}
-  ~WebRecording() override { stopwatch_->context().redeem(ticket_); }
+  ~WebRecording() override { context().redeem(ticket_); }
 
-  void submit() override {
-    stopwatch_->context().submit(take(false).get());
-    ++counters().submits;
-  }
+  void submit() override { run(false); }
 
   std::unique_ptr<PendingTimes> submit_timed() override {
-    const CommandBufferHandle encoded = take(true);
-    stamps_->submit(encoded.get());
-    ++counters().submits;
+    run(true);
     return std::move(stamps_);
   }
 
   void prepare() override {
-    if (ticket_ != 0 || evicted_) return;
+    // Most that have been submitted only once are for sizes that will not come again.
+    if (submits_ < 2 || ticket_ != 0 || evicted_) return;
+    if (!ahead_) ahead_ = find_ahead();
+    if (ahead_->empty()) return;
     try {
-      ticket_ = stopwatch_->context().keep(encode());
+      stamps_ = timed_ ? std::make_unique<Stamps>(stopwatch_) : nullptr;
+      if (!indirect_.grids) make_grids();
+      indirect_.commands = encode(*ahead_, stamps_.get(), indirect_.grids.get());
     } catch (const Error&) {
       // The last submit went well. If timestamps fail again, the next one says so.
-      if (!timed_) throw;
+      if (timed_) return;
+      throw;
     }
+    ticket_ = context().keep(
+        std::make_unique<Encoded>(context(), std::move(indirect_), readback_of(ahead_->back())));
   }
 
  private:
-  CommandBufferHandle encode() {
-    const Context& context = stopwatch_->context();
-    context.check();
-    stamps_ = timed_ ? std::make_unique<Stamps>(stopwatch_) : nullptr;
-    Encoder encoder(context, stamps_.get());
-    for (const Command& command : commands_) std::visit(encoder, command);
+  using Commands = std::span<const Command>;
+
+  Context& context() const { return stopwatch_->context(); }
+
+  /// What can be encoded ahead: all the dispatches, and the copies to a readback buffer that
+  /// follow.
+  Commands find_ahead() const {
+    const auto first = std::ranges::find_if(commands_, is_dispatch);
+    auto end = std::find_if_not(first, commands_.end(), is_dispatch);
+    // On D3D12, an indirect dispatch does not know how many workgroups it has.
+    const auto is_folded = [&](const Command& command) {
+      return std::get<DispatchCommand>(command).groups >
+             context().capabilities().limits.groups_per_axis;
+    };
+    // A debugger should see neither indirect dispatches nor discarded ones.
+    if (first == end || std::any_of(end, commands_.end(), is_dispatch) ||
+        std::any_of(first, end, is_folded) || context().origin().debugging != Debugging::none)
+      return {};
+    const BufferPtr readback = end == commands_.end() ? nullptr : readback_of(*end);
+    while (readback && end != commands_.end() && readback_of(*end) == readback) ++end;
+    return {first, end};
+  }
+
+  void make_grids() {
+    std::vector<Grid> grids;
+    for (const Command& command : *ahead_) {
+      if (const auto* dispatch = std::get_if<DispatchCommand>(&command))
+        grids.push_back({static_cast<uint32_t>(dispatch->groups), 1, 1});
+    }
+    const WGPUBufferDescriptor descriptor{
+        .usage = WGPUBufferUsage_Indirect | WGPUBufferUsage_CopyDst,
+        .size = grids.size() * sizeof(Grid)};
+    BufferHandle buffer(api().DeviceCreateBuffer(context().device(), &descriptor));
+    api().QueueWriteBuffer(context().queue(), buffer.get(), 0, grids.data(), descriptor.size);
+    context().check("make room for grids");
+    indirect_ = {.grids = std::move(buffer), .grid_bytes = descriptor.size};
+  }
+
+  CommandBufferHandle encode(Commands commands, Stamps* stamps, WGPUBuffer grids = nullptr) const {
+    context().check();
+    Encoder encoder(context(), stamps, grids);
+    for (const Command& command : commands) std::visit(encoder, command);
     return encoder.finish();
   }
 
-  CommandBufferHandle take(bool timed) {
-    CommandBufferHandle ahead = stopwatch_->context().redeem(ticket_);
-    evicted_ = std::exchange(ticket_, 0) != 0 && !ahead;
-    if (std::exchange(timed_, timed) == timed && ahead) return ahead;
-    ahead.reset();
-    return encode();
+  void run(bool timed) {
+    std::unique_ptr<Encoded> encoded = context().redeem(ticket_);
+    evicted_ = std::exchange(ticket_, 0) != 0 && !encoded;
+    if (std::exchange(timed_, timed) != timed) encoded.reset();
+    for (const Command& command : commands_) {
+      if (const BufferPtr readback = readback_of(command))
+        static_cast<WebBuffer&>(*readback).claim().claim();
+    }
+    const auto submit = [&](WGPUCommandBuffer commands) {
+      timed ? stamps_->submit(commands) : context().submit(commands);
+    };
+    if (encoded) {
+      const Commands all(commands_);
+      const auto submit_rest = [&](Commands rest) {
+        if (!rest.empty()) context().submit(encode(rest, nullptr).get());
+      };
+      const size_t begin = ahead_->data() - all.data();
+      submit_rest(all.first(begin));
+      submit(encoded->commands().commands.get());
+      indirect_ = std::move(encoded->commands());
+      indirect_.commands.reset();
+      submit_rest(all.subspan(begin + ahead_->size()));
+    } else {
+      stamps_ = timed ? std::make_unique<Stamps>(stopwatch_) : nullptr;
+      submit(encode(commands_, stamps_.get()).get());
+    }
+    ++submits_;
+    ++counters().submits;
   }
 
   std::shared_ptr<Stopwatch> stopwatch_;
   std::vector<Command> commands_;
+  std::optional<Commands> ahead_;
+  IndirectCommands indirect_;  ///< between two encodings, only the grids
   bool timed_ = false;
   std::unique_ptr<Stamps> stamps_;
+  uint64_t submits_ = 0;
   uint64_t ticket_ = 0;   ///< of the commands that were encoded ahead, if any were
   bool evicted_ = false;  ///< the last ones were encoded in vain, so the next are not
 };

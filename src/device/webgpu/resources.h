@@ -7,19 +7,25 @@ namespace reprise::webgpu {
 
 class WebBuffer final : public Buffer {
  public:
-  WebBuffer(std::shared_ptr<Context> context, BufferHandle handle, int64_t size)
-      : Buffer(size), context_(std::move(context)), handle_(std::move(handle)) {}
+  WebBuffer(std::shared_ptr<Context> context, BufferHandle handle, int64_t size, Usage usage)
+      : Buffer(size), context_(std::move(context)), handle_(std::move(handle)), usage_(usage) {}
+  ~WebBuffer() override;
 
   static WGPUBuffer handle(const Buffer& buffer) {
     return static_cast<const WebBuffer&>(buffer).handle_.get();
   }
   std::span<const std::byte> map() override;
   void unmap() override;
+  bool is_readback() const { return usage_ == Usage::readback; }
+  ReadbackClaim& claim() { return claim_; }
 
  private:
   std::shared_ptr<Context> context_;
   BufferHandle handle_;
+  Usage usage_;
+  bool asked_to_map_ = false;
   std::span<const std::byte> mapped_;
+  ReadbackClaim claim_{*context_};
 };
 
 struct WebPipeline final : Pipeline {
