@@ -25,7 +25,8 @@ bool has(Role role, Tensor x) {
 
 /// The input that says where a node writes its cache, or -1.
 int steering_input(Tensor x) {
-  if (x->is(Primitive::update)) return prim::Update::kPositions.position;
+  if (const auto* update = x->as_if<prim::Update>())
+    return update->of == prim::Update::Of::cache ? int{prim::Update::kPositions.position} : -1;
   return has(Role::overwrites, x) ? 0 : -1;
 }
 
@@ -38,9 +39,9 @@ Tensor workspace(Tensor value, Tensor past) {
   return graph.add({copy, value->type, value->shape, {value}});
 }
 
-Tensor update(Tensor base, Tensor values, Tensor positions, int axis) {
+Tensor update(Tensor base, Tensor values, Tensor positions, int axis, prim::Update::Of of) {
   if (values->empty()) return base;
-  return base->graph->add({prim::Update{axis},
+  return base->graph->add({prim::Update{axis, of},
                            base->type,
                            base->shape,
                            {base, values, broadcast_to(positions, values->shape)}});
@@ -93,10 +94,7 @@ void write_all_caches_or_none(Graph& graph) {
     own.insert(x->id);
   }
   const auto is_exposed = [&](Tensor x) {
-    if (steering_input(x) < 0) return false;
-    // An update that comes after no check is a scatter, and not a cache.
-    const size_t checked = after[x->inputs[steering_input(x)]->id].size();
-    return checked > 0 && checked < checks.size();
+    return steering_input(x) >= 0 && after[x->inputs[steering_input(x)]->id].size() < checks.size();
   };
   // The layers of a decoder share one check.
   if (std::ranges::none_of(nodes, is_exposed)) return;

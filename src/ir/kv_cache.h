@@ -1,4 +1,4 @@
-// The KV caches of language models: changed in place, or joined with Concat.
+// Updates in place, and the KV caches of language models: updated so, or joined with Concat.
 #pragma once
 
 #include "ir/build.h"
@@ -11,7 +11,8 @@ Tensor workspace(Tensor value, Tensor past);
 
 /// `base`, a workspace, with each row of `values` along `axis` moved to the i32 in `positions`.
 /// Those differ from each other, and a row whose position is outside is dropped.
-Tensor update(Tensor base, Tensor values, Tensor positions, int axis);
+Tensor update(Tensor base, Tensor values, Tensor positions, int axis,
+              prim::Update::Of of = prim::Update::Of::cache);
 /// Whether rows along `axis` fill whole words, which `update` needs.
 bool can_update(Tensor x, int axis);
 

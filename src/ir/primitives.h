@@ -141,8 +141,11 @@ struct Copy {
 /// Puts rows into a workspace, in place.
 struct Update {
   static constexpr OperandOf<Update> kWorkspace{0}, kRows{1}, kPositions{2};
+  /// A run that fails leaves its caches as they were, but not what it scatters into.
+  enum class Of : uint8_t { cache, scatter };
 
   int axis;
+  Of of;
   bool operator==(const Update&) const = default;
 };
 

@@ -27,17 +27,13 @@ struct Blocking {
   int rows;
   int head_vec4s;
   int value_vec4s;
-  int subgroup;
 
   int threads() const { return key_threads * query_threads; }
   int queries() const { return query_threads * rows; }
   int keys() const { return key_threads * 4; }
   int pitch() const { return std::max(head_vec4s, value_vec4s) | 1; }
-  /// Whether the invocations that share queries are all in one subgroup.
-  bool shuffles() const { return 2 * key_threads <= subgroup && threads() % subgroup == 0; }
   int shared_bytes() const {
-    return 16 * ((queries() + keys()) * pitch() + queries() * (key_threads + 1)) +
-           (shuffles() ? 0 : 8 * rows * threads());
+    return 16 * ((queries() + keys()) * pitch() + queries() * (key_threads + 1) + threads());
   }
 };
 
@@ -47,6 +43,7 @@ class FlashAttention {
       : node_(*job.anchor),
         b_(blocking),
         e_(job, blocking.threads()),
+        team_(e_.k, {b_.key_threads, 2}),
         unroll_(job.target.device.unroll) {}
 
   Launch build() {
@@ -178,11 +175,6 @@ class FlashAttention {
     return result;
   }
 
-  /// Combines one value for each query over the invocations that share those queries.
-  Words across_keys(Op op, const Words& own) {
-    return Team(e_.k, {b_.key_threads, 2}).combine(own, wordwise(op));
-  }
-
   Value weights_of(int i) const { return (row_ + i * b_.query_threads) * (b_.key_threads + 1); }
 
   /// The keys are in `block_` on entry, and the next ones on exit.
@@ -194,9 +186,9 @@ class FlashAttention {
     // A key past the end repeats the last one, so it cannot raise the max.
     for (int i = 0; i < b_.rows; ++i)
       highest[i] = max(max(score[i][0], score[i][1]), max(score[i][2], score[i][3]));
-    highest = across_keys(Op::max, highest);
+    highest = team_.combine(highest, wordwise(Op::max));
     // The values take the keys' place. An exchange through memory has waited already.
-    if (b_.shuffles()) e_.k.barrier();
+    if (team_.only_shuffles()) e_.k.barrier();
     store(Attention::kValue, values);
 
     for (int i = 0; i < b_.rows; ++i) {
@@ -236,7 +228,8 @@ class FlashAttention {
   void write() {
     Words total(b_.rows);
     for (int i = 0; i < b_.rows; ++i) total[i] = softmaxes_[i].running_sum();
-    total = across_keys(Op::add, total);
+    team_.reuse_memory();
+    total = team_.combine(total, wordwise(Op::add));
     for (int i = 0; i < b_.rows; ++i) {
       const Value scale = shader::exact_divide(1.0, total[i]);
       const Value zeroed = is_zeroed(node_, total[i]);
@@ -254,6 +247,7 @@ class FlashAttention {
   const Node& node_;
   Blocking b_;
   Emitter e_;
+  Team team_;  ///< the invocations that share queries
   bool unroll_;
   Index batch_;
   Value first_query_;
@@ -272,12 +266,8 @@ class FlashAttention {
 Blocking fit_blocking(const Job& job, int rows) {
   const auto vec4s = [](Dim size) { return static_cast<int>(ceil_divide(size.constant(), 4)); };
   const int value_vec4s = vec4s(job.anchor->dim(-1));
-  Blocking b{value_vec4s > 8 ? 16 : 8,
-             8,
-             rows,
-             vec4s(job.anchor[Attention::kQuery]->dim(-1)),
-             value_vec4s,
-             job.target.limits.subgroup};
+  Blocking b{value_vec4s > 8 ? 16 : 8, 8, rows, vec4s(job.anchor[Attention::kQuery]->dim(-1)),
+             value_vec4s};
   while (b.shared_bytes() > job.target.limits.workgroup_bytes) {
     int& halved = b.keys() >= b.queries() && b.key_threads > 4 ? b.key_threads : b.rows;
     ensure(halved > 1, "attention's heads do not fit workgroup memory");

@@ -43,8 +43,11 @@ Words Team::exchange(const Words& words, Spacing group, const Combine& combine) 
   std::vector<Partials> parts;
   for (size_t n = 0; n < words.size(); n += width) {
     const Type type = words[n].type() == Type::boolean ? Type::u32 : words[n].type();
-    parts.emplace_back(k_, cat("exchange", k_.module().declarations.size()), type, k_.threads(),
-                       Partials::Layout{group.size, 1, group.stride, width});
+    if (used_ == memory_.size()) {
+      memory_.emplace_back(k_, cat("exchange", k_.module().declarations.size()), type, k_.threads(),
+                           Partials::Layout{group.size, 1, group.stride, width});
+    }
+    parts.push_back(memory_[used_++]);
     parts.back().store(k_.local_index(), 0, width == 4 ? words : Words{convert(words[n], type)});
   }
   k_.barrier();

@@ -21,6 +21,7 @@ class Team {
   Team(shader::Builder& k, Spacing spacing) : k_(k), size_(spacing.size), stride_(spacing.stride) {}
 
   int size() const { return size_; }
+  bool only_shuffles() const { return size_ * stride_ <= k_.subgroup(); }
   int teams() const { return k_.threads() / size_; }
   shader::Value member() const;
   shader::Value team() const;
@@ -28,6 +29,8 @@ class Team {
   /// Gives every member the combination of all members' words. Every invocation must get here,
   /// and pass a barrier before it does so again. This may have no barrier of its own.
   Words combine(Words words, const Combine& combine);
+  /// After a barrier, the same combinations again can take the memory of the earlier ones.
+  void reuse_memory() { used_ = 0; }
 
  private:
   Words shuffle(const Words& words, int mask, const Combine& combine);
@@ -36,6 +39,8 @@ class Team {
   shader::Builder& k_;
   int size_;
   int stride_;
+  std::vector<Partials> memory_;
+  size_t used_ = 0;
 };
 
 /// The least power of two that is at least `wanted`, kept within `least` and `most`.

@@ -101,7 +101,9 @@ Tensor scatter_in_place(Tensor x, const Shape& as_rows, const SortedUpdates& upd
   Tensor values = reshape(updates.applied(old, own), {count, width});
   // What is read of `x` is read before the first row changes.
   if (updates.combines()) values = materialized(values);
-  return reshape(update(workspace(data, x), values, with_last_axis(rows), 0), x->shape);
+  return reshape(
+      update(workspace(data, x), values, with_last_axis(rows), 0, prim::Update::Of::scatter),
+      x->shape);
 }
 
 Tensor scatter_elements(Context& c) {

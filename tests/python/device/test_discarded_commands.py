@@ -1,6 +1,7 @@
 """WebGPU encodes a replay ahead. One that is then not needed changes nothing, and is freed."""
 
 import os
+from pathlib import Path
 
 import numpy as np
 
@@ -42,8 +43,7 @@ def test_results_that_wait_to_be_read_outlast_the_recordings_that_are_dropped():
 
 
 def resident_bytes():
-    with open("/proc/self/statm") as file:
-        return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
 def opens_and_closes():

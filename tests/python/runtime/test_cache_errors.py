@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from graphs import I32, I64, Graph, constant, exactly, ints, normal
-from harness import ORT_ERRORS, Session, assert_close, bind, run_bound, to_device
+from harness import ORT_ERRORS, Reference, Session, assert_close, bind, run_bound, to_device
 
 CACHES = {"old_key": normal(1, 2, 80, 16), "old_v": normal(1, 2, 80, 16)}
 TABLES = {name: constant(normal(70, 8)) for name in ("cos", "sin")}
@@ -74,3 +74,21 @@ def test_a_position_outside_the_tables_before_group_query_attention(new, positio
     session = fails_and_goes_on(graph, {"positions": positions}, message)
     # The check does not cost a token's appends their place in the attention's kernel.
     assert ("update" in session.kernels) == (new > 1)
+
+
+def test_a_cache_without_a_check_of_its_own_is_kept_too():
+    graph = Graph(
+        """keys = TensorScatter(old_key, new) computed = Abs(at)
+           values = TensorScatter(old_v, new, computed) y = Neg(new)""",
+        opset=24,
+        outputs="y keys values",
+        new=normal(1, 2, 1, 16),
+        at=exactly([66], I64),
+        **CACHES,
+    )
+    session, feed = Session(graph, reference=Reference(graph, numpy=True)), graph.feed()
+    keys, values = (to_device(feed[name]) for name in CACHES)
+    inputs = feed | {"at": ints(99), "old_key": keys, "old_v": values}
+    with pytest.raises(ORT_ERRORS, match="write indices"):
+        run_bound(session, bind(session, inputs, {"y": "cpu", "keys": keys, "values": values}))
+    np.testing.assert_array_equal(keys.numpy(), feed["old_key"])
