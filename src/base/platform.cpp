@@ -1,5 +1,6 @@
 #include "base/platform.h"
 
+#include <atomic>
 #include <cerrno>
 #include <csignal>
 #include <cstdlib>
@@ -15,6 +16,7 @@
 #include <windows.h>
 #else
 #include <dlfcn.h>
+#include <pthread.h>
 #include <unistd.h>
 #endif
 #ifdef __APPLE__
@@ -153,7 +155,14 @@ void without_sigpipe(const std::function<void()>& write) {
   pthread_sigmask(SIG_SETMASK, &earlier, nullptr);
 }
 
-int64_t process_id() { return getpid(); }
+int64_t process_id() {
+  // Every use of a device asks, and in a sandbox a system call takes microseconds.
+  static std::atomic<int64_t> id = [] {
+    pthread_atfork(nullptr, nullptr, [] { id = getpid(); });
+    return getpid();
+  }();
+  return id;
+}
 
 #endif
 
