@@ -171,9 +171,8 @@ class QuantizedVector {
     }
     e_.k.barrier();
     e_.k.loop("result", e_.k.local_index(), span_, b_.threads, [&](Value result) {
-      std::vector<Value> totals;
-      for (size_t matrix = 0; matrix < matrices_.size(); ++matrix)
-        totals.push_back(partial.sum(result + matrix * span_)[0]);
+      Words totals(matrices_.size());
+      for (size_t i = 0; i < totals.size(); ++i) totals[i] = partial.sum(result + i * span_)[0];
       const MaskedIndex column = e_.at.masked(first_row_ + result, job_.anchor->dim(1), span_);
       for (size_t i = 1; i < totals.size(); ++i) e_.provide(job_.fused.siblings[i - 1], totals[i]);
       e_.write({vector_}, {&column, 1}, {totals.data(), 1});
