@@ -119,7 +119,7 @@ Pattern exactly(double value) {
 Pattern about(double value) {
   return scalar().where(cat(static_cast<float>(value)), [value](Tensor x) {
     const double tolerance = x->type == DType::f32 ? 1e-6 : 1e-3;
-    return std::abs(x->fill_value().real - value) <= tolerance * value;
+    return std::abs(x->fill_value().real - value) <= tolerance * std::abs(value);
   });
 }
 

@@ -89,7 +89,10 @@ std::string to_string(const Graph& graph) {
 }
 
 std::string label(Tensor x) {
-  if (x->origins.empty()) return cat("a ", x->primitive());
+  if (x->origins.empty()) {
+    const std::string name = to_string(x->primitive());
+    return cat(name.find_first_of("aeiou") == 0 ? "an " : "a ", name);
+  }
   const GraphInfo::Operator& source = x->graph->info()->operators[x->origins.back()];
   return cat('\'', source.name, "' (", source.type, ')');
 }

@@ -33,6 +33,13 @@ TEST(Pattern, AnEarlierChoiceIsUndoneWhenALaterPartFails) {
   EXPECT_FALSE(((x - y) / x).match((a - b) / b));
 }
 
+TEST(Pattern, AConstantMayBeNegative) {
+  TestGraph graph;
+  const Tensor x = graph.input({4});
+  EXPECT_TRUE((pattern::any("x") * pattern::about(-0.1)).match(x * -0.1));
+  EXPECT_FALSE((pattern::any("x") * pattern::about(-0.1)).match(x * 0.1));
+}
+
 std::vector<std::string> notes_on_gelu(double divisor) {
   TestGraph graph;
   const Tensor x = graph.input({8}) * graph.input({8});

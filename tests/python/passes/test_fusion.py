@@ -1,5 +1,7 @@
 """What fuses into one dispatch, and which decomposed forms are recognised."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -20,7 +22,8 @@ NUMBERS = {"half": 0.5, "one": 1, "two": 2, "root": 2**0.5, "epsilon": 1e-5}
 
 
 def with_numbers(text, dtype=F32, **arguments):
-    used = {name: dtype(value) for name, value in NUMBERS.items() if f" {name}" in text}
+    words = re.findall(r"\w+", text)
+    used = {name: dtype(value) for name, value in NUMBERS.items() if name in words}
     return Graph(text, **used, **arguments)
 
 
