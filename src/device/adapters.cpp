@@ -50,6 +50,21 @@ void finish_before_exit_handlers() {
   }
 }
 
+/// NVIDIA's driver opens no device in a process forked after the listing, and does not say why.
+void explain_forks(Adapter& adapter) {
+  adapter.open = [open = adapter.open, lister = process_id()](Debugging debugging) {
+    try {
+      return open(debugging);
+    } catch (const Error& error) {
+      if (error.fault() != Fault::device || process_id() == lister) throw;
+      fail(Fault::device,
+           "this process was forked after Reprise was registered, which the driver "
+           "may not survive. Register in the child, or start it with spawn. ",
+           error.what());
+    }
+  };
+}
+
 /// A software adapter whose driver came with a clashing LLVM is listed, but refuses to open.
 std::vector<Adapter> list_safely(const Backend& backend) {
   // WebGPU and Vulkan share their drivers.
@@ -61,6 +76,7 @@ std::vector<Adapter> list_safely(const Backend& backend) {
   std::vector<Adapter> list = backend.list_adapters();
   if (const auto now = clashing_llvms(); now.size() > earlier) clash = now[earlier];
   for (Adapter& adapter : list) {
+    explain_forks(adapter);
     if (clash.empty() || adapter.capabilities.kind != AdapterKind::software) continue;
     adapter.open = [why = cat("the driver of ", adapter.capabilities.name,
                               " would end the process: its ", clash,
