@@ -89,7 +89,7 @@ bool are_alike(const Adapter& a, const Adapter& b) {
 
 /// Labels and layers belong to an instance, and the first was made before any session could ask for
 /// them. And an instance may have memory that a fork shares, as lavapipe's has. So the adapter is
-/// found again in a new one, after `twins` cards of the same kind.
+/// found again in a new one, after `siblings` cards of the same kind.
 std::shared_ptr<Device> open_anew(const Adapter& adapter, int64_t siblings, Debugging debugging) {
   std::vector<Origin> origins;
   if (debugging == Debugging::renderdoc && !renderdoc::started_the_program()) {

@@ -230,7 +230,7 @@ Tensor tensor_scatter(Context& c) {
     return update(workspace(cache, cache), fresh, rows, axis);
   }
 
-  // Only a circular step is dear enough to be stored, so only that one is kept small.
+  // Only a circular step is expensive enough to be stored, so only that one is kept small.
   Tensor step = along(positions_along(c.graph(), {capacity}, 0), axis, rank);
   step = (mode == "linear" ? broadcast_to(step, cache->shape) : step) - start;
   // kNowhere leaves every step negative, also after this.
