@@ -124,8 +124,6 @@ RULES = [
     Rule(r"\./dev demo", prints="CPU provider"),
     Rule(r"\./dev bench", f"./dev bench {_SMALL} --workloads mlp", full=True),
     Rule(r" --sweep\b", ""),
-    Rule(r"python -m bench", f"python -m bench {_SMALL}", full=True),
-    Rule(r" --peer-folder FOLDER", ""),
     Rule(r"--graphs \d+ --jobs \d+", "--graphs 2 --jobs 1"),
     # Its window would never close.
     Rule(r"qrenderdoc (\S+)", r"renderdoccmd convert -f \1 -o frame.xml -c xml", given=_renderdoc),
