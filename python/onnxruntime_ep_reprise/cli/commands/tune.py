@@ -55,8 +55,13 @@ def run(arguments: argparse.Namespace) -> Report:
     device = report.data["device"]
     if device is None:
         raise UsageError("name the adapter to tune with --device")
-    session = model.DeviceSession(arguments, profile=True, tuning="auto")
-    defaults, check = _trial(session, usual, feeds, reference, arguments)
+    defaults, check = _trial(
+        model.DeviceSession(arguments, profile=True, tuning="auto"),
+        usual,
+        feeds,
+        reference,
+        arguments,
+    )
     if not check.passed:
         report.add(check)
         return report
@@ -76,6 +81,7 @@ def run(arguments: argparse.Namespace) -> Report:
             refused.append(tile)
             continue
         found, check = _trial(session, usual, feeds, reference, arguments)
+        del session  # Its weights go before the next session's come.
         if not check.passed:
             wrong.append(tile)
             continue
