@@ -9,6 +9,7 @@ project(reprise VERSION ${version} LANGUAGES CXX)
 option(REPRISE_TESTS "Build the C++ tests" OFF)
 set(REPRISE_SANITIZE "" CACHE STRING "Sanitizers: address,undefined or thread")
 set(REPRISE_ORT_INCLUDE_DIR "" CACHE PATH "Folder of onnxruntime_c_api.h; fetched if empty")
+set(REPRISE_TARGET_PACKAGES "" CACHE PATH "When cross-building, the target's own Python packages")
 
 include(cmake/Compiler.cmake)
 include(cmake/Install.cmake)
@@ -27,15 +28,17 @@ reprise_target(reprise_webgpu OBJECT ${webgpu_sources})
 target_link_libraries(reprise_webgpu PRIVATE reprise_webgpu_headers)
 reprise_target(reprise_opencl OBJECT ${opencl_sources})
 target_include_directories(reprise_opencl SYSTEM PRIVATE "${opencl_dir}")
+reprise_target(reprise_vulkan OBJECT ${vulkan_sources})
+target_include_directories(reprise_vulkan SYSTEM PRIVATE
+  "${vulkan_dir}/include" "${allocator_dir}/include")
 
 reprise_target(reprise_core STATIC ${core_sources} $<TARGET_OBJECTS:reprise_webgpu>
-  $<TARGET_OBJECTS:reprise_opencl>)
+  $<TARGET_OBJECTS:reprise_opencl> $<TARGET_OBJECTS:reprise_vulkan>)
+target_include_directories(reprise_core SYSTEM PRIVATE "${spirv_dir}/include")
 target_include_directories(reprise_core SYSTEM PUBLIC "${json_dir}/include")
 target_link_libraries(reprise_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 set_source_files_properties(src/trace/verbose.cpp PROPERTIES
   COMPILE_DEFINITIONS REPRISE_VERSION="${PROJECT_VERSION}")
-
-include(cmake/Vulkan.cmake)
 
 reprise_target(onnxruntime_ep_reprise SHARED ${provider_sources})
 target_link_libraries(onnxruntime_ep_reprise PRIVATE reprise_core reprise_ort_headers)
@@ -51,16 +54,7 @@ if(WIN32)
 endif()
 
 reprise_install(onnxruntime_ep_reprise)
-reprise_bundle_library("${wgpu_library}" wgpu_native)
-reprise_bundle_licence("${wgpu_licence}" wgpu.txt)
-reprise_bundle_licence("${wgpu_licences}/LICENSE.MIT" wgpu-native-MIT.txt)
-reprise_bundle_licence("${wgpu_licences}/LICENSE.APACHE" wgpu-native-Apache-2.0.txt)
-reprise_bundle_licence("${wgpu_licences}/THIRDPARTY.yml" wgpu-native-crates.yml)
-reprise_bundle_licence("${opencl_dir}/LICENSE" opencl-headers.txt)
-reprise_bundle_licence("${json_dir}/info/licenses/LICENSE.MIT" nlohmann-json.txt)
-if(EXISTS "${ort_include_dir}/LICENSE")
-  reprise_bundle_licence("${ort_include_dir}/LICENSE" onnxruntime.txt)
-endif()
+include(cmake/Bundle.cmake)
 
 if(REPRISE_TESTS)
   include(cmake/Tests.cmake)

@@ -20,9 +20,12 @@ endif()
 
 if(MSVC)
   add_compile_options(/W4 /permissive- /utf-8 /bigobj)
-  add_compile_definitions(NOMINMAX WIN32_LEAN_AND_MEAN _CRT_SECURE_NO_WARNINGS)
 else()
   add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+endif()
+
+if(WIN32)
+  add_compile_definitions(NOMINMAX WIN32_LEAN_AND_MEAN _CRT_SECURE_NO_WARNINGS)
 endif()
 
 if(REPRISE_SANITIZE)

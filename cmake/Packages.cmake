@@ -3,14 +3,13 @@
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS tools/packages.py)
 
-# With OPTIONAL, a package that cannot be had leaves `result` empty.
 function(reprise_package name result)
   execute_process(
-    COMMAND "${Python_EXECUTABLE}" -B -m tools.packages ${name}
+    COMMAND "${Python_EXECUTABLE}" -B -m tools.packages "--site=${REPRISE_TARGET_PACKAGES}" ${name}
     WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
     OUTPUT_VARIABLE folder OUTPUT_STRIP_TRAILING_WHITESPACE
     RESULT_VARIABLE failed)
-  if(failed AND NOT "OPTIONAL" IN_LIST ARGN)
+  if(failed)
     message(FATAL_ERROR "Could not get the package '${name}' with ${Python_EXECUTABLE}, which "
       "needs the build requirements of pyproject.toml. `./dev build` and pip install them.")
   endif()
@@ -38,5 +37,7 @@ add_library(reprise_webgpu_headers INTERFACE)
 target_include_directories(reprise_webgpu_headers SYSTEM INTERFACE "${wgpu_dir}")
 
 reprise_package(opencl opencl_dir)
-
+reprise_package(vulkan-headers vulkan_dir)
+reprise_package(vulkan-memory-allocator allocator_dir)
+reprise_package(spirv-headers spirv_dir)
 reprise_package(json json_dir)

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
-from . import adapter, lint, testing, venv
+from . import adapter, lint, testing, venv, wheels
 from .build import DEV, RELEASE, Build
 from .process import ROOT, Failure
 
@@ -94,6 +94,15 @@ def _build(words: Sequence[str]) -> int:
     return 0
 
 
+def _wheel(words: Sequence[str]) -> int:
+    """build a wheel for this system or another, into dist/"""
+    parser = _parser("wheel")
+    parser.add_argument("--platform", choices=wheels.PLATFORMS, help="by default, this machine's")
+    name = parser.parse_args(words).platform
+    print((wheels.PLATFORMS[name] if name else wheels.native()).build())
+    return 0
+
+
 def _lint(words: Sequence[str]) -> int:
     """check formatting, layering, types, workflows and clang-tidy's rules"""
     parser = _parser("lint")
@@ -113,6 +122,7 @@ COMMANDS: dict[str, Callable[[Sequence[str]], int]] = {
     "demo": _demo,
     "test": _test,
     "build": _build,
+    "wheel": _wheel,
     "lint": _lint,
     "format": _format,
     "bench": _bench,

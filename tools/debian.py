@@ -1,9 +1,12 @@
 """Debian's programs for the tests, unpacked under .cache. It needs no root."""
 
+import hashlib
 import os
+import platform
 import shutil
 import sys
 import sysconfig
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,10 +37,14 @@ class Tree:
         return prepend(env, "LD_LIBRARY_PATH", *shared, *private)
 
 
-def _download(packages: tuple[str, ...], folder: Path) -> list[Path]:
-    """Runs apt with the system's sources, and with lists and a cache of its own."""
+def _apt_get(*words: str | Path) -> list[str | Path]:
     if shutil.which("apt-get") is None:
-        raise Failure(f"these tests need apt-get, to fetch Debian's {', '.join(packages)}")
+        raise Failure("these tests need apt-get, to fetch Debian's packages")
+    return ["apt-get", "-qq", *words]
+
+
+def _download(packages: tuple[str, ...], folder: Path, more: Mapping[str, object]) -> list[Path]:
+    """Runs apt with the system's sources, and with lists and a cache of its own."""
     for part in ("lists", "archives"):
         (folder / part / "partial").mkdir(parents=True)
     settings = {
@@ -45,8 +52,9 @@ def _download(packages: tuple[str, ...], folder: Path) -> list[Path]:
         "Dir::Cache": folder,
         "Debug::NoLocking": "true",
         "Acquire::Retries": 3,
+        **more,
     }
-    apt = ["apt-get", "-qq", *(f"-o{name}={value}" for name, value in settings.items())]
+    apt = _apt_get(*(f"-o{name}={value}" for name, value in settings.items()))
     try:
         run(*apt, "update", to_stderr=True)
     except Failure as failure:
@@ -78,9 +86,48 @@ def unpack(*packages: str) -> Tree:
         scratch.chmod(0o755)  # Run by root, apt downloads as a user of its own.
         root = scratch / "root"
         root.mkdir()
-        for archive in _download(packages, scratch):
+        for archive in _download(packages, scratch, {}):
             run("dpkg-deb", "--extract", archive, root)
         _complete(root)
         return root
 
     return Tree(make_once(ROOT / ".cache" / "debian" / "_".join(packages), make))
+
+
+def _mirror() -> str:
+    """Where the system gets Debian from."""
+    fields = "$(RELEASE) $(REPO_URI)"
+    listed = run(*_apt_get("indextargets", "--no-release-info", "--format", fields), capture=True)
+    system = platform.freedesktop_os_release()
+    for release, _, address in (line.partition(" ") for line in listed.splitlines()):
+        if system["ID"] == "debian" and release == system.get("VERSION_CODENAME"):
+            return address
+    raise Failure("these tests need Debian, for packages of its other releases and processors")
+
+
+def unpack_system(name: str, suite: str, architecture: str, *packages: str) -> Path:
+    """The root of a tree with all that the packages need, down to their own C library."""
+
+    def make(scratch: Path) -> Path:
+        print(f"Unpacking {', '.join(packages)} of Debian {suite}, once", file=sys.stderr)
+        scratch.chmod(0o755)
+        keys = "/usr/share/keyrings/debian-archive-keyring.gpg"
+        (scratch / "sources.list").write_text(f"deb [signed-by={keys}] {_mirror()} {suite} main")
+        (scratch / "status").touch()
+        settings = {
+            "Dir::Etc::SourceList": scratch / "sources.list",
+            "Dir::Etc::SourceParts": "-",
+            "Dir::State::status": scratch / "status",
+            "APT::Architecture": architecture,
+            "APT::Architectures": architecture,
+        }
+        root = scratch / "root"
+        (root / "usr/lib").mkdir(parents=True)
+        for archive in _download(packages, scratch, settings):
+            run("dpkg-deb", "--extract", archive, root)
+        if not (root / "lib").exists():
+            (root / "lib").symlink_to("usr/lib")
+        return root
+
+    digest = hashlib.sha256(" ".join([suite, architecture, *packages]).encode()).hexdigest()
+    return make_once(ROOT / ".cache" / "debian" / f"{name}-{digest[:8]}", make)

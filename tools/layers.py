@@ -28,7 +28,8 @@ LAYERS: dict[str, tuple[str, ...]] = {
 API_OWNERS = {
     r"(.*/)?onnxruntime.*": "provider",
     r"(.*/)?(webgpu|wgpu)\.h": "device/webgpu",
-    r"vulkan/.*|volk\.h|(vma/)?vk_mem_alloc\.h|glslang/.*": "device/vulkan",
+    r"vulkan/.*|(vma/)?vk_mem_alloc\.h": "device/vulkan",
+    r"spirv/.*": "shader/spirv",
     r"(CL|OpenCL)/.*": "device/opencl",
 }
 

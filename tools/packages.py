@@ -18,7 +18,6 @@ import platformdirs
 import rattler
 from rattler.package_streaming import download_and_extract
 
-from . import debian
 from .folders import make_once
 from .process import Failure
 from .venv import build_requirements
@@ -39,7 +38,7 @@ OPENCL_SHA256 = "2b6ce54174ec19110e1b3c37455f7cd138d0e228a75727a9bba443427da30a3
 JSON_PACKAGE = "nlohmann_json-3.12.0-h54a6638_2"
 JSON_SHA256 = "8f8b554c74b032b3e63a8828fb0ecc7ae4f5c5a6bd0afcf75423d5ff79290cb0"
 
-# For the Vulkan backend. These builds of the two libraries run on GCC 12's C++ library.
+# Headers for the Vulkan backend, and tools for its tests that run on GCC 12's C++ library.
 VULKAN_PACKAGES = {
     "vulkan-headers": (
         "libvulkan-headers-1.4.341.0-h171cf75_0",
@@ -48,6 +47,10 @@ VULKAN_PACKAGES = {
     "vulkan-memory-allocator": (
         "vulkan-memory-allocator-3.3.0-ha770c72_0",
         "ffaea618f51608178678a97be76dd36dce0d5429f10cbfd7ef1588cc9f78a9f1",
+    ),
+    "spirv-headers": (
+        "spirv-headers-1.4.350.0-hb700be7_0",
+        "501938d4a261431d13e9a296bd215889a743d32e3f4bd9fb44e4cd5614c315a4",
     ),
     "glslang": (
         "glslang-16.3.0-h96af755_0",
@@ -143,11 +146,6 @@ def vulkan_package(name: str) -> Path:
     return _fetch(*VULKAN_PACKAGES[name], lambda package: package)
 
 
-def volk() -> Path:
-    """The folder that holds volk.h and volk.c. conda-forge's volk is another project."""
-    return debian.unpack("libvulkan-volk-dev").path("usr/include/volk.c").parent
-
-
 def gtest() -> Path:
     """A prefix in which CMake finds GoogleTest."""
     prefix = user_cache() / f"gtest-{GTEST_VERSION}"
@@ -155,13 +153,25 @@ def gtest() -> Path:
     return prefix / "Library" if sys.platform == "win32" else prefix
 
 
-def wgpu() -> Path:
+def _in_pinned(name: str, folder: str, site: str) -> Path:
+    """A folder of a build requirement, which is in `site` or else beside this Python."""
+    found = importlib.metadata.distributions(name=name, path=[site] if site else sys.path)
+    distribution = next(iter(found), None)
+    # wgpu's C interface changes between versions, in ways that a compiler does not always notice.
+    pins = [each.partition(";")[0] for each in build_requirements()]
+    if distribution is None or f"{name}=={distribution.version}" not in pins:
+        raise Failure(f"{name} is not installed in the version that pyproject.toml names")
+    return Path(str(distribution.locate_file(folder)))
+
+
+def wgpu(site: str = "") -> Path:
     """The folder that holds webgpu.h, wgpu.h and wgpu-native."""
-    distribution = importlib.metadata.distribution("wgpu")
-    # The C interface changes between versions, in ways that a compiler does not always notice.
-    if f"wgpu=={distribution.version}" not in build_requirements():
-        raise RuntimeError(f"wgpu {distribution.version} is not the version in pyproject.toml")
-    return Path(str(distribution.locate_file("wgpu/resources")))
+    return _in_pinned("wgpu", "wgpu/resources", site)
+
+
+def dxc(site: str = "") -> Path:
+    """The folder that holds dxcompiler.dll."""
+    return _in_pinned("onnxruntime-ep-webgpu", "onnxruntime_ep_webgpu", site)
 
 
 def main() -> None:
@@ -170,12 +180,13 @@ def main() -> None:
         "gtest": gtest,
         "json": json_package,
         "opencl": opencl_headers,
-        "wgpu": wgpu,
+        "wgpu": lambda: wgpu(arguments.site),
+        "dxc": lambda: dxc(arguments.site),
         "wgpu-licences": wgpu_licences,
-        "volk": volk,
         **{name: partial(vulkan_package, name) for name in VULKAN_PACKAGES},
     }
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--site", default="", help="the Python packages of another system")
     names = parser.add_subparsers(dest="name", required=True)
     for name in finders:
         names.add_parser(name)

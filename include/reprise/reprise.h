@@ -28,6 +28,7 @@ typedef struct RepriseStats {
   uint64_t buffers_created;
   uint64_t device_bytes; /* held now; the other fields are totals so far */
   uint64_t waits;        /* times that a thread waited for the device */
+  uint64_t bytes_staged; /* sent to the device through a second copy, which unified memory saves */
 } RepriseStats;
 
 /* A captured graph that is alive. */
@@ -48,11 +49,15 @@ REPRISE_API size_t RepriseGetGraphs(RepriseGraph* graphs, size_t capacity);
  * whole text needs, its terminator included. */
 
 /* {"devices": [{"id", "backend", "api", "name", "driver", "kind", "f16", "timestamps",
- * "max_binding_bytes", "max_buffer_bytes", "workgroup_bytes", "tiles", "matrix"}], "problem": text
- * or null}, of the default backend. `kind` is "discrete", "integrated", "software" or "other", and
- * `matrix` the rows, columns and depth of a matrix unit, or null. The default device comes first.
- */
+ * "max_binding_bytes", "max_buffer_bytes", "workgroup_bytes", "tiles", "matrix", "subgroup",
+ * "runs_on", "reason"}], "problem": text or null}, of the default backend. `kind` is "discrete",
+ * "integrated", "software" or "other", and `matrix` the rows, columns and depth of a matrix unit,
+ * or null. `runs_on` is the backend that is used, and `reason` why "auto" chooses it. `backend` is
+ * the same, unless that backend has another id for the device: then it is "auto". The default
+ * device comes first. */
 REPRISE_API size_t RepriseDescribeDevices(char* text, size_t capacity);
+/* The same for a value of the option `backend`. */
+REPRISE_API size_t RepriseDescribeDevicesOf(const char* backend, char* text, size_t capacity);
 
 /* {"backends": [{"name", "devices", "problem"}]}: the same of every backend, each of which it
  * loads. */

@@ -35,11 +35,15 @@ class Stats(TypedDict):
     buffers_created: int
     device_bytes: int
     waits: int
+    bytes_staged: int
     graphs: list[Graph]
 
 
 class Device(TypedDict):
-    """An adapter. The provider options `backend` and `deviceId`, which is `id`, select it."""
+    """An adapter. The provider options `backend` and `deviceId`, which is `id`, select it.
+
+    `runs_on` is the backend that is used, and `reason` why "auto" chooses it.
+    """
 
     id: int
     backend: str
@@ -54,6 +58,9 @@ class Device(TypedDict):
     workgroup_bytes: int
     tiles: list[str]
     matrix: list[int] | None
+    subgroup: int
+    runs_on: str
+    reason: str
 
 
 class DeviceReport(TypedDict):
@@ -112,12 +119,13 @@ def load() -> ctypes.CDLL:
     for function, result in (
         (library.RepriseGetStats, None),
         (library.RepriseGetGraphs, ctypes.c_size_t),
-        (library.RepriseDescribeDevices, ctypes.c_size_t),
         (library.RepriseDescribeBackends, ctypes.c_size_t),
         (library.RepriseDescribeOperators, ctypes.c_size_t),
     ):
         function.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
         function.restype = result
+    library.RepriseDescribeDevicesOf.argtypes = (ctypes.c_char_p, ctypes.c_void_p, ctypes.c_size_t)
+    library.RepriseDescribeDevicesOf.restype = ctypes.c_size_t
     return library
 
 
@@ -160,11 +168,9 @@ def backends() -> list[Backend]:
 
 def device_report(backend: str | None = None) -> DeviceReport:
     """The adapters of a backend or of the default one, and the reason if there is none."""
-    if backend is None:
-        return cast(DeviceReport, _read_json(load().RepriseDescribeDevices))
-    known = {each["name"]: each for each in backends()}
-    problem = f"there is no backend {backend!r}: the allowed values are {', '.join(known)}"
-    return known.get(backend) or DeviceReport(devices=[], problem=problem)
+    name = None if backend is None else backend.encode(errors="replace")
+    describe = functools.partial(load().RepriseDescribeDevicesOf, name)
+    return cast(DeviceReport, _read_json(describe))
 
 
 def devices() -> list[Device]:

@@ -8,6 +8,17 @@ namespace reprise {
 
 enum class AdapterKind : uint8_t { discrete, integrated, other, software };
 
+/// By PCI's ids, so it may have any other value too.
+enum class Vendor : uint32_t {
+  other = 0,
+  amd = 0x1002,
+  apple = 0x106b,
+  nvidia = 0x10de,
+  arm = 0x13b5,
+  qualcomm = 0x5143,
+  intel = 0x8086
+};
+
 /// The product that a subgroup's matrix unit computes at once, of f16 operands with f32 sums.
 struct MatrixUnit {
   int rows = 0;
@@ -40,6 +51,8 @@ struct Capabilities {
   std::string name;
   AdapterKind kind = AdapterKind::other;
   Limits limits;
+  Vendor vendor = Vendor::other;
+  bool unified_memory = false;  ///< the host can write the device's buffers, at no cost to kernels
 };
 
 /// Buffers are sized in multiples of this, so that the vector that holds a tensor's last element

@@ -77,6 +77,7 @@ void copy_from_mapped(std::span<const std::byte> from, std::span<std::byte> to) 
 }
 
 void copy_to_mapped(std::span<const std::byte> from, std::span<std::byte> to) {
+  std::ranges::fill(to.subspan(from.size(), (4 - from.size() % 4) % 4), std::byte{0});
 #ifdef REPRISE_STREAMING
   if (__builtin_cpu_supports("avx2")) return streaming_store(from.data(), from.size(), to.data());
 #endif

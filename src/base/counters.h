@@ -15,6 +15,7 @@ struct Counters {
   std::atomic<uint64_t> buffers_created;
   std::atomic<uint64_t> device_bytes;
   std::atomic<uint64_t> waits;
+  std::atomic<uint64_t> bytes_staged;
 };
 
 inline Counters& counters() {

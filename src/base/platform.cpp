@@ -1,18 +1,16 @@
 #include "base/platform.h"
 
 #include <atomic>
-#include <cerrno>
 #include <csignal>
 #include <cstdlib>
 #include <filesystem>
-#include <fstream>
-#include <system_error>
 #include <tuple>
 
 #include "base/error.h"
 #include "base/paths.h"
 
 #ifdef _WIN32
+#include <corecrt_startup.h>
 #include <windows.h>
 #else
 #include <dlfcn.h>
@@ -23,6 +21,7 @@
 #include <mach-o/dyld.h>
 #elif !defined(_WIN32)
 #include <link.h>
+#include <sys/syscall.h>
 #endif
 #ifdef __GLIBC__
 #include <malloc.h>
@@ -36,7 +35,7 @@ const char kInThisLibrary = 0;
 /// An empty value removes it.
 void set_variable(const char* name, const char* value) {
 #ifdef _WIN32
-  _putenv_s(name, value);
+  _wputenv_s(path_of(name).c_str(), path_of(value).c_str());
 #else
   std::ignore = *value == '\0' ? unsetenv(name) : setenv(name, value, 1);
 #endif
@@ -46,18 +45,23 @@ void set_variable(const char* name, const char* value) {
 
 #ifdef _WIN32
 
-SharedLibrary SharedLibrary::beside_this_one(std::string_view stem) {
+std::filesystem::path pin_this_library() {
   HMODULE self = nullptr;
-  // Pinned, because callbacks into this library outlive its registration.
   GetModuleHandleExW(GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_PIN,
                      reinterpret_cast<LPCWSTR>(&kInThisLibrary), &self);
   std::wstring own(32768, L'\0');
   own.resize(GetModuleFileNameW(self, own.data(), static_cast<DWORD>(own.size())));
-  const auto path = std::filesystem::path(own).replace_filename(cat(stem, ".dll"));
-  HMODULE handle = LoadLibraryW(path.c_str());
+  return own;
+}
+
+SharedLibrary SharedLibrary::beside_this_one(std::string_view stem) {
+  const auto path = pin_this_library().replace_filename(cat(stem, ".dll"));
+  HMODULE handle = LoadLibraryExW(path.c_str(), nullptr, LOAD_WITH_ALTERED_SEARCH_PATH);
   if (handle == nullptr) {
-    fail(Fault::device, "cannot load ", stem, ".dll (Windows error ", GetLastError(),
-         "); it belongs beside Reprise's library");
+    const DWORD error = GetLastError();
+    fail(Fault::device, "cannot load ", stem, ".dll (Windows error ", error,
+         "), which belongs beside Reprise's library. Install Reprise again, and Microsoft's Visual "
+         "C++ Redistributable");
   }
   return SharedLibrary(handle);
 }
@@ -87,21 +91,34 @@ void without_sigpipe(const std::function<void()>& write) { write(); }
 
 int64_t process_id() { return GetCurrentProcessId(); }
 
+// A DLL's own atexit runs after Windows has ended every other thread, the drivers' too. This table
+// is the process's, which `exit` runs before that.
+void at_process_exit(void (*function)()) { _crt_atexit(function); }
+
+// `getenv` has the bytes of a legacy code page, and misses what the host sets through Windows.
+std::string environment_variable(const char* name) {
+  const std::filesystem::path wide = path_of(name);
+  std::wstring value(32768, L'\0');
+  value.resize(
+      GetEnvironmentVariableW(wide.c_str(), value.data(), static_cast<DWORD>(value.size())));
+  return text_of(value);
+}
+
 #else
 
-SharedLibrary SharedLibrary::beside_this_one(std::string_view stem) {
-#ifdef __APPLE__
-  const std::string file = cat("lib", stem, ".dylib");
-#else
-  const std::string file = cat("lib", stem, ".so");
-#endif
+std::filesystem::path pin_this_library() {
   Dl_info self{};
   ensure(dladdr(&kInThisLibrary, &self) != 0, "cannot find this library's own path");
-  const auto path = std::filesystem::path(self.dli_fname).replace_filename(file);
-  void* handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  dlopen(self.dli_fname, RTLD_NOW | RTLD_NOLOAD | RTLD_NODELETE);
+  return self.dli_fname;
+}
+
+SharedLibrary SharedLibrary::beside_this_one(std::string_view stem) {
+  const std::string file = cat("lib", stem, by_system(".so", "", ".dylib"));
+  void* handle = dlopen(pin_this_library().replace_filename(file).c_str(), RTLD_NOW | RTLD_LOCAL);
   if (handle == nullptr) {
     fail(Fault::device, "cannot load ", file,
-         ", which belongs beside Reprise's library: ", dlerror());
+         ", which belongs beside Reprise's library. Install Reprise again: ", dlerror());
   }
   return SharedLibrary(handle);
 }
@@ -164,11 +181,20 @@ int64_t process_id() {
   return id;
 }
 
+void at_process_exit(void (*function)()) { std::atexit(function); }
+
+std::string environment_variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
 #endif
 
-bool is_main_thread() {
+bool thread_locals_precede_exit() {
 #ifdef __linux__
-  return gettid() == getpid();
+  return syscall(SYS_gettid) == getpid();
+#elif defined(__APPLE__)
+  return pthread_main_np() != 0;
 #else
   return false;
 #endif
@@ -187,21 +213,9 @@ void return_free_memory() {
 #endif
 }
 
-std::string environment_variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
-
 std::string cache_folder() {
   const auto under = [](const char* variable, const char* rest) -> std::string {
-#ifdef _WIN32
-    // The narrow environment is not UTF-8.
-    const std::string_view name = variable;
-    const wchar_t* wide = _wgetenv(std::wstring(name.begin(), name.end()).c_str());
-    const std::string folder = text_of(wide == nullptr ? L"" : wide);
-#else
     const std::string folder = environment_variable(variable);
-#endif
     return folder.empty() ? "" : folder + rest;
   };
   for (const std::string& folder : {under("REPRISE_CACHE_DIR", ""),
@@ -217,18 +231,6 @@ std::string cache_folder() {
     if (!folder.empty()) return folder;
   }
   return "";
-}
-
-void append_to_file(const std::string& path, std::string_view text) {
-  std::optional<int> error;
-  without_sigpipe([&, name = path_of(path)] {
-    std::ofstream file;
-    file.rdbuf()->pubsetbuf(nullptr, 0);
-    file.open(name, std::ios::app | std::ios::binary);
-    if (!(file << text << std::flush)) error = errno;
-  });
-  require(!error, "cannot write to '", path,
-          "': ", std::generic_category().message(error.value_or(0)));
 }
 
 }  // namespace reprise

@@ -2,12 +2,31 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
 
 namespace reprise {
+
+/// The one for the system that this is built for.
+template <class T>
+constexpr T by_system([[maybe_unused]] T on_linux, [[maybe_unused]] T on_windows,
+                      [[maybe_unused]] T on_macos) {
+#ifdef _WIN32
+  return on_windows;
+#elif defined(__APPLE__)
+  return on_macos;
+#else
+  return on_linux;
+#endif
+}
+constexpr bool kIsWindows = by_system(false, true, false);
+
+/// Keeps Reprise's library loaded for good, since drivers, exit handlers and tensors call into it
+/// after the host has let go of it. Returns its file.
+std::filesystem::path pin_this_library();
 
 /// A shared library that stays loaded for the life of the process: drivers leave threads behind.
 class SharedLibrary {
@@ -48,27 +67,20 @@ class TemporaryVariable {
 void without_sigpipe(const std::function<void()>& write);
 
 int64_t process_id();
-/// Whether this thread ends only with the process. False where that is not known.
-bool is_main_thread();
+
+/// Calls `function` when the host exits, while other threads still run. The latest comes first.
+void at_process_exit(void (*function)());
+/// Whether this thread's objects are destroyed only at exit, and before any exit handler: true of
+/// the main thread. On Windows they come too late, but `at_process_exit` precedes every DLL's.
+bool thread_locals_precede_exit();
 
 /// Hands freed memory back to the system, where the allocator would otherwise keep it.
 void return_free_memory();
 
-/// Windows ends a process's other threads before it runs a library's exit handlers.
-#ifdef _WIN32
-constexpr bool kThreadsRunAtExit = false;
-#else
-constexpr bool kThreadsRunAtExit = true;
-#endif
-
-/// Empty if it is not set.
+/// In UTF-8, and empty if it is not set.
 std::string environment_variable(const char* name);
 
 /// REPRISE_CACHE_DIR, or else a folder in the user's cache. Empty if there is none.
 std::string cache_folder();
-
-/// Appends to the file with this UTF-8 name, in one write so that another process's text cannot
-/// come between. Fails with the reason if it cannot.
-void append_to_file(const std::string& path, std::string_view text);
 
 }  // namespace reprise

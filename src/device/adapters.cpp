@@ -4,12 +4,8 @@
 #include <array>
 #include <mutex>
 
-#include "base/contains.h"
 #include "base/error.h"
-#include "base/parse.h"
 #include "base/platform.h"
-#include "base/subprocess.h"
-#include "device/exit.h"
 #include "device/llvm_clash.h"
 #include "device/opencl/backend.h"
 #include "device/vulkan/backend.h"
@@ -26,29 +22,9 @@ struct Backend {
 
 constexpr std::array kBackends{
     Backend{"webgpu", webgpu::list_adapters},
-#ifdef REPRISE_VULKAN
     Backend{"vulkan", vulkan::list_adapters},
-#else
-    Backend{"vulkan",
-            []() -> std::vector<Adapter> {
-              fail(Fault::device,
-                   "this build of Reprise has no Vulkan backend: install one for Linux on x86-64");
-            }},
-#endif
     Backend{"opencl", opencl::list_adapters},
 };
-
-/// Software drivers compile a kernel on their own threads when it first runs. Their compiler's
-/// static objects are made then, and so are destroyed before an exit handler of ours could wait for
-/// that work. But the objects of the thread that exits are destroyed before them all.
-void finish_before_exit_handlers() {
-  struct Finisher {
-    ~Finisher() { prepare_exit(); }
-  };
-  if (is_main_thread()) {
-    thread_local const Finisher finisher;
-  }
-}
 
 /// NVIDIA's driver opens no device in a process forked after the listing, and does not say why.
 void explain_forks(Adapter& adapter) {
@@ -96,22 +72,14 @@ std::vector<std::string> backends() {
   return names;
 }
 
-std::string default_backend() {
-  const std::string name = environment_variable("REPRISE_BACKEND");
-  require(name.empty() || contains(backends(), name), "REPRISE_BACKEND cannot be '", name,
-          "': the allowed values are ", join(backends(), ", "));
-  return name.empty() ? kBackends[0].name : name;
-}
-
 const Adapters& adapters(const std::string& backend) {
   static auto& found = *new std::array<std::pair<std::once_flag, Adapters>, kBackends.size()>;
   const size_t row = std::ranges::find(kBackends, backend, &Backend::name) - kBackends.begin();
-  require(row < kBackends.size(), "there is no backend '", backend, "': the allowed values are ",
-          join(backends(), ", "));
-  finish_before_exit_handlers();
+  ensure(row < kBackends.size(), "there is no backend '", backend, "'");
   Adapters& all = found[row].second;
   std::call_once(found[row].first, [&] {
     try {
+      pin_this_library();
       all.list = list_safely(kBackends[row]);
     } catch (const Error& error) {
       all.problem = error.what();
@@ -122,34 +90,15 @@ const Adapters& adapters(const std::string& backend) {
   return all;
 }
 
-std::vector<AdapterName> adapter_names(const std::string& backend) {
-  const auto as_lines = [&] {
-    std::string lines;
-    for (const Adapter& adapter : adapters(backend).list) {
-      lines += cat(static_cast<int>(adapter.capabilities.kind), ' ', adapter.vendor_id, ' ',
-                   adapter.device_id, ' ', adapter.capabilities.name, '\n');
-    }
-    return lines;
-  };
-  const bool starts_threads = backend == "opencl" && !opencl::is_loaded();
-  const std::optional<std::string> apart =
-      starts_threads ? answer_in_child(as_lines) : std::nullopt;
-  const std::string lines = apart ? *apart : as_lines();
-  std::vector<AdapterName> names;
-  for (std::string_view rest = lines; !rest.empty();) {
-    const auto number = [&] { return parse_integer<uint32_t>(take_until(rest, ' ')).value_or(0); };
-    names.push_back({static_cast<AdapterKind>(number()), number(), number(),
-                     std::string(take_until(rest, '\n'))});
-  }
-  return names;
-}
-
-const Adapter& find_adapter(const std::string& backend, size_t id) {
-  const Adapters& all = adapters(backend);
-  if (all.list.empty()) fail(Fault::device, all.problem);
-  require(id < all.list.size(), "deviceId ", id, " names no adapter: the allowed values are 0 to ",
-          all.list.size() - 1, ", as for adapterIndex");
-  return all.list[id];
+Capabilities capabilities_of(std::string name, AdapterKind kind, uint32_t vendor_id,
+                             const Limits& limits) {
+  // Apple's GPUs are not on PCI, and each API makes up another id for them.
+  const Vendor vendor = name.starts_with("Apple ") ? Vendor::apple
+                        : vendor_id == 0x4d4f4351  ? Vendor::qualcomm  // "QCOM", on Direct3D
+                                                   : static_cast<Vendor>(vendor_id);
+  const bool unified = (kind == AdapterKind::integrated || kind == AdapterKind::software) &&
+                       environment_variable("REPRISE_UNIFIED_MEMORY") != "0";
+  return {std::move(name), kind, limits, vendor, unified};
 }
 
 }  // namespace reprise

@@ -17,6 +17,8 @@ struct Adapter {
   Capabilities capabilities;
   bool has_frames = true;  ///< a GPU debugger can capture its work
   std::function<std::shared_ptr<Device>(Debugging)> open;
+  bool preferred = false;   ///< by `auto`, over WebGPU on the same GPU
+  const char* reason = "";  ///< for that
 };
 
 struct AdapterName {
@@ -27,22 +29,18 @@ struct AdapterName {
 };
 
 struct Adapters {
-  std::vector<Adapter> list;  ///< fastest kind first; a position here is a `deviceId`
+  std::vector<Adapter> list;  ///< fastest kind first
   std::string problem;        ///< why the list is empty
 };
 
 std::vector<std::string> backends();
-/// The one that REPRISE_BACKEND names, or else the first.
-std::string default_backend();
 
 /// The backend's libraries are loaded by the first call.
 const Adapters& adapters(const std::string& backend);
-/// The same list. OpenCL's drivers start threads when they are asked, and a process forked after
-/// that could not use them, so they are asked in a process of their own.
-std::vector<AdapterName> adapter_names(const std::string& backend);
 
-/// Fails, with the reason, if there is none.
-const Adapter& find_adapter(const std::string& backend, size_t id);
+/// What a backend knows of an adapter, and what follows from that. `vendor_id` is PCI's.
+Capabilities capabilities_of(std::string name, AdapterKind kind, uint32_t vendor_id,
+                             const Limits& limits);
 
 /// Whether opening `adapter`, which `lister` listed, would share memory with that other process.
 /// lavapipe's instance has such memory, so a fork needs a new one. On NVIDIA's driver a new one

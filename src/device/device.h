@@ -32,7 +32,8 @@ class Resource {
 /// It may be dropped while submitted work still uses it.
 class Buffer : public Resource {
  public:
-  enum class Usage : uint8_t { storage, parameters, readback };
+  /// A weight is storage that gets one `write`, before any other use.
+  enum class Usage : uint8_t { storage, weight, parameters, readback };
 
   explicit Buffer(int64_t size);
   ~Buffer() override;
@@ -120,6 +121,8 @@ class Device : public Resource {
  public:
   virtual const Capabilities& capabilities() const = 0;
   virtual shader::Printer printer() const = 0;
+  /// For readers, if `printer` gives no text.
+  virtual shader::Printer listing_printer() const { return nullptr; }
 
   /// `size` is a multiple of `kBufferGranule`.
   virtual BufferPtr create_buffer(int64_t size, Buffer::Usage usage, const std::string& label) = 0;

@@ -46,10 +46,19 @@ void stop_if_exiting(std::thread::id thread) {
   if (is_held(thread)) fail(Fault::device, "the process is ending");
 }
 
+void prepare_thread_for_exit() {
+  struct Finisher {
+    ~Finisher() { prepare_exit(); }
+  };
+  if (thread_locals_precede_exit()) {
+    thread_local const Finisher finisher;
+  }
+}
+
 void prepare_exit() noexcept {
   const bool is_first = exiting.exchange(std::this_thread::get_id()) == std::thread::id();
   // A forked process has its parent's count, and none of its threads. A driver may never return.
-  if (is_first && kThreadsRunAtExit && !has_inherited_devices()) {
+  if (is_first && !has_inherited_devices()) {
     const int64_t deadline = time_in(60s);
     while (threads_inside > (own_uses > 0 ? 1 : 0) && host_time() < deadline)
       std::this_thread::sleep_for(1ms);

@@ -25,4 +25,9 @@ void stop_if_exiting(std::thread::id thread = std::this_thread::get_id());
 /// Waits until other threads have left the drivers, and every device is idle.
 void prepare_exit() noexcept;
 
+/// Software drivers compile a kernel on their own threads when it first runs. Their compiler's
+/// static objects are made then, and so are destroyed before an exit handler of ours could wait for
+/// that work. But the objects of the thread that exits are destroyed before them all.
+void prepare_thread_for_exit();
+
 }  // namespace reprise

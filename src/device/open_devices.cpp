@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cstdlib>
 #include <deque>
 #include <map>
 #include <mutex>
@@ -12,6 +11,7 @@
 #include "base/error.h"
 #include "base/platform.h"
 #include "device/exit.h"
+#include "device/shader_dump.h"
 
 namespace reprise {
 namespace {
@@ -67,7 +67,7 @@ std::shared_ptr<Device> open_device(const Adapter& adapter, Debugging wanted) {
   if (!opened.device || opened.device->is_lost()) {
     opened = {adapter.open(std::max(wanted, debugging_of_process()))};
     // Registered after the driver's own handlers, so it runs before them.
-    std::atexit(prepare_exit);
+    at_process_exit(prepare_exit);
   }
   opened.device->check();
   return opened.device;
@@ -97,13 +97,14 @@ void finish_all_devices() noexcept {
 
 PipelinePtr cached_pipeline(const std::shared_ptr<Device>& device, const shader::Source& source,
                             bool checked, bool* compiled) {
-  const std::string key = cat(checked, source.text);
+  const std::string key = cat(checked, source.code);
   {
     const std::lock_guard lock(registry().mutex);
     if (Opened* opened = registry().find(device)) {
       if (PipelinePtr known = opened->pipelines[key].lock()) return known;
     }
   }
+  dump_shader(source);
   PipelinePtr made = device->create_pipeline(source, checked);
   ++counters().shader_compilations;
   if (compiled != nullptr) *compiled = true;

@@ -7,8 +7,13 @@ namespace reprise {
 
 std::vector<Interval> intervals_between(std::span<const uint64_t> ticks,
                                         std::span<const size_t> ends, double period) {
-  // Only the distance from the first goes through a double, which could not hold a whole count.
-  const auto origin = static_cast<int64_t>(static_cast<long double>(ticks[0]) * period);
+  // A double could not hold a whole count. So the period, a float, scales the two halves of the
+  // first count apart, and then only the distances from it.
+  const uint64_t low = ticks[0] & UINT32_MAX;
+  const auto scaled = [&](uint64_t part) {
+    return static_cast<uint64_t>(std::fmod(static_cast<double>(part) * period, 0x1p62));
+  };
+  const auto origin = static_cast<int64_t>(scaled(ticks[0] - low) + scaled(low));
   const auto time = [&](size_t stamp) -> int64_t {
     const auto distance = static_cast<int64_t>(ticks[stamp] - ticks[0]);
     return origin + std::llround(static_cast<double>(distance) * period);

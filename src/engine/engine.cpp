@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/files.h"
 #include "base/platform.h"
 #include "device/open_devices.h"
 #include "engine/tuning_file.h"
@@ -52,6 +53,19 @@ std::optional<std::string> why_too_large(const OnnxNode& node, const ValueTable&
   return std::nullopt;
 }
 
+/// Under `auto`, what was measured on WebGPU holds for the same GPU on Vulkan, after its own.
+std::vector<Winner> winners_for(const Options& options, const Adapter& adapter,
+                                const Engine::Warn& warn) {
+  std::vector<Winner> winners = read_winners(adapter, warn);
+  const Adapter* webgpu = options.backend == kAutoBackend ? displaced_by(adapter) : nullptr;
+  if (webgpu == nullptr) return winners;
+  for (Winner winner : read_winners(*webgpu, warn)) {
+    winner.met_matrices = false;
+    winners.push_back(winner);
+  }
+  return winners;
+}
+
 bool is_forced(const OnnxNode& node, const Options& options) {
   return options.cpu_nodes.contains(node.name) ||
          std::ranges::any_of(node.bodies, [&](const auto& body) {
@@ -68,7 +82,7 @@ Engine::Engine(Options options, const Adapter& adapter, const Warn& warn)
       session_(open_device(adapter, options_.frames.needs()), runtime_options(options_, warn)),
       frame_capture_(session_.id, session_.memory->device(), options_.frames, warn),
       compilation_(std::make_shared<Compilation>()) {
-  if (options_.tuning_file) options_.winners = read_winners(adapter, warn);
+  if (options_.tuning_file) options_.winners = winners_for(options_, adapter, warn);
   compilation_->options = {target_for(options_, device()), options_.fuse,
                            !options_.explain_file.empty()};
   if (!options_.explain_file.empty())
@@ -94,12 +108,19 @@ void Engine::release_graph(int id) {
   if (session_.graphs->release(id)) session_.memory->trim();
 }
 
-std::optional<size_t> requested_adapter(const Options& options) {
+std::optional<size_t> requested_device(const Options& options) {
   if (options.device_id || !options.low_power) return options.device_id;
-  const std::vector<Adapter>& list = adapters(options.backend).list;
-  const auto integrated = std::ranges::find(list, AdapterKind::integrated,
-                                            [](const Adapter& a) { return a.capabilities.kind; });
+  const std::vector<Routes>& list = devices_of(options.backend).list;
+  const auto integrated = std::ranges::find(
+      list, AdapterKind::integrated, [](const Routes& r) { return r.first().capabilities.kind; });
   return integrated == list.end() ? std::nullopt : std::optional<size_t>(integrated - list.begin());
+}
+
+const Adapter& choose_adapter(const Options& options, size_t device, const Engine::Warn& warn) {
+  const Routes& routes = find_device(options.backend, device);
+  const bool for_pix = kIsWindows && options.frames.present &&
+                       (options.backend == kAutoBackend || options.backend == "webgpu");
+  return first_working(for_pix ? through_d3d12(routes) : routes, options.frames.needs(), warn);
 }
 
 }  // namespace reprise

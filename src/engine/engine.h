@@ -1,7 +1,7 @@
 // All that a host needs of one session: which nodes can run, loading them, and beginning a run.
 #pragma once
 
-#include "device/adapters.h"
+#include "device/routes.h"
 #include "engine/model.h"
 #include "engine/options.h"
 
@@ -37,7 +37,9 @@ class Engine {
   std::shared_ptr<Compilation> compilation_;
 };
 
-/// The adapter that the options ask for, if they do.
-std::optional<size_t> requested_adapter(const Options& options);
+/// The device that the options ask for, if they do.
+std::optional<size_t> requested_device(const Options& options);
+/// The adapter through which these options reach that device. It is open.
+const Adapter& choose_adapter(const Options& options, size_t device, const Engine::Warn& warn);
 
 }  // namespace reprise

@@ -7,7 +7,7 @@
 #include "base/contains.h"
 #include "base/error.h"
 #include "base/parse.h"
-#include "device/adapters.h"
+#include "device/routes.h"
 
 namespace reprise {
 namespace {
@@ -69,7 +69,7 @@ void ignore_number(const Given& given, Options& options) {
 }
 
 void parse_backend(const Given& given, Options& options) {
-  if (!contains(backends(), given.value)) given.reject(join(backends(), ", "));
+  if (!contains(backend_choices(), given.value)) given.reject(join(backend_choices(), ", "));
   options.backend = given.value;
 }
 
@@ -221,7 +221,8 @@ Target target_for(const Options& options, const Device& device) {
                 device.printer(),
                 options.rounds_operands,
                 own.pace(),
-                {options.tile, options.winners}};
+                {options.tile, options.winners},
+                device.listing_printer()};
   target.limits.binding_bytes = std::min(target.limits.binding_bytes, options.binding_bytes);
   target.limits.storage_bindings =
       std::min(target.limits.storage_bindings, options.storage_bindings);

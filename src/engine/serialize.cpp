@@ -28,7 +28,8 @@ REPRISE_FIELDS(Pace, cores, flops)
 REPRISE_FIELDS(Cost, of_flop, of_thread, threads, may_skip)
 REPRISE_FIELDS(Choice, up_to, schedule)
 REPRISE_FIELDS(Recipe, step, sources, numbers)
-REPRISE_FIELDS(shader::Source, text, has_parameters, bindings, threads, subgroup)
+REPRISE_FIELDS(shader::Source, code, suffix, has_parameters, bindings, threads, subgroup, kernel,
+               listing)
 REPRISE_FIELDS(Program::Tensor, place, number, shape, element_bits, name, first_step, last_step,
                label)
 REPRISE_FIELDS(Program::Binding, tensor, segment)

@@ -8,6 +8,7 @@
 #include <fstream>
 #include <set>
 
+#include "base/files.h"
 #include "base/parse.h"
 #include "base/paths.h"
 #include "base/platform.h"

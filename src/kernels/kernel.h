@@ -19,6 +19,7 @@ struct Target {
   bool rounds_operands = false;  ///< f32 operands may be rounded to f16, for the matrix units
   Pace pace;                     ///< of the real device, also where `device` describes another
   Tuning tuning;
+  shader::Printer list = nullptr;  ///< for readers, where `print` gives no text
 
   /// The invocations of a workgroup that gains from having many. Every device allows 128.
   int wide_group() const { return limits.workgroup_threads >= 256 ? 256 : 128; }

@@ -25,6 +25,7 @@ struct Winner {
   DType type;  ///< of the left operand
   ProductSize size;
   Tile tile;
+  bool met_matrices = true;  ///< it was measured on a backend that has the matrix unit, if any has
 };
 
 /// What takes the place of the estimates.

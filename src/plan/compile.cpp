@@ -34,6 +34,7 @@ class Planner {
       : graph_(graph),
         target_(options.target),
         fuses_(options.fuse),
+        lists_(options.keep_ir),
         fusion_(fuse_kernels(graph, target_.limits, options.fuse)),
         aliases_(fusion_, target_.limits, options.fuse) {}
 
@@ -228,8 +229,12 @@ class Planner {
     allow_slices(launch, dispatch, flops);
     shader::Source source = target_.print(launch.module);
     const auto [shader, is_new] =
-        shader_of_.emplace(source.text, static_cast<int>(program_.shaders.size()));
-    if (is_new) program_.shaders.push_back(std::move(source));
+        shader_of_.emplace(source.code, static_cast<int>(program_.shaders.size()));
+    if (is_new) {
+      source.kernel = cat(launch.kernel, ' ', launch.variant);
+      if (lists_) source.listing = target_.list ? target_.list(launch.module).code : source.code;
+      program_.shaders.push_back(std::move(source));
+    }
     dispatch.shader = shader->second;
     if (auto& blocks = program_.parameter_blocks; !launch.parameters.empty()) {
       dispatch.parameters =
@@ -251,6 +256,7 @@ class Planner {
   Graph& graph_;
   const Target& target_;
   bool fuses_;
+  bool lists_;
   Fusion fusion_;
   Aliases aliases_;
   Program program_;

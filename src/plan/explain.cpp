@@ -58,7 +58,7 @@ std::string explain(const Program& program, const Sizes& sizes) {
                           {"bytes", bytes_moved(layout, *dispatch)},
                           {"groups", groups},
                           {"finishes_split", dispatch->finishes_split},
-                          {"shader", program.shaders[dispatch->shader].text}});
+                          {"shader", program.shaders[dispatch->shader].listing}});
   }
   return json_text({{"kind", "program"},
                     {"inputs", std::move(inputs)},

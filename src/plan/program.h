@@ -110,7 +110,7 @@ struct Program {
 struct CompileOptions {
   Target target;
   bool fuse = true;
-  bool keep_ir = false;
+  bool keep_ir = false;  ///< and a listing of each shader
 };
 
 Program compile(const Graph& graph, const CompileOptions& options);

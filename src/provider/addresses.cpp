@@ -8,11 +8,29 @@
 namespace reprise {
 namespace {
 
+// Beyond the 52 bits that a process is given, so that a stray access on the host faults; and below
+// the top byte, which Arm ignores.
+constexpr uintptr_t kFirstAddress = uintptr_t{1} << 53U;
+constexpr uintptr_t kEndOfAddresses = uintptr_t{1} << 55U;
+
+/// A gap follows each range, so that the end of one is not the start of the next.
+uintptr_t extent_of(const Allocation& allocation) { return round_up(allocation.size() + 1, 4096); }
+
 struct AddressTable {
   std::mutex mutex;
   std::map<uintptr_t, std::shared_ptr<Allocation>> allocations;
-  /// Outside what any processor maps, so a stray access on the host faults.
-  uintptr_t next = uintptr_t{1} << 61U;
+  uintptr_t next = kFirstAddress;
+
+  /// The first free range from `next` on, or zero. It starts again at the first address once.
+  uintptr_t find_room(uintptr_t bytes) const {
+    for (uintptr_t address : {next, kFirstAddress}) {
+      for (auto live = allocations.lower_bound(address);
+           live != allocations.end() && live->first < address + bytes; ++live)
+        address = live->first + extent_of(*live->second);
+      if (address + bytes <= kEndOfAddresses) return address;
+    }
+    return 0;
+  }
 };
 
 /// Never destroyed: tensors may outlive this library's static objects.
@@ -24,14 +42,13 @@ AddressTable& addresses() {
 }  // namespace
 
 void* register_allocation(std::shared_ptr<Allocation> allocation) {
-  // A gap follows each range, so that the end of one is not the start of the next.
-  constexpr int64_t kPage = 4096;
   constexpr int64_t kLargest = int64_t{1} << 44;
   if (allocation->size() < 0 || allocation->size() > kLargest) return nullptr;
   AddressTable& table = addresses();
   const std::lock_guard lock(table.mutex);
-  const uintptr_t address = table.next;
-  table.next += round_up(allocation->size() + 1, kPage);
+  const uintptr_t address = table.find_room(extent_of(*allocation));
+  if (address == 0) return nullptr;
+  table.next = address + extent_of(*allocation);
   table.allocations.emplace(address, std::move(allocation));
   return reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr)
 }

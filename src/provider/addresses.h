@@ -1,5 +1,5 @@
 // ONNX Runtime does arithmetic on device pointers, so each allocation has a range of addresses, in
-// one table for the process. They point at nothing, and are never used twice.
+// one table for the process. They point at nothing, and are used again only after 24 PiB of others.
 #pragma once
 
 #include "runtime/tensor.h"

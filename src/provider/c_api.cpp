@@ -5,7 +5,7 @@
 
 #include "base/counters.h"
 #include "base/json.h"
-#include "device/adapters.h"
+#include "device/routes.h"
 #include "engine/tuning_file.h"
 #include "ops/table.h"
 #include "reprise/reprise.h"
@@ -36,20 +36,25 @@ std::vector<std::string> tiles_of(const Adapter& adapter) {
 /// A null `backend` is the default one.
 Json keep_tuning_json(const char* backend, size_t device, const char* winners) {
   try {
-    const Adapters& all = adapters(backend == nullptr ? default_backend() : backend);
+    const Devices& all = devices_of(backend == nullptr ? default_backend() : backend);
     require(device < all.list.size() && winners != nullptr, "no such device, or no winners");
-    return {{"file", add_winners(all.list[device], winners)}};
+    return {{"file", add_winners(all.list[device].first(), winners)}};
   } catch (const Error& error) {
     return {{"problem", error.what()}};
   }
 }
 
-Json adapter_json(size_t id, const Adapter& adapter) {
+Json device_json(size_t id, const Routes& device) {
+  const Adapter& adapter = device.first();
+  // A record's `backend` and `id` select its device, and its `id` alone does if it is the
+  // default's.
+  const std::vector<Adapter>& own = adapters(adapter.backend).list;
+  const bool has_same_id = id < own.size() && &own[id] == &adapter;
   constexpr std::array kKinds{"discrete", "integrated", "other", "software"};
   const Limits& limits = adapter.capabilities.limits;
   const MatrixUnit& unit = limits.matrix;
   return {{"id", id},
-          {"backend", adapter.backend},
+          {"backend", has_same_id ? adapter.backend : kAutoBackend},
           {"api", adapter.api},
           {"name", adapter.capabilities.name},
           {"driver", adapter.driver},
@@ -60,18 +65,21 @@ Json adapter_json(size_t id, const Adapter& adapter) {
           {"max_buffer_bytes", limits.buffer_bytes},
           {"workgroup_bytes", limits.workgroup_bytes},
           {"tiles", tiles_of(adapter)},
-          {"matrix", unit ? Json{unit.rows, unit.columns, unit.depth} : Json()}};
+          {"matrix", unit ? Json{unit.rows, unit.columns, unit.depth} : Json()},
+          {"subgroup", limits.subgroup},
+          {"runs_on", adapter.backend},
+          {"reason", device.reason}};
 }
 
-Json devices_and_problem(const Adapters& all) {
+Json devices_and_problem(const Devices& all) {
   Json records = Json::array();
-  for (const Adapter& adapter : all.list) records.push_back(adapter_json(records.size(), adapter));
+  for (const Routes& device : all.list) records.push_back(device_json(records.size(), device));
   return {{"devices", records}, {"problem", records.empty() ? Json(all.problem) : Json()}};
 }
 
-Json devices_json() {
+Json devices_json(const char* backend) {
   try {
-    return devices_and_problem(adapters(default_backend()));
+    return devices_and_problem(devices_of(backend == nullptr ? default_backend() : backend));
   } catch (const Error& error) {
     return devices_and_problem({{}, error.what()});
   }
@@ -81,7 +89,7 @@ Json backends_json() {
   Json records = Json::array();
   for (const std::string& name : backends()) {
     records.push_back({{"name", name}});
-    records.back().update(devices_and_problem(adapters(name)));
+    records.back().update(devices_and_problem(devices_of(name)));
   }
   return {{"backends", records}};
 }
@@ -100,8 +108,8 @@ Json operators_json() {
 
 void RepriseGetStats(RepriseStats* stats, size_t size) {
   const reprise::Counters& c = reprise::counters();
-  const RepriseStats now{c.shader_compilations, c.captures,     c.replays, c.dispatches, c.submits,
-                         c.buffers_created,     c.device_bytes, c.waits};
+  const RepriseStats now{c.shader_compilations, c.captures,     c.replays, c.dispatches,  c.submits,
+                         c.buffers_created,     c.device_bytes, c.waits,   c.bytes_staged};
   if (stats != nullptr) std::memcpy(stats, &now, std::min(size, sizeof now));
 }
 
@@ -120,7 +128,11 @@ size_t RepriseGetGraphs(RepriseGraph* graphs, size_t capacity) {
 }
 
 size_t RepriseDescribeDevices(char* text, size_t capacity) {
-  return reprise::write_json(reprise::devices_json, text, capacity);
+  return RepriseDescribeDevicesOf(nullptr, text, capacity);
+}
+
+size_t RepriseDescribeDevicesOf(const char* backend, char* text, size_t capacity) {
+  return reprise::write_json([=] { return reprise::devices_json(backend); }, text, capacity);
 }
 
 size_t RepriseDescribeBackends(char* text, size_t capacity) {

@@ -2,19 +2,21 @@
 
 #include <algorithm>
 #include <atomic>
+#include <mutex>
 #include <optional>
 #include <span>
 #include <utility>
 
 #include "base/platform.h"
 #include "provider/addresses.h"
-#include "provider/ort.h"
 
 namespace reprise {
 namespace {
 
 /// "REPR", which is beyond PCI's 16 bits.
 constexpr uint32_t kOwnVendor = 0x52455052;
+
+constexpr std::string_view kMicrosoftsName = "WebGpuExecutionProvider";
 
 std::atomic<bool> came_second = false;
 
@@ -29,14 +31,28 @@ bool is_built_in() {
   char** names = nullptr;
   int count = 0;
   check(ort().GetAvailableProviders(&names, &count));
-  const bool found = std::ranges::any_of(std::span(names, count), [](std::string_view name) {
-    return name == "WebGpuExecutionProvider";
-  });
+  const bool found = std::ranges::any_of(
+      std::span(names, count), [](std::string_view name) { return name == kMicrosoftsName; });
   check(ort().ReleaseAvailableProviders(names, count));
   return found;
 }
 
 bool is_contested() { return !came_second && plugin_is_loaded(); }
+
+OrtAllocator* share_microsofts_allocator() {
+  // There is one environment in a process, and this is a further reference to it.
+  const Owned<OrtEnv> env(get<OrtEnv*>(ort().CreateEnv, ORT_LOGGING_LEVEL_WARNING, ""),
+                          ort().ReleaseEnv);
+  const OrtEpDevice* const* devices = nullptr;
+  size_t count = 0;
+  check(ort().GetEpDevices(env.get(), &devices, &count));
+  for (const OrtEpDevice* device : std::span(devices, count)) {
+    if (ort().EpDevice_EpName(device) != kMicrosoftsName) continue;
+    return get<OrtAllocator*>(ort().CreateSharedAllocator, env.get(), device,
+                              OrtDeviceMemoryType_DEFAULT, OrtDeviceAllocator, nullptr);
+  }
+  return nullptr;
+}
 
 }  // namespace
 
@@ -48,6 +64,16 @@ void require_uncontested_memory() {
   require(!is_contested(),
           "Microsoft's WebGPU provider was registered after Reprise, and ONNX Runtime cannot tell "
           "their device tensors apart. Use host tensors, or register Microsoft's provider first");
+}
+
+OrtAllocator* contesting_allocator() noexcept {
+  static std::mutex mutex;
+  static OrtAllocator* theirs = nullptr;
+  if (!is_contested()) return nullptr;
+  const std::lock_guard lock(mutex);
+  if (theirs == nullptr)
+    ort().ReleaseStatus(guarded([] { theirs = share_microsofts_allocator(); }));
+  return theirs;
 }
 
 void watch_allocations() {

@@ -7,6 +7,8 @@
 
 #include <cstdint>
 
+#include "provider/ort.h"
+
 namespace reprise {
 
 constexpr uint32_t kWebGpuVendor = 0;
@@ -17,6 +19,10 @@ uint32_t memory_vendor();
 
 /// Fails if Reprise's memory is "webgpu" and Microsoft's provider has come since.
 void require_uncontested_memory();
+
+/// In that case, Microsoft's allocator, which from then on is the one that ONNX Runtime shares.
+/// Otherwise null.
+OrtAllocator* contesting_allocator() noexcept;
 
 /// These three fail a run that hands such memory to the caller. All are called on the run's thread.
 void watch_allocations();

@@ -31,17 +31,19 @@ std::map<std::string, std::string> options_of(const OrtSessionOptions* session) 
   return options;
 }
 
-std::atomic<const Adapter*> last_chosen;
+/// The option `backend` of the latest session.
+std::atomic<const char*> last_backend;
 
 /// A caller's tensor names no backend. It moves to whichever session it is given to, and starts on
 /// the likeliest backend: that of the latest session, or else the first that has the adapter.
 const Adapter& adapter_for_tensors(size_t id) {
   std::vector<std::string> names = backends();
-  const Adapter* last = last_chosen;
-  names.insert(names.begin(), last == nullptr ? default_backend() : last->backend);
+  const char* last = last_backend;
+  names.insert(names.begin(), last == nullptr ? default_backend() : last);
   const auto found = std::ranges::find_if(
-      names, [&](const std::string& name) { return id < adapters(name).list.size(); });
-  return find_adapter(found == names.end() ? names[0] : *found, id);
+      names, [&](const std::string& name) { return id < devices_of(name).list.size(); });
+  return first_working(find_device(found == names.end() ? names[0] : *found, id), Debugging::none,
+                       {});
 }
 
 class Factory : public OrtEpFactory {
@@ -92,13 +94,15 @@ class Factory : public OrtEpFactory {
                          const OrtLogger* logger) {
     if (offers_.is_decoy(chosen)) return idle_provider();
     Options options = parse_options(options_of(session));
-    const std::optional<size_t> id = requested_adapter(options);
-    const Adapter& adapter =
-        find_adapter(options.backend, id ? *id : offers_.adapter_of(chosen, options.backend));
+    const std::optional<size_t> id = requested_device(options);
+    const Adapter& adapter = choose_adapter(
+        options, id ? *id : offers_.device_of(chosen, options.backend),
+        [logger](const std::string& text) { log(logger, ORT_LOGGING_LEVEL_WARNING, text); });
+    const char* backend = options.backend == kAutoBackend ? kAutoBackend : adapter.backend.c_str();
     auto provider = std::make_unique<Provider>(std::move(options), adapter, session,
                                                copy_kernels_.get(), logger);
-    last_chosen = &adapter;
-    if (find_adapter(adapter.backend, 0).capabilities.kind == AdapterKind::software) {
+    last_backend = backend;
+    if (find_device(backend, 0).first().capabilities.kind == AdapterKind::software) {
       std::call_once(software_warning_, [&] {
         log(logger, ORT_LOGGING_LEVEL_WARNING,
             cat("No GPU was found. Reprise is using the software adapter ",
@@ -125,6 +129,7 @@ REPRISE_API OrtStatus* CreateEpFactories(const char* /*name*/, const OrtApiBase*
   if (!reprise::load_ort(*base))
     return base->GetApi(1)->CreateStatus(ORT_FAIL, "Reprise needs ONNX Runtime 1.27 or later");
   return reprise::guarded([&] {
+    reprise::pin_this_library();
     reprise::require(room > 0, "there is no room for Reprise's factory");
     factories[0] = new reprise::Factory;
     *count = 1;

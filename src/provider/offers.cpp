@@ -32,7 +32,7 @@ Owned<OrtHardwareDevice> hardware_of(OrtHardwareDeviceType type, const AdapterNa
 
 void Offers::describe() {
   try {
-    adapters_ = adapter_names(default_backend());
+    adapters_ = device_names(default_backend());
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): creating a session will say it
   }
   for (const AdapterName& adapter : adapters_) {
@@ -72,8 +72,8 @@ size_t Offers::make(OrtEpFactory* factory, OrtEpDevice** devices, size_t room) {
   return count;
 }
 
-size_t Offers::adapter_of(const OrtHardwareDevice* device, const std::string& backend) const {
-  const std::vector<Adapter>& list = adapters(backend).list;
+size_t Offers::device_of(const OrtHardwareDevice* device, const std::string& backend) const {
+  const std::vector<Routes>& list = devices_of(backend).list;
   const auto found = std::ranges::find(hardware_, device, &Owned<OrtHardwareDevice>::get);
   const size_t place = found == hardware_.end() ? 0 : found - hardware_.begin();
   if (place == 0 || list.empty()) return 0;
@@ -81,7 +81,7 @@ size_t Offers::adapter_of(const OrtHardwareDevice* device, const std::string& ba
   const std::string& name = adapters_.at(place).name;
   auto twins = std::ranges::count(std::span(adapters_).first(place), name, &AdapterName::name);
   for (size_t id = 0; id < list.size(); ++id) {
-    if (list[id].capabilities.name == name && twins-- == 0) return id;
+    if (list[id].first().capabilities.name == name && twins-- == 0) return id;
   }
   fail(Fault::invalid, "backend=", backend, " has no adapter ", name, ": choose one with deviceId");
 }

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "device/adapters.h"
+#include "device/routes.h"
 #include "provider/ort.h"
 
 namespace reprise {
@@ -24,7 +24,7 @@ class Offers {
     return device != nullptr && device == decoy_.get();
   }
   /// The id, in `backend`, of the adapter that `device` stands for.
-  size_t adapter_of(const OrtHardwareDevice* device, const std::string& backend) const;
+  size_t device_of(const OrtHardwareDevice* device, const std::string& backend) const;
 
  private:
   void describe();

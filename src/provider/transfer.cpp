@@ -126,16 +126,24 @@ OrtAllocator* make_allocator(const OrtMemoryInfo* info,
 OrtAllocator* make_shared_allocator(const OrtMemoryInfo* info,
                                     std::function<std::shared_ptr<Memory>()> memory) {
   OrtAllocator* allocator = make_allocator(info, std::move(memory));
-  // The one exception that crosses into ONNX Runtime, whose own allocators throw through this
-  // interface too. It would make a tensor of a null, and Microsoft's provider crashes on that.
-  allocator->Alloc = allocator->Reserve = [](OrtAllocator* self, size_t size) {
-    require_uncontested_memory();
-    return allocate(self, size);
+  // An allocator cannot refuse: ONNX Runtime would make a tensor of a null, and Microsoft's
+  // provider crashes on that as on an address of Reprise's. So it gets one of its own.
+  allocator->Alloc = allocator->Reserve = [](OrtAllocator* self, size_t size) noexcept {
+    OrtAllocator* theirs = contesting_allocator();
+    return theirs != nullptr ? theirs->Alloc(theirs, size) : allocate(self, size);
+  };
+  allocator->Free = [](OrtAllocator*, void* address) noexcept {
+    if (address == nullptr || is_allocated(address)) return unregister_allocation(address);
+    if (OrtAllocator* theirs = contesting_allocator()) theirs->Free(theirs, address);
   };
   return allocator;
 }
 
-void release_allocator(OrtAllocator* allocator) { delete static_cast<Allocator*>(allocator); }
+void release_allocator(OrtAllocator* allocator) {
+  // A shared one is released when Microsoft's replaces it, which is while it is being called.
+  if (allocator != nullptr && allocator->Alloc != allocate) return keep_for_ever(allocator);
+  delete static_cast<Allocator*>(allocator);
+}
 
 OrtDataTransferImpl* make_data_transfer() {
   auto* transfer = new OrtDataTransferImpl{kHeaderVersion};

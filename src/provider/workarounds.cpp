@@ -38,11 +38,11 @@ std::string profile_event_name(const std::string& name) {
   return quoted.substr(1, quoted.size() - 2);
 }
 
-void keep_for_ever(OrtEpFactory* factory) {
+void keep_for_ever(const void* object) {
   static std::mutex mutex;
-  static auto& kept = *new std::vector<OrtEpFactory*>;
+  static auto& kept = *new std::vector<const void*>;
   const std::lock_guard lock(mutex);
-  kept.push_back(factory);
+  kept.push_back(object);
 }
 
 // The format keeps no name for a graph, and ONNX demands one. So that tells where there is no file

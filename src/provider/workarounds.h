@@ -19,7 +19,7 @@ std::string profile_event_name(const std::string& name);
 
 /// All go on calling a factory that they have released, to free the sessions and tensors that are
 /// left.
-void keep_for_ever(OrtEpFactory* factory);
+void keep_for_ever(const void* object);
 
 /// All add no copies between devices to a model in the .ort format, and do not say that it is one.
 bool is_ort_format(const OrtGraph* graph);

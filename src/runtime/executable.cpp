@@ -43,7 +43,7 @@ std::vector<BufferPtr> WeightStore::buffers(const std::vector<WeightPtr>& weight
     std::weak_ptr<Buffer>& known = known_[weight->key];
     BufferPtr buffer = known.lock();
     if (!buffer) {
-      known = buffer = memory_->allocate(weight->bytes(), Buffer::Usage::storage,
+      known = buffer = memory_->allocate(weight->bytes(), Buffer::Usage::weight,
                                          weight->name.empty() ? "constant" : weight->name);
       missing.push_back(result.size());
     }

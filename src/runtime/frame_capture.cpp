@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "base/error.h"
+#include "base/files.h"
 #include "base/paths.h"
 #include "base/platform.h"
 #include "device/renderdoc.h"

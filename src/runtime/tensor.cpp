@@ -26,7 +26,7 @@ Task read_buffer(Device& device, BufferPtr buffer, int64_t offset, std::span<std
     const int64_t size = std::min(end - first, kPiece);
     device.record({CopyCommand{{buffer, first, size}, staging, 0}})->submit();
     const int64_t skipped = std::max<int64_t>(offset - first, 0);
-    const int64_t taken = std::min(size - skipped, std::ssize(data));
+    const int64_t taken = std::min<int64_t>(size - skipped, std::ssize(data));
     co_await Wait(staging->request_map());
     copy_from_mapped(staging->map().subspan(skipped, taken), data.first(taken));
     staging->unmap();

@@ -1,4 +1,4 @@
-// The printer of Vulkan's GLSL. Where GLSL leaves a result open and WGSL does not, it gives WGSL's.
+// The printer of Vulkan's GLSL, which shows a reader what the SPIR-V of a module does.
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -230,6 +230,6 @@ class GlslPrinter final : public TextPrinter {
 
 }  // namespace
 
-Source print_glsl(const Module& module) { return GlslPrinter(module).print(); }
+Source print_glsl(const Module& module) { return GlslPrinter(module).print("comp"); }
 
 }  // namespace reprise::shader

@@ -119,16 +119,23 @@ struct Module {
 
 /// A printed module, with what a device needs to bind it.
 struct Source {
-  std::string text;
+  std::string code;    ///< text, or the bytes of SPIR-V
+  std::string suffix;  ///< of a file that holds such code
   bool has_parameters = false;
   std::vector<Access> bindings;
   int threads = 1;
-  int subgroup = 0;  ///< the size that subgroups must have, if it matters
+  int subgroup = 0;     ///< the size that subgroups must have, if it matters
+  std::string kernel;   ///< the name and variant of a kernel that it is the code of
+  std::string listing;  ///< the same for a reader, if that is asked for
 };
+
+Source source_of(const Module& module, std::string code, const char* suffix);
 
 using Printer = Source (*)(const Module&);
 
 Source print_wgsl(const Module& module);
+Source print_spirv(const Module& module);
+/// For readers of what `print_spirv` gives.
 Source print_glsl(const Module& module);
 Source print_opencl(const Module& module);
 

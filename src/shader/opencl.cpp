@@ -211,6 +211,6 @@ class OpenClPrinter final : public TextPrinter {
 
 }  // namespace
 
-Source print_opencl(const Module& module) { return OpenClPrinter(module).print(); }
+Source print_opencl(const Module& module) { return OpenClPrinter(module).print("cl"); }
 
 }  // namespace reprise::shader

@@ -17,7 +17,7 @@ const char* spelling(Op op) {
 
 }  // namespace
 
-Source TextPrinter::print() {
+Source TextPrinter::print(const char* suffix) {
   int declared = 0;
   for (size_t id = 0; id < texts_.size(); ++id) {
     const Instruction& in = module_.instructions[id];
@@ -27,11 +27,7 @@ Source TextPrinter::print() {
       texts_[id] = cat(module_.names[id] != nullptr ? module_.names[id] : "v", '_', declared++);
     statement(in, texts_[id]);
   }
-  Source source{shader(body_), module_.parameters > 0, {}, module_.threads, module_.subgroup};
-  for (const Declaration& memory : module_.declarations) {
-    if (memory.access != Access::shared) source.bindings.push_back(memory.access);
-  }
-  return source;
+  return source_of(module_, shader(body_), suffix);
 }
 
 std::string TextPrinter::operand(const Instruction& in, size_t n) const {

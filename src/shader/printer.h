@@ -15,7 +15,7 @@ class TextPrinter {
   TextPrinter& operator=(const TextPrinter&) = delete;
   virtual ~TextPrinter() = default;
 
-  Source print();
+  Source print(const char* suffix);
 
  protected:
   /// The whole shader. It has `thread`, the local index, in scope for `body`.

@@ -121,6 +121,6 @@ class WgslPrinter final : public TextPrinter {
 
 }  // namespace
 
-Source print_wgsl(const Module& module) { return WgslPrinter(module).print(); }
+Source print_wgsl(const Module& module) { return WgslPrinter(module).print("wgsl"); }
 
 }  // namespace reprise::shader

@@ -2,7 +2,6 @@
 
 #include <atomic>
 #include <condition_variable>
-#include <cstdlib>
 #include <deque>
 #include <mutex>
 #include <system_error>
@@ -32,10 +31,8 @@ class Queue {
     }
   }
 
-  void flush(bool worker_is_alive) {
-    std::unique_lock lock(mutex_, std::try_to_lock);
-    if (!worker_is_alive && (!lock || busy_)) return;
-    if (!lock) lock.lock();
+  void flush() {
+    std::unique_lock lock(mutex_);
     const uint64_t last = done_ + jobs_.size();
     work_until(lock, [&] { return done_ >= last; });
   }
@@ -105,11 +102,6 @@ class Queue {
 /// Never destroyed: its thread may outlive this library's static objects.
 std::atomic<Queue*> current_queue;
 
-void flush(bool worker_is_alive) {
-  Queue* queue = current_queue;
-  if (queue != nullptr && !queue->is_inherited()) queue->flush(worker_is_alive);
-}
-
 /// A forked process gets a new one: it has neither the thread nor the device of its parent's.
 Queue& queue() {
   Queue* known = current_queue;
@@ -122,12 +114,16 @@ Queue& queue() {
 
 void post_delivery(std::function<void()> job, size_t kernels) {
   // Registered after the driver's own handlers, so it runs before them.
-  [[maybe_unused]] static const int registered = std::atexit([] { flush(kThreadsRunAtExit); });
+  static std::once_flag registered;
+  std::call_once(registered, at_process_exit, flush_deliveries);
   queue().post(std::move(job), kernels, false);
 }
 
 void deliver_in_order(std::function<void()> job) { queue().post(std::move(job), 0, true); }
 
-void flush_deliveries() noexcept { flush(true); }
+void flush_deliveries() noexcept {
+  Queue* queue = current_queue;
+  if (queue != nullptr && !queue->is_inherited()) queue->flush();
+}
 
 }  // namespace reprise

@@ -22,7 +22,9 @@ import onnxruntime_ep_reprise as reprise
 from graphs import F16, Graph, widen
 
 PROVIDER = "RepriseExecutionProvider"
-BACKEND = os.environ.get("REPRISE_BACKEND") or "webgpu"
+BACKEND = os.environ.get("REPRISE_BACKEND") or "auto"
+if BACKEND == "auto":
+    BACKEND = next((device["runs_on"] for device in reprise.devices()), "webgpu")
 # What the backend's shader language says to declare workgroup memory.
 WORKGROUP_MEMORY = {"webgpu": "var<workgroup>", "vulkan": "shared ", "opencl": "  local "}[BACKEND]
 

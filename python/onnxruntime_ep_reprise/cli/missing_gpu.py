@@ -12,6 +12,8 @@ _LOADER = "libvulkan.so.1"
 
 def advice(devices: Path = Path("/dev")) -> list[str]:
     """Sentences for a machine that offers no adapter, or only a software one."""
+    if sys.platform == "darwin":
+        return ["Metal offers no GPU: run on the Mac itself, outside a virtual machine or sandbox."]
     if sys.platform != "linux":
         return ["No driver offers a GPU: install or update the driver from the GPU's maker."]
     return [*_on_the_loader(), _on_the_hardware(devices)]

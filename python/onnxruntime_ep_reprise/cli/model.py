@@ -245,7 +245,7 @@ class DeviceSession(Session):
         adapter = "chosen by the options"
         if device:
             adapter = f"{device['name']} ({device['api']}, {device['kind']})"
-            adapter += f", through {device['backend']}"
+            adapter += f", through {device['runs_on']}"
         nodes = "all on the device"
         if on_cpu:
             listed = ", ".join(f"{count} {op}" for op, count in on_cpu.most_common())

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/platform.h"
+#include "device/advice.h"
 
 namespace reprise::opencl {
 namespace {
@@ -12,10 +13,10 @@ SharedLibrary load_library() {
                            "/System/Library/Frameworks/OpenCL.framework/OpenCL"}) {
     if (const auto library = SharedLibrary::from_system(file)) return *library;
   }
-  fail(
-      Fault::device,
-      "the backend opencl needs the OpenCL loader (libOpenCL.so.1 or OpenCL.dll), which was not "
-      "found. Install it (ocl-icd-libopencl1 on Debian and Ubuntu) and the device's OpenCL driver");
+  fail(Fault::device,
+       "the backend opencl needs the OpenCL loader (libOpenCL.so.1 or OpenCL.dll), which was not "
+       "found. ",
+       advice::kOpenClLoader);
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "base/platform.h"
+#include "device/advice.h"
 #include "device/opencl/resources.h"
 
 namespace reprise::opencl {
@@ -73,13 +74,14 @@ Limits limits_of(cl_device_id device) {
 }
 
 Adapter describe(cl_platform_id platform, cl_device_id device) {
-  const Capabilities capabilities{text_property(device, CL_DEVICE_NAME), kind_of(device),
-                                  limits_of(device)};
+  const auto vendor_id = property<cl_uint>(device, CL_DEVICE_VENDOR_ID);
+  const Capabilities capabilities = capabilities_of(text_property(device, CL_DEVICE_NAME),
+                                                    kind_of(device), vendor_id, limits_of(device));
   return {.backend = "opencl",
           .api = version_of(device),
           .driver = cat(text_property(device, CL_DEVICE_VENDOR), ' ',
                         text_property(device, CL_DRIVER_VERSION)),
-          .vendor_id = property<cl_uint>(device, CL_DEVICE_VENDOR_ID),
+          .vendor_id = vendor_id,
           .capabilities = capabilities,
           .has_frames = false,
           .open = [=](Debugging) {
@@ -101,9 +103,8 @@ std::vector<Adapter> list_adapters() {
   }
   if (list.empty()) {
     fail(Fault::device,
-         "no OpenCL adapter was found: no driver offers OpenCL 1.2 with a compiler. Install the "
-         "device's OpenCL driver, and see that a file in /etc/OpenCL/vendors names it. Without a "
-         "GPU, PoCL (pocl-opencl-icd) runs on the CPU");
+         "no OpenCL adapter was found: no driver offers OpenCL 1.2 with a compiler. ",
+         advice::kOpenClDriver);
   }
   return list;
 }

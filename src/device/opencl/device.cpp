@@ -37,7 +37,7 @@ class ClDevice final : public Device {
   PipelinePtr create_pipeline(const shader::Source& source, bool /*checked*/) override {
     check();
     auto program = std::make_shared<BuiltProgram>();
-    program->handle = build(source.text);
+    program->handle = build(source.code);
     const KernelHandle kernel = make_kernel(*program);
     const auto query = [&](cl_kernel_work_group_info name, auto value) {
       context_->check(api().GetKernelWorkGroupInfo(kernel.get(), context_->device(), name,
@@ -78,6 +78,7 @@ class ClDevice final : public Device {
   }
 
   void write(Buffer& buffer, int64_t offset, std::span<const std::byte> data) override {
+    counters().bytes_staged += data.size();
     staging_->upload(DeviceBuffer::handle(buffer), offset, data);
   }
 

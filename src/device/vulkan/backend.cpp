@@ -6,21 +6,21 @@
 #include <cstring>
 
 #include "base/platform.h"
+#include "device/advice.h"
 #include "device/renderdoc.h"
+#include "device/shader_dump.h"
 #include "device/vulkan/context.h"
+#include "device/vulkan/drivers.h"
 
 namespace reprise::vulkan {
 namespace {
-
-constexpr const char* kAdvice =
-    "Install the GPU's driver and, on Linux, the Vulkan loader (libvulkan1). Without a GPU, Mesa's "
-    "lavapipe (mesa-vulkan-drivers) runs on the CPU";
 
 VkInstance make_instance() {
   const auto offered =
       list_of(VkExtensionProperties{}, vkEnumerateInstanceExtensionProperties, nullptr);
   std::vector<const char*> extensions{VK_EXT_DEBUG_UTILS_EXTENSION_NAME,
-                                      VK_KHR_SURFACE_EXTENSION_NAME, "VK_KHR_xcb_surface"};
+                                      VK_KHR_SURFACE_EXTENSION_NAME,
+                                      kIsWindows ? "VK_KHR_win32_surface" : "VK_KHR_xcb_surface"};
   std::erase_if(extensions, [&](const char* name) { return !has_extension(offered, name); });
   const VkApplicationInfo application{.sType = VK_STRUCTURE_TYPE_APPLICATION_INFO,
                                       .pEngineName = "Reprise",
@@ -32,7 +32,7 @@ VkInstance make_instance() {
   VkInstance instance{};
   if (const VkResult result = vkCreateInstance(&info, nullptr, &instance); result != VK_SUCCESS)
     fail(Fault::device, "no Vulkan driver answered (error ", static_cast<int>(result), "). ",
-         kAdvice);
+         advice::kVulkan);
   return instance;
 }
 
@@ -73,12 +73,17 @@ struct Report : Resource {
   VkPhysicalDeviceVulkan12Features can12{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES,
                                          &can11};
   VkPhysicalDeviceFeatures2 can{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2, &can12};
+
+  const DriverPolicy& policy() const { return policy_for(is12.driverID, is13); }
 };
 
 /// `Limits::subgroup`. A pipeline that shuffles asks for this size, and for full subgroups.
 int subgroup_size(const Report& report) {
   constexpr uint64_t kWidestGroup = 256;  // of the kernels that shuffle
-  const uint32_t size = report.is11.subgroupSize;
+  const uint32_t wanted = report.policy().subgroup;
+  const bool has_it =
+      wanted >= std::max(report.is13.minSubgroupSize, 1U) && wanted <= report.is13.maxSubgroupSize;
+  const uint32_t size = has_it ? wanted : report.is11.subgroupSize;
   const bool can_require =
       (report.is13.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) != 0 &&
       uint64_t{size} * report.is13.maxComputeWorkgroupSubgroups >= kWidestGroup;
@@ -88,12 +93,11 @@ int subgroup_size(const Report& report) {
 }
 
 /// The largest shape that the kernels can use, if there is one.
-MatrixUnit matrix_unit(const Origin& origin, const Report& report) {
-  // It is newer than volk.
-  const auto query = reinterpret_cast<PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR>(
-      vkGetInstanceProcAddr(origin.instance, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"));
-  if (report.matrices.cooperativeMatrix == VK_FALSE || query == nullptr) return {};
-  const uint32_t subgroup = report.is11.subgroupSize;
+MatrixUnit matrix_unit(const Origin& origin, const Report& report, uint32_t subgroup) {
+  const auto query = vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR;
+  if (report.matrices.cooperativeMatrix == VK_FALSE || query == nullptr ||
+      !report.policy().matrices)
+    return {};
   const auto fits = [](uint32_t side) { return side == 8 || side == 16; };
   MatrixUnit best;
   const VkCooperativeMatrixPropertiesKHR blank{VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR};
@@ -142,7 +146,8 @@ Limits limits_of(const Origin& origin, const Report& report) {
   limits.keeps_specials = report.is12.shaderSignedZeroInfNanPreserveFloat32 == VK_TRUE;
   limits.timestamps = origin.timestamp_bits > 0;
   limits.subgroup = subgroup_size(report);
-  if (limits.f16 && limits.subgroup > 1) limits.matrix = matrix_unit(origin, report);
+  if (limits.f16 && limits.subgroup > 1)
+    limits.matrix = matrix_unit(origin, report, limits.subgroup);
   return limits;
 }
 
@@ -188,16 +193,21 @@ std::vector<Found> enumerate(VkInstance instance, Debugging debugging) {
                       has_extension(report.extensions, VK_KHR_SWAPCHAIN_EXTENSION_NAME);
     origin.checks_bounds =
         has_extension(report.extensions, VK_EXT_PIPELINE_ROBUSTNESS_EXTENSION_NAME);
+    origin.reports_statistics =
+        dumps_shaders() &&
+        has_extension(report.extensions, VK_KHR_PIPELINE_EXECUTABLE_PROPERTIES_EXTENSION_NAME);
     const VkPhysicalDeviceProperties& is = origin.properties;
-    found.push_back(
-        {origin,
-         {.backend = "vulkan",
-          .api = "Vulkan",
-          .driver = cat(report.is12.driverName, ' ', report.is12.driverInfo),
-          .vendor_id = is.vendorID,
-          .device_id = is.deviceID,
-          .capabilities = {is.deviceName, kind_of(is.deviceType), limits_of(origin, report)}},
-         std::to_array(report.is11.deviceUUID)});
+    found.push_back({origin,
+                     {.backend = "vulkan",
+                      .api = "Vulkan",
+                      .driver = cat(report.is12.driverName, ' ', report.is12.driverInfo),
+                      .vendor_id = is.vendorID,
+                      .device_id = is.deviceID,
+                      .capabilities = capabilities_of(is.deviceName, kind_of(is.deviceType),
+                                                      is.vendorID, limits_of(origin, report)),
+                      .preferred = report.policy().preferred,
+                      .reason = report.policy().reason},
+                     std::to_array(report.is11.deviceUUID)});
   }
   return found;
 }
@@ -222,12 +232,11 @@ std::shared_ptr<Device> open_anew(const Found& wanted, Debugging debugging) {
 }  // namespace
 
 std::vector<Adapter> list_adapters() {
-  if (volkInitialize() != VK_SUCCESS) fail(Fault::device, "cannot load Vulkan. ", kAdvice);
-  if (volkGetInstanceVersion() < VK_API_VERSION_1_1)
-    fail(Fault::device, "the Vulkan loader is too old. ", kAdvice);
+  if (!load_global_functions()) fail(Fault::device, "cannot load Vulkan. ", advice::kVulkan);
+  if (vkEnumerateInstanceVersion == nullptr)
+    fail(Fault::device, "the Vulkan loader is too old. ", advice::kVulkan);
   VkInstance instance = make_instance();
-  // These are the loader's own entries, which serve later instances too.
-  volkLoadInstanceOnly(instance);
+  load_instance_functions(instance);
   std::vector<Adapter> list;
   for (const Found& found : enumerate(
            instance, renderdoc::started_the_program() ? Debugging::renderdoc : Debugging::none)) {
@@ -243,7 +252,7 @@ std::vector<Adapter> list_adapters() {
       return open(origin, found.adapter.capabilities);
     };
   }
-  if (list.empty()) fail(Fault::device, "no adapter offers Vulkan 1.3. ", kAdvice);
+  if (list.empty()) fail(Fault::device, "no adapter offers Vulkan 1.3. ", advice::kVulkan);
   return list;
 }
 

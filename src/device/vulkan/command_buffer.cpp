@@ -121,7 +121,12 @@ void CommandBuffer::clear(const BlockRange& range) {
 }
 
 void CommandBuffer::end() {
-  if (!results_.empty()) barrier(kTransfer, VK_PIPELINE_STAGE_HOST_BIT, VK_ACCESS_HOST_READ_BIT);
+  if (pools_->context_->capabilities().unified_memory) {
+    barrier(kCompute | kTransfer, VK_PIPELINE_STAGE_HOST_BIT,
+            VK_ACCESS_HOST_READ_BIT | VK_ACCESS_HOST_WRITE_BIT);
+  } else if (!results_.empty()) {
+    barrier(kTransfer, VK_PIPELINE_STAGE_HOST_BIT, VK_ACCESS_HOST_READ_BIT);
+  }
   hazards_ = {};
   pools_->context_->check(vk_.vkEndCommandBuffer(handle()), "encode commands");
 }

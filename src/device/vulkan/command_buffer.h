@@ -47,7 +47,7 @@ class CommandBuffer : public Resource {
   void barrier(VkPipelineStageFlags from, VkPipelineStageFlags to, VkAccessFlags access);
 
   std::shared_ptr<CommandPools> pools_;
-  const VolkDeviceTable& vk_;
+  const DeviceApi& vk_;
   std::unique_ptr<CommandPools::Pool> pool_;
   std::vector<std::shared_ptr<const void>> kept_;
   std::vector<Block*> results_;

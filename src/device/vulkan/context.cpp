@@ -39,6 +39,13 @@ Context::Context(const Origin& origin, Capabilities capabilities)
     extensions.push_back(VK_EXT_PIPELINE_ROBUSTNESS_EXTENSION_NAME);
     bounds.pNext = std::exchange(v13.pNext, &bounds);
   }
+  VkPhysicalDevicePipelineExecutablePropertiesFeaturesKHR statistics{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PIPELINE_EXECUTABLE_PROPERTIES_FEATURES_KHR, nullptr,
+      VK_TRUE};
+  if (origin.reports_statistics) {
+    extensions.push_back(VK_KHR_PIPELINE_EXECUTABLE_PROPERTIES_EXTENSION_NAME);
+    statistics.pNext = std::exchange(v13.pNext, &statistics);
+  }
   if (origin.presents) extensions.push_back(VK_KHR_SWAPCHAIN_EXTENSION_NAME);
 
   const float priority = 1;
@@ -54,7 +61,7 @@ Context::Context(const Origin& origin, Capabilities capabilities)
                                 .ppEnabledExtensionNames = extensions.data()};
   check_result(vkCreateDevice(origin.adapter, &info, nullptr, &device_),
                cat("open the adapter ", capabilities_.name));
-  volkLoadDeviceTable(&api_, device_);
+  api_ = device_functions(device_);
 }
 
 Context::~Context() {

@@ -17,7 +17,8 @@ struct Origin {
   uint32_t family = 0;  ///< of the queue
   uint32_t timestamp_bits = 0;
   bool presents = false;
-  bool checks_bounds = false;  ///< a pipeline can ask for that
+  bool checks_bounds = false;       ///< a pipeline can ask for that
+  bool reports_statistics = false;  ///< of pipelines, for REPRISE_SHADER_DIR
   VkPhysicalDeviceProperties properties{};
 };
 
@@ -29,7 +30,7 @@ class Context : public Health {
   const Origin& origin() const { return origin_; }
   const Capabilities& capabilities() const { return capabilities_; }
   VkDevice device() const { return device_; }
-  const VolkDeviceTable& api() const { return api_; }
+  const DeviceApi& api() const { return api_; }
   bool has_labels() const {
     return origin_.debugging != Debugging::none && vkCmdBeginDebugUtilsLabelEXT != nullptr;
   }
@@ -42,7 +43,7 @@ class Context : public Health {
   Origin origin_;
   Capabilities capabilities_;
   VkDevice device_{};
-  VolkDeviceTable api_{};
+  DeviceApi api_{};
 };
 using ContextPtr = std::shared_ptr<Context>;
 

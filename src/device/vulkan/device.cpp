@@ -1,6 +1,5 @@
 #include "device/vulkan/pipeline_cache.h"
 #include "device/vulkan/resources.h"
-#include "device/vulkan/spirv.h"
 
 namespace reprise::vulkan {
 namespace {
@@ -14,14 +13,18 @@ class VulkanDevice final : public Device {
         pipeline_cache_(context) {}
 
   const Capabilities& capabilities() const override { return context_->capabilities(); }
-  shader::Printer printer() const override { return shader::print_glsl; }
+  shader::Printer printer() const override { return shader::print_spirv; }
+  shader::Printer listing_printer() const override { return shader::print_glsl; }
 
   BufferPtr create_buffer(int64_t size, Buffer::Usage usage, const std::string& label) override {
     check();
     const BlockPtr block = queue_->allocate(
         size, usage == Buffer::Usage::readback ? Block::Place::readback : Block::Place::device);
     // A caller may read a tensor that nothing has written.
-    if (usage == Buffer::Usage::storage) queue_->clear(block);
+    if (usage == Buffer::Usage::storage || usage == Buffer::Usage::weight) {
+      block->is_fresh = usage == Buffer::Usage::weight;
+      queue_->clear(block);
+    }
     if (context_->has_labels()) {
       const std::string name = valid_utf8(label);
       const VkDebugUtilsObjectNameInfoEXT info{
@@ -87,7 +90,6 @@ class VulkanDevice final : public Device {
 }  // namespace
 
 std::shared_ptr<Device> open(const Origin& origin, const Capabilities& capabilities) {
-  load_glslang();
   return std::make_shared<VulkanDevice>(std::make_shared<Context>(origin, capabilities));
 }
 

@@ -37,6 +37,11 @@ Block::Block(std::shared_ptr<Allocator> allocator, int64_t size, Place place)
     // Otherwise a full card would go on, silently and slowly, in the host's memory.
     if (allocator_->context_->capabilities().kind == AdapterKind::discrete)
       wanted.requiredFlags = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT;
+    if (allocator_->context_->capabilities().unified_memory) {
+      wanted.requiredFlags = VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
+      wanted.flags =
+          VMA_ALLOCATION_CREATE_MAPPED_BIT | VMA_ALLOCATION_CREATE_HOST_ACCESS_SEQUENTIAL_WRITE_BIT;
+    }
   } else {
     wanted.usage = VMA_MEMORY_USAGE_AUTO_PREFER_HOST;
     wanted.requiredFlags = VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;

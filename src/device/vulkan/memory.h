@@ -33,11 +33,14 @@ class Block : public Resource {
   VkBuffer handle() const { return handle_; }
   int64_t size() const { return size_; }
   Place place() const { return place_; }
-  /// Unless it is on the device. The memory is coherent.
+  /// All are but those on a device with memory of its own. The memory is coherent.
+  bool is_mapped() const { return mapped_ != nullptr; }
   std::span<std::byte> bytes() const { return {mapped_, static_cast<size_t>(size_)}; }
 
   /// Of a readback block: the last submit that wrote it.
   std::atomic<uint64_t> writer = 0;
+  /// Of a weight that has not been written: no work can be using it.
+  std::atomic<bool> is_fresh = false;
 
  private:
   std::shared_ptr<Allocator> allocator_;

@@ -1,8 +1,8 @@
 #include "device/vulkan/pipeline_cache.h"
 
 #include <fstream>
-#include <random>
 
+#include "base/files.h"
 #include "base/paths.h"
 
 namespace reprise::vulkan {
@@ -38,17 +38,6 @@ std::string read_data(const fs::path& path) {
   return text.starts_with(first_line(data)) ? data : "";
 }
 
-void replace_file(const fs::path& path, const std::string& data) {
-  std::error_code ignored;
-  fs::create_directories(path.parent_path(), ignored);
-  const fs::path draft = fs::path(path).concat(cat('.', std::random_device()()));
-  std::ofstream file(draft, std::ios::binary);
-  file << first_line(data) << data;
-  file.close();
-  if (file.good()) fs::rename(draft, path, ignored);
-  fs::remove(draft, ignored);
-}
-
 }  // namespace
 
 PipelineCache::PipelineCache(ContextPtr context)
@@ -59,7 +48,7 @@ Owned<VkPipelineCache> PipelineCache::load() const {
   const VkPipelineCacheCreateInfo info{.sType = VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO,
                                        .initialDataSize = data.size(),
                                        .pInitialData = data.data()};
-  const VolkDeviceTable& vk = context_->api();
+  const DeviceApi& vk = context_->api();
   return {context_, vk.vkCreatePipelineCache, vk.vkDestroyPipelineCache, info,
           "make a pipeline cache"};
 }
@@ -68,7 +57,7 @@ void PipelineCache::save(bool last) {
   const std::lock_guard lock(mutex_);
   const int64_t start = host_time();
   if (file_.empty() || (!last && start < next_save_) || !changed_.exchange(false)) return;
-  const VolkDeviceTable& vk = context_->api();
+  const DeviceApi& vk = context_->api();
   VkDevice device = context_->device();
   // Another process may have added to the file.
   const Owned<VkPipelineCache> all = load();
@@ -79,8 +68,10 @@ void PipelineCache::save(bool last) {
   // Vulkan cannot drop single pipelines, so a full file starts anew.
   std::string data(size > kLargest ? 0 : size, '\0');
   if (data.empty() ||
-      vk.vkGetPipelineCacheData(device, all.get(), &size, data.data()) == VK_SUCCESS)
-    replace_file(file_, data.substr(0, size));
+      vk.vkGetPipelineCacheData(device, all.get(), &size, data.data()) == VK_SUCCESS) {
+    data.resize(std::min(size, data.size()));
+    replace_file(file_, first_line(data) + data);
+  }
   next_save_ = start + 100 * (host_time() - start);
 }
 

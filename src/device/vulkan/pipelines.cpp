@@ -1,8 +1,9 @@
 #include "device/vulkan/pipelines.h"
 
 #include <array>
+#include <cstring>
 
-#include "device/vulkan/spirv.h"
+#include "device/shader_dump.h"
 
 namespace reprise::vulkan {
 namespace {
@@ -22,9 +23,23 @@ Owned<VkDescriptorSetLayout> set_layout_of(const ContextPtr& context,
       .sType = VK_STRUCTURE_TYPE_DESCRIPTOR_SET_LAYOUT_CREATE_INFO,
       .bindingCount = static_cast<uint32_t>(entries.size()),
       .pBindings = entries.data()};
-  const VolkDeviceTable& vk = context->api();
+  const DeviceApi& vk = context->api();
   return {context, vk.vkCreateDescriptorSetLayout, vk.vkDestroyDescriptorSetLayout, info,
           "build a pipeline"};
+}
+
+/// What the driver's compiler says of a pipeline, such as its registers and spills: a line each.
+std::string statistics_of(const Context& context, VkPipeline pipeline) {
+  const VkPipelineExecutableInfoKHR which{VK_STRUCTURE_TYPE_PIPELINE_EXECUTABLE_INFO_KHR, nullptr,
+                                          pipeline};
+  const VkPipelineExecutableStatisticKHR blank{VK_STRUCTURE_TYPE_PIPELINE_EXECUTABLE_STATISTIC_KHR};
+  std::string text;
+  for (const auto& [type, next, name, description, format, value] : list_of(
+           blank, context.api().vkGetPipelineExecutableStatisticsKHR, context.device(), &which)) {
+    const std::array spellings{cat(value.b32), cat(value.i64), cat(value.u64), cat(value.f64)};
+    text += cat(std::string_view(name), ": ", spellings.at(format), '\n');
+  }
+  return text;
 }
 
 }  // namespace
@@ -40,8 +55,9 @@ VulkanPipeline::VulkanPipeline(const ContextPtr& context, const shader::Source& 
                                         .pSetLayouts = &set_layout.get()},
              "build a pipeline"),
       handle(context, context->api().vkDestroyPipeline) {
-  const VolkDeviceTable& vk = context->api();
-  const std::vector<uint32_t> code = compile_to_spirv(source.text);
+  const DeviceApi& vk = context->api();
+  std::vector<uint32_t> code(source.code.size() / sizeof(uint32_t));
+  std::memcpy(code.data(), source.code.data(), code.size() * sizeof(uint32_t));
   const Owned<VkShaderModule> module(
       context, vk.vkCreateShaderModule, vk.vkDestroyShaderModule,
       VkShaderModuleCreateInfo{.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
@@ -71,9 +87,12 @@ VulkanPipeline::VulkanPipeline(const ContextPtr& context, const shader::Source& 
     info.stage.pNext = &subgroup;
     info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
   }
+  const bool reports = context->origin().reports_statistics;
+  if (reports) info.flags = VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR;
   context->check(
       vk.vkCreateComputePipelines(context->device(), cache, 1, &info, nullptr, handle.put()),
       "build a pipeline");
+  if (reports) dump_statistics(source, statistics_of(*context, handle.get()));
   compiled =
       (feedback.flags & VK_PIPELINE_CREATION_FEEDBACK_APPLICATION_PIPELINE_CACHE_HIT_BIT) == 0;
 }
@@ -104,7 +123,7 @@ DescriptorSet::DescriptorSet(std::shared_ptr<DescriptorPools> pools,
 void DescriptorSet::allocate() {
   constexpr uint32_t kSets = 512;
   DescriptorPools& all = *pools_;
-  const VolkDeviceTable& vk = all.context_->api();
+  const DeviceApi& vk = all.context_->api();
   const std::lock_guard lock(all.mutex_);
   const auto take_from = [&](size_t pool) {
     all.roomy_ = pool;

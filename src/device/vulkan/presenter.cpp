@@ -2,6 +2,11 @@
 #include "base/hidden_window.h"
 #include "device/vulkan/resources.h"
 
+#ifdef _WIN32
+#include <windows.h>
+// It needs the header before it.
+#include <vulkan/vulkan_win32.h>
+#else
 // All that Vulkan's header needs of XCB's.
 // NOLINTBEGIN(readability-identifier-naming)
 struct xcb_connection_t;
@@ -9,6 +14,7 @@ using xcb_window_t = uint32_t;
 using xcb_visualid_t = uint32_t;
 // NOLINTEND(readability-identifier-naming)
 #include <vulkan/vulkan_xcb.h>
+#endif
 
 namespace reprise::vulkan {
 namespace {
@@ -22,11 +28,19 @@ class Surface : public Resource {
  public:
   Surface(const ContextPtr& context, const HiddenWindow& window) : context_(context) {
     VkInstance instance = context->origin().instance;
+#ifdef _WIN32
+    const auto create = reinterpret_cast<PFN_vkCreateWin32SurfaceKHR>(
+        vkGetInstanceProcAddr(instance, "vkCreateWin32SurfaceKHR"));
+    const VkWin32SurfaceCreateInfoKHR info{VK_STRUCTURE_TYPE_WIN32_SURFACE_CREATE_INFO_KHR, nullptr,
+                                           0, static_cast<HINSTANCE>(window.owner()),
+                                           reinterpret_cast<HWND>(window.handle())};
+#else
     const auto create = reinterpret_cast<PFN_vkCreateXcbSurfaceKHR>(
         vkGetInstanceProcAddr(instance, "vkCreateXcbSurfaceKHR"));
     const VkXcbSurfaceCreateInfoKHR info{VK_STRUCTURE_TYPE_XCB_SURFACE_CREATE_INFO_KHR, nullptr, 0,
                                          static_cast<xcb_connection_t*>(window.owner()),
                                          static_cast<xcb_window_t>(window.handle())};
+#endif
     if (create == nullptr || !context->origin().presents) refuse(*context);
     context->check(create(instance, &info, nullptr, &handle_), "make a surface");
   }
@@ -125,7 +139,7 @@ class VulkanPresenter final : public Presenter {
   }
 
   std::shared_ptr<Queue> queue_;
-  const VolkDeviceTable& vk_;
+  const DeviceApi& vk_;
   HiddenWindow window_;
   Surface surface_;
   Owned<VkSwapchainKHR> swapchain_;

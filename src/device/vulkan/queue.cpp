@@ -47,7 +47,7 @@ uint64_t Queue::completed() const {
   context->check(
       context->api().vkGetSemaphoreCounterValue(context->device(), progress_.get(), &value),
       "finish its work");
-  return value;
+  return std::max<uint64_t>(value, waited_for_);
 }
 
 void Queue::release_completed() {
@@ -103,8 +103,17 @@ void Queue::write_piece(const BlockPtr& target, int64_t offset, std::span<const 
   const int64_t size = round_up(std::ssize(data), 4);
   BlockPtr staging = take_staging(size);
   copy_to_mapped(data, staging->bytes());
-  std::ranges::fill(staging->bytes().first(size).subspan(data.size()), std::byte{0});
   hold({std::move(staging), {target, offset, size}});
+}
+
+bool Queue::host_may_write(Block& target) {
+  if (!target.is_mapped()) return false;
+  if (target.is_fresh.exchange(false)) return true;
+  const std::lock_guard lock(mutex_);
+  release_completed();
+  return running_.empty() && std::ranges::none_of(held_, [&](const Write& earlier) {
+           return earlier.target.block.get() == &target;
+         });
 }
 
 void Queue::write(const BlockPtr& target, int64_t offset, std::span<const std::byte> data) {
@@ -113,6 +122,8 @@ void Queue::write(const BlockPtr& target, int64_t offset, std::span<const std::b
   const int64_t piece =
       std::clamp(static_cast<int64_t>(std::bit_floor(data.size() / 4)), kLeastPiece, kLargestPiece);
   if (size == 0) return;
+  if (host_may_write(*target)) return copy_to_mapped(data, target->bytes().subspan(offset));
+  counters().bytes_staged += size;
   if (size <= 2 * kLeastPiece) return write_piece(target, offset, data);
   parallel_for(ceil_divide(size, piece), [&](size_t i) {
     const int64_t first = static_cast<int64_t>(i) * piece;
@@ -120,7 +131,12 @@ void Queue::write(const BlockPtr& target, int64_t offset, std::span<const std::b
   });
 }
 
-void Queue::clear(const BlockPtr& target) { hold({nullptr, {target, 0, target->size()}}); }
+void Queue::clear(const BlockPtr& target) {
+  if (!target->is_mapped()) return hold({nullptr, {target, 0, target->size()}});
+  // A weight's write covers all but the end of its last granule.
+  std::ranges::fill(target->bytes().last(target->is_fresh ? kBufferGranule : target->size()),
+                    std::byte{0});
+}
 
 uint64_t Queue::submit(const CommandBufferPtr& commands) {
   context->check();
@@ -181,6 +197,9 @@ void Queue::sleep_until(uint64_t submit) {
     context->check();
     result = context->api().vkWaitSemaphores(context->device(), &info, kNanoseconds);
     context->check(result, "finish its work");
+  }
+  for (uint64_t known = waited_for_;
+       known < submit && !waited_for_.compare_exchange_weak(known, submit);) {
   }
 }
 

@@ -24,6 +24,7 @@ class Queue : public Resource {
   BlockPtr allocate(int64_t size, Block::Place place);
   /// See `Device::write`.
   void write(const BlockPtr& target, int64_t offset, std::span<const std::byte> data);
+  /// For a new block.
   void clear(const BlockPtr& target);
   /// Submits the writes, and then `commands` unless they are null. Returns the submit's number.
   uint64_t submit(const CommandBufferPtr& commands);
@@ -44,6 +45,8 @@ class Queue : public Resource {
     std::vector<BlockPtr> staging;
   };
 
+  /// Whether the block is in unified memory, and no work that might use it is left.
+  bool host_may_write(Block& target);
   void write_piece(const BlockPtr& target, int64_t offset, std::span<const std::byte> data);
   BlockPtr take_staging(int64_t bytes);
   void hold(Write write);
@@ -54,6 +57,8 @@ class Queue : public Resource {
   std::shared_ptr<Allocator> allocator_;
   VkQueue handle_{};
   Owned<VkSemaphore> progress_;  ///< counts completed submits
+  /// The last that a wait has seen end. A driver that only compiles never moves the semaphore.
+  std::atomic<uint64_t> waited_for_ = 0;
   std::mutex mutex_;
   uint64_t submitted_ = 0;
   std::vector<Write> held_;

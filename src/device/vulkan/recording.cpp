@@ -37,7 +37,7 @@ struct TimedCommands {
 
 TimedCommands::TimedCommands(const Queue& queue, const std::vector<Command>& commands)
     : encoded(std::make_shared<CommandBuffer>(queue.command_pools, true)) {
-  const VolkDeviceTable& vk = queue.context->api();
+  const DeviceApi& vk = queue.context->api();
   const VkQueryPoolCreateInfo info{.sType = VK_STRUCTURE_TYPE_QUERY_POOL_CREATE_INFO,
                                    .queryType = VK_QUERY_TYPE_TIMESTAMP,
                                    .queryCount = static_cast<uint32_t>(commands.size() + 1)};

@@ -32,7 +32,7 @@ namespace reprise::webgpu {
   X(ComputePassEncoderPushDebugGroup) X(InstanceCreateSurface) X(RenderPassEncoderEnd)             \
   X(RenderPassEncoderRelease) X(SurfaceCapabilitiesFreeMembers) X(SurfaceConfigure)                \
   X(SurfaceGetCapabilities) X(SurfaceGetCurrentTexture) X(SurfacePresent) X(SurfaceRelease)        \
-  X(TextureCreateView) X(TextureRelease) X(TextureViewRelease)
+  X(TextureCreateView) X(TextureRelease) X(TextureViewRelease) X(BufferGetMappedRange)
 // clang-format on
 
 struct Api {

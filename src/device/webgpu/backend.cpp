@@ -4,7 +4,9 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/paths.h"
 #include "base/platform.h"
+#include "device/advice.h"
 #include "device/renderdoc.h"
 #include "device/webgpu/context.h"
 
@@ -59,17 +61,39 @@ Adapter describe(WGPUAdapter handle) {
                   .driver = cat(text_of(info.vendor), ' ', text_of(info.description)),
                   .vendor_id = info.vendorID,
                   .device_id = info.deviceID,
-                  .capabilities = {text_of(info.device), kind_of(info.adapterType), limits}};
+                  .capabilities = capabilities_of(text_of(info.device), kind_of(info.adapterType),
+                                                  info.vendorID, limits)};
   api().AdapterInfoFreeMembers(info);
   return adapter;
+}
+
+/// Empty if there is none. Direct3D is then left out, since wgpu would compile with FXC: that has
+/// no f16, takes most of a minute for one kernel, and has given wrong results.
+std::string find_dxc() {
+  const std::filesystem::path file = pin_this_library().replace_filename("dxcompiler.dll");
+  std::error_code ignored;
+  return kIsWindows && std::filesystem::exists(file, ignored) ? reprise::text_of(file) : "";
+}
+
+/// DXC's output needs Shader Model 6, of which wgpu tells only by offering subgroups.
+bool cannot_compile(WGPUAdapter adapter) {
+  return kIsWindows && describe(adapter).api == "D3D12" &&
+         api().AdapterHasFeature(adapter,
+                                 static_cast<WGPUFeatureName>(WGPUNativeFeature_Subgroup)) == 0;
 }
 
 /// Makes an instance, and lists its adapters.
 std::vector<Origin> enumerate(Debugging debugging) {
   WGPUInstanceExtras extras{};
   extras.chain.sType = static_cast<WGPUSType>(WGPUSType_InstanceExtras);
-  extras.backends =
-      WGPUInstanceBackend_Vulkan | WGPUInstanceBackend_Metal | WGPUInstanceBackend_DX12;
+  extras.backends = WGPUInstanceBackend_Vulkan | WGPUInstanceBackend_Metal;
+  const std::string dxc = find_dxc();
+  if (!dxc.empty()) {
+    extras.backends |= WGPUInstanceBackend_DX12;
+    extras.dx12ShaderCompiler = WGPUDx12Compiler_Dxc;
+    extras.dxcPath = view_of(dxc);
+    extras.dxcMaxShaderModel = WGPUDxcMaxShaderModel_V6_7;
+  }
   extras.flags =
       debugging == Debugging::none ? WGPUInstanceFlag_DiscardHalLabels : WGPUInstanceFlag_Debug;
   const WGPUInstanceDescriptor descriptor{.nextInChain = &extras.chain};
@@ -77,6 +101,7 @@ std::vector<Origin> enumerate(Debugging debugging) {
   if (instance == nullptr) return {};
   std::vector<WGPUAdapter> handles(api().InstanceEnumerateAdapters(instance, nullptr, nullptr));
   if (!handles.empty()) api().InstanceEnumerateAdapters(instance, nullptr, handles.data());
+  std::erase_if(handles, cannot_compile);
   std::vector<Origin> origins(handles.size());
   std::ranges::transform(handles, origins.begin(),
                          [&](WGPUAdapter handle) { return Origin{instance, handle, debugging}; });
@@ -128,10 +153,8 @@ std::vector<Adapter> list_adapters() {
   static const auto& origins = *new std::vector(
       enumerate(renderdoc::started_the_program() ? Debugging::renderdoc : Debugging::none));
   if (origins.empty()) {
-    fail(Fault::device,
-         "no GPU adapter was found: no Vulkan, Metal or D3D12 driver answered. Install the GPU's "
-         "driver and, on Linux, the Vulkan loader (libvulkan1). Without a GPU, Mesa's lavapipe "
-         "(mesa-vulkan-drivers) runs on the CPU");
+    fail(Fault::device, "no GPU adapter was found: no Vulkan, Metal or D3D12 driver answered. ",
+         advice::kWebGpu);
   }
   std::vector<Adapter> list;
   for (const Origin& origin : origins) {

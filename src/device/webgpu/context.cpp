@@ -46,13 +46,14 @@ void Signal::raise(void* token, bool succeeded) {
   (*signal)->done = true;
 }
 
-std::shared_ptr<Signal> start_mapping(WGPUBuffer buffer, size_t bytes) {
+std::shared_ptr<Signal> start_mapping(WGPUBuffer buffer, size_t bytes, WGPUMapMode mode,
+                                      size_t offset) {
   auto signal = std::make_shared<Signal>();
   const auto on_mapped = [](WGPUMapAsyncStatus status, WGPUStringView, void* token, void*) {
     Signal::raise(token, status == WGPUMapAsyncStatus_Success);
   };
   api().BufferMapAsync(
-      buffer, WGPUMapMode_Read, 0, bytes,
+      buffer, mode, offset, bytes,
       {nullptr, WGPUCallbackMode_AllowSpontaneous, on_mapped, Signal::token(signal)});
   return signal;
 }
@@ -84,6 +85,10 @@ Context::Context(Origin origin, Capabilities capabilities)
     features.push_back(WGPUFeatureName_TimestampQuery);
     if (stamps_inside_passes_) features.push_back(inside);
   }
+  const auto mappable = static_cast<WGPUFeatureName>(WGPUNativeFeature_MappablePrimaryBuffers);
+  capabilities_.unified_memory =
+      capabilities_.unified_memory && api().AdapterHasFeature(adapter, mappable) != 0;
+  if (capabilities_.unified_memory) features.push_back(mappable);
   WGPUDeviceDescriptor descriptor{};
   descriptor.requiredFeatureCount = features.size();
   descriptor.requiredFeatures = features.data();
@@ -123,6 +128,7 @@ void Context::submit(WGPUCommandBuffer commands) {
   const std::unique_lock alone = hold_queue();
   api().QueueSubmit(queue(), commands == nullptr ? 0 : 1, &commands);
   unsubmitted_bytes_ = 0;
+  ++submits_;
 }
 
 void Context::note_write(size_t bytes) {

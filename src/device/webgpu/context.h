@@ -21,9 +21,10 @@ struct Signal {
   static void raise(void* token, bool succeeded);
 };
 
-/// Asks to read the first `bytes` of a buffer once the work submitted so far has written them.
-std::shared_ptr<Signal> start_mapping(WGPUBuffer buffer, size_t bytes);
-/// Those bytes, once the signal is raised.
+/// Asks for `bytes` of a buffer, once the work submitted so far has done with them.
+std::shared_ptr<Signal> start_mapping(WGPUBuffer buffer, size_t bytes,
+                                      WGPUMapMode mode = WGPUMapMode_Read, size_t offset = 0);
+/// The first `bytes`, to read, once the signal is raised.
 const void* mapped_range(WGPUBuffer buffer, size_t bytes);
 
 WGPULimits adapter_limits(WGPUAdapter adapter);
@@ -54,6 +55,7 @@ class Context : public Health {
 
   /// A null buffer submits only the pending writes.
   void submit(WGPUCommandBuffer commands);
+  uint64_t submits() const { return submits_; }
   /// Each write holds staging memory until a submit has carried it out, so this makes one if much
   /// is held.
   void note_write(size_t bytes);
@@ -78,6 +80,7 @@ class Context : public Health {
   bool stamps_inside_passes_ = false;
   std::mutex queue_mutex_;
   std::atomic<size_t> unsubmitted_bytes_ = 0;
+  std::atomic<uint64_t> submits_ = 0;
   std::atomic<bool> lost_to_driver_ = false;
   DeviceHandle device_;
   QueueHandle queue_;

@@ -1,5 +1,3 @@
-#include <algorithm>
-#include <array>
 #include <utility>
 
 #include "base/error.h"
@@ -18,24 +16,14 @@ class WebDevice final : public Device {
 
   BufferPtr create_buffer(int64_t size, Buffer::Usage usage, const std::string& label) override {
     check();
-    WGPUBufferDescriptor descriptor{};
-    const std::string name = debugging() == Debugging::none ? "" : valid_utf8(label);
-    descriptor.label = view_of(name);
-    descriptor.size = size;
-    descriptor.usage =
-        WGPUBufferUsage_CopyDst |
-        (usage == Buffer::Usage::readback     ? WGPUBufferUsage_MapRead
-         : usage == Buffer::Usage::parameters ? WGPUBufferUsage_Uniform
-                                              : WGPUBufferUsage_Storage | WGPUBufferUsage_CopySrc);
-    BufferHandle handle(api().DeviceCreateBuffer(context_->device(), &descriptor));
-    context_->check(cat("make a buffer of ", size, " bytes"));
-    return std::make_shared<WebBuffer>(context_, std::move(handle), size, usage);
+    return std::make_shared<WebBuffer>(context_, size, usage,
+                                       debugging() == Debugging::none ? "" : valid_utf8(label));
   }
 
   PipelinePtr create_pipeline(const shader::Source& source, bool checked) override {
     check();
     WGPUDevice device = context_->device();
-    WGPUShaderSourceWGSL wgsl{{nullptr, WGPUSType_ShaderSourceWGSL}, view_of(source.text)};
+    WGPUShaderSourceWGSL wgsl{{nullptr, WGPUSType_ShaderSourceWGSL}, view_of(source.code)};
     const WGPUShaderModuleDescriptor description{.nextInChain = &wgsl.chain};
     const ShaderModuleHandle module(checked
                                         ? api().DeviceCreateShaderModule(device, &description)
@@ -82,20 +70,8 @@ class WebDevice final : public Device {
   }
 
   void write(Buffer& buffer, int64_t offset, std::span<const std::byte> data) override {
-    constexpr size_t kLargestWrite = 64 << 20;
     check();
-    while (!data.empty()) {
-      std::array<std::byte, 4> word{};
-      const bool partial = data.size() < word.size();
-      const size_t taken = partial ? data.size() : std::min(data.size() / 4 * 4, kLargestWrite);
-      if (partial) std::ranges::copy(data, word.begin());
-      api().QueueWriteBuffer(context_->queue(), WebBuffer::handle(buffer), offset,
-                             partial ? word.data() : data.data(), partial ? word.size() : taken);
-      context_->check("write a buffer");
-      offset += static_cast<int64_t>(taken);
-      data = data.subspan(taken);
-      context_->note_write(taken);
-    }
+    static_cast<WebBuffer&>(buffer).write(offset, data);
   }
 
   void finish() override {
@@ -138,26 +114,6 @@ class WebDevice final : public Device {
 };
 
 }  // namespace
-
-std::span<const std::byte> WebBuffer::map() {
-  context_->check();
-  if (!mapped_.empty()) return mapped_;
-  const auto bytes = static_cast<size_t>(size());
-  asked_to_map_ = true;
-  context_->wait(*start_mapping(handle_.get(), bytes));
-  mapped_ = {static_cast<const std::byte*>(mapped_range(handle_.get(), bytes)), bytes};
-  return mapped_;
-}
-
-void WebBuffer::unmap() {
-  if (std::exchange(asked_to_map_, false)) api().BufferUnmap(handle_.get());
-  mapped_ = {};
-  claim_.release();
-}
-
-WebBuffer::~WebBuffer() {
-  if (is_readback() && !context_->is_lost() && !context_->is_forked()) WebBuffer::unmap();
-}
 
 std::shared_ptr<Device> open(Origin origin, const Capabilities& capabilities) {
   return std::make_shared<WebDevice>(std::make_shared<Context>(origin, capabilities));

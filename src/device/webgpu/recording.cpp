@@ -4,11 +4,16 @@
 #include <utility>
 
 #include "base/arithmetic.h"
+#include "base/contains.h"
 #include "base/counters.h"
 #include "device/webgpu/resources.h"
 
 namespace reprise::webgpu {
 namespace {
+
+/// In one command buffer. wgpu makes each pass two of Metal's, and loses the device when 4,096 of
+/// those wait to be submitted.
+constexpr int kMostPasses = 64;
 
 using Grid = std::array<uint32_t, 3>;
 
@@ -45,7 +50,12 @@ class Encoder {
     } else {
       end_pass();
     }
+    if (!stamps_->is_full()) return;
+    end_pass();
+    stamps_->resolve(encoder_.get());
   }
+
+  int passes() const { return passes_; }
 
   void operator()(const CopyCommand& command) {
     end_pass();
@@ -70,6 +80,7 @@ class Encoder {
 
  private:
   void begin_pass() {
+    ++passes_;
     const bool around = stamps_ != nullptr && !context_.stamps_inside_passes();
     const WGPUPassTimestampWrites writes =
         around ? stamps_->around_pass() : WGPUPassTimestampWrites{};
@@ -87,6 +98,7 @@ class Encoder {
   Stamps* stamps_;
   WGPUBuffer grids_;
   uint64_t dispatches_ = 0;
+  int passes_ = 0;
   CommandEncoderHandle encoder_;
   ComputePassEncoderHandle pass_;
 };
@@ -104,7 +116,12 @@ BufferPtr readback_of(const Command& command) {
 class WebRecording final : public Recording {
  public:
   WebRecording(std::shared_ptr<Stopwatch> stopwatch, std::vector<Command> commands)
-      : stopwatch_(std::move(stopwatch)), commands_(std::move(commands)) {}
+      : stopwatch_(std::move(stopwatch)), commands_(std::move(commands)) {
+    for (const Command& command : commands_) {
+      const BufferPtr readback = readback_of(command);
+      if (readback && !contains(readbacks_, readback)) readbacks_.push_back(readback);
+    }
+  }
   ~WebRecording() override { context().redeem(ticket_); }
 
   void submit() override { run(false); }
@@ -117,10 +134,11 @@ class WebRecording final : public Recording {
   void prepare() override {
     // Most that have been submitted only once are for sizes that will not come again.
     if (submits_ < 2 || ticket_ != 0 || evicted_) return;
+    if (timed_ && !context().stamps_inside_passes()) return;  // It has too many passes.
     if (!ahead_) ahead_ = find_ahead();
     if (ahead_->empty()) return;
     try {
-      stamps_ = timed_ ? std::make_unique<Stamps>(stopwatch_) : nullptr;
+      stamps_ = timed_ ? make_stamps() : nullptr;
       if (!indirect_.grids) make_grids();
       indirect_.commands = encode(*ahead_, stamps_.get(), indirect_.grids.get());
     } catch (const Error&) {
@@ -156,6 +174,15 @@ class WebRecording final : public Recording {
     return {first, end};
   }
 
+  /// With all the sheets that it can need, so that it cannot fail after a first part is submitted.
+  std::unique_ptr<Stamps> make_stamps() const {
+    const auto dispatches = std::ranges::count_if(commands_, is_dispatch);
+    const int64_t passes =
+        context().stamps_inside_passes() ? std::ssize(commands_) - dispatches + 1 : dispatches;
+    return std::make_unique<Stamps>(
+        stopwatch_, dispatches / (QuerySet::kStamps / 2) + ceil_divide(passes, kMostPasses) + 1);
+  }
+
   void make_grids() {
     std::vector<Grid> grids;
     for (const Command& command : *ahead_) {
@@ -178,17 +205,27 @@ class WebRecording final : public Recording {
     return encoder.finish();
   }
 
+  void submit_last(WGPUCommandBuffer last) {
+    timed_ ? stamps_->submit(last) : context().submit(last);
+  }
+
+  void encode_and_submit() {
+    context().check();
+    for (auto next = commands_.begin();;) {
+      Encoder encoder(context(), stamps_.get(), nullptr);
+      while (next != commands_.end() && encoder.passes() < kMostPasses)
+        std::visit(encoder, *next++);
+      const CommandBufferHandle part = encoder.finish();
+      if (next == commands_.end()) return submit_last(part.get());
+      timed_ ? stamps_->submit_part(part.get()) : context().submit(part.get());
+    }
+  }
+
   void run(bool timed) {
     std::unique_ptr<Encoded> encoded = context().redeem(ticket_);
     evicted_ = std::exchange(ticket_, 0) != 0 && !encoded;
     if (std::exchange(timed_, timed) != timed) encoded.reset();
-    for (const Command& command : commands_) {
-      if (const BufferPtr readback = readback_of(command))
-        static_cast<WebBuffer&>(*readback).claim().claim();
-    }
-    const auto submit = [&](WGPUCommandBuffer commands) {
-      timed ? stamps_->submit(commands) : context().submit(commands);
-    };
+    for (const BufferPtr& readback : readbacks_) static_cast<WebBuffer&>(*readback).claim().claim();
     if (encoded) {
       const Commands all(commands_);
       const auto submit_rest = [&](Commands rest) {
@@ -196,13 +233,13 @@ class WebRecording final : public Recording {
       };
       const size_t begin = ahead_->data() - all.data();
       submit_rest(all.first(begin));
-      submit(encoded->commands().commands.get());
+      submit_last(encoded->commands().commands.get());
       indirect_ = std::move(encoded->commands());
       indirect_.commands.reset();
       submit_rest(all.subspan(begin + ahead_->size()));
     } else {
-      stamps_ = timed ? std::make_unique<Stamps>(stopwatch_) : nullptr;
-      submit(encode(commands_, stamps_.get()).get());
+      stamps_ = timed ? make_stamps() : nullptr;
+      encode_and_submit();
     }
     ++submits_;
     ++counters().submits;
@@ -210,6 +247,7 @@ class WebRecording final : public Recording {
 
   std::shared_ptr<Stopwatch> stopwatch_;
   std::vector<Command> commands_;
+  std::vector<BufferPtr> readbacks_;  ///< that they write
   std::optional<Commands> ahead_;
   IndirectCommands indirect_;  ///< between two encodings, only the grids
   bool timed_ = false;

@@ -7,8 +7,7 @@ namespace reprise::webgpu {
 
 class WebBuffer final : public Buffer {
  public:
-  WebBuffer(std::shared_ptr<Context> context, BufferHandle handle, int64_t size, Usage usage)
-      : Buffer(size), context_(std::move(context)), handle_(std::move(handle)), usage_(usage) {}
+  WebBuffer(std::shared_ptr<Context> context, int64_t size, Usage usage, const std::string& label);
   ~WebBuffer() override;
 
   static WGPUBuffer handle(const Buffer& buffer) {
@@ -18,11 +17,21 @@ class WebBuffer final : public Buffer {
   void unmap() override;
   bool is_readback() const { return usage_ == Usage::readback; }
   ReadbackClaim& claim() { return claim_; }
+  /// See `Device::write`. In unified memory the host writes the buffer itself, if the device is
+  /// idle.
+  void write(int64_t offset, std::span<const std::byte> data);
 
  private:
+  bool is_writable() const { return context_->capabilities().unified_memory && !is_readback(); }
+  bool write_in_place(int64_t offset, std::span<const std::byte> data);
+  void write_staged(int64_t offset, std::span<const std::byte> data);
+  void fill_and_unmap(size_t first, size_t bytes, int64_t offset, std::span<const std::byte> data);
+
   std::shared_ptr<Context> context_;
   BufferHandle handle_;
   Usage usage_;
+  bool is_fresh_;                            ///< a weight that is still mapped from its creation
+  std::atomic<uint64_t> staged_before_ = 0;  ///< the submit that carries its last staged write
   bool asked_to_map_ = false;
   std::span<const std::byte> mapped_;
   ReadbackClaim claim_{*context_};

@@ -1,6 +1,7 @@
 #include "device/webgpu/stopwatch.h"
 
 #include <thread>
+#include <utility>
 
 #include "base/error.h"
 
@@ -13,32 +14,46 @@ constexpr size_t kStampBytes = sizeof(uint64_t);
 }  // namespace
 
 Sheet Stopwatch::take() {
-  if (const std::lock_guard lock(mutex_); !spare_.empty()) {
-    Sheet sheet = std::move(spare_.back());
-    spare_.pop_back();
-    return sheet;
-  }
   const auto buffer = [&](WGPUBufferUsage usage) {
-    const WGPUBufferDescriptor descriptor{.usage = usage, .size = Sheet::kStamps * kStampBytes};
+    const WGPUBufferDescriptor descriptor{.usage = usage, .size = QuerySet::kStamps * kStampBytes};
     return BufferHandle(api().DeviceCreateBuffer(context_->device(), &descriptor));
   };
-  const WGPUQuerySetDescriptor queries{.type = WGPUQueryType_Timestamp, .count = Sheet::kStamps};
-  Sheet sheet{QuerySetHandle(api().DeviceCreateQuerySet(context_->device(), &queries)),
-              buffer(WGPUBufferUsage_QueryResolve | WGPUBufferUsage_CopySrc),
-              buffer(WGPUBufferUsage_MapRead | WGPUBufferUsage_CopyDst)};
-  context_->check("make room for timestamps");
+  const std::lock_guard lock(mutex_);
+  QuerySet& set = sets_[turns_++ % sets_.size()];
+  if (!set.queries) {
+    const WGPUQuerySetDescriptor queries{.type = WGPUQueryType_Timestamp,
+                                         .count = QuerySet::kStamps};
+    QuerySet made{QuerySetHandle(api().DeviceCreateQuerySet(context_->device(), &queries)),
+                  buffer(WGPUBufferUsage_QueryResolve | WGPUBufferUsage_CopySrc)};
+    context_->check("make room for timestamps");
+    set = std::move(made);
+  }
+  if (spare_.empty()) {
+    BufferHandle readback = buffer(WGPUBufferUsage_MapRead | WGPUBufferUsage_CopyDst);
+    context_->check("make room for timestamps");
+    return {std::move(readback), &set};
+  }
+  Sheet sheet{std::move(spare_.back().readback), &set};
+  spare_.pop_back();
   return sheet;
 }
 
 void Stopwatch::give_back(Sheet sheet) {
-  sheet.used = 0;
   const std::lock_guard lock(mutex_);
   if (spare_.size() < kMostSpareSheets) spare_.push_back(std::move(sheet));
 }
 
+Stamps::Stamps(std::shared_ptr<Stopwatch> stopwatch, int64_t most_sheets)
+    : stopwatch_(std::move(stopwatch)) {
+  while (std::ssize(blank_) < most_sheets) blank_.push_back(stopwatch_->take());
+}
+
 uint32_t Stamps::reserve(uint32_t count) {
-  if (sheets_.empty() || sheets_.back().used + count > Sheet::kStamps)
-    sheets_.push_back(stopwatch_->take());
+  if (!std::exchange(is_open_, true)) {
+    ensure(!blank_.empty(), "a submit has more timestamps than were foreseen");
+    sheets_.push_back(std::move(blank_.back()));
+    blank_.pop_back();
+  }
   count_ += count;
   sheets_.back().used += count;
   return sheets_.back().used - count;
@@ -47,12 +62,12 @@ uint32_t Stamps::reserve(uint32_t count) {
 WGPUPassTimestampWrites Stamps::around_pass() {
   const uint32_t first = reserve(2);
   ends_.push_back(count_ - 1);
-  return {nullptr, sheets_.back().queries.get(), first, first + 1};
+  return {nullptr, sheets_.back().set->queries.get(), first, first + 1};
 }
 
 void Stamps::start_pass(WGPUComputePassEncoder pass) {
   const uint32_t query = reserve(1);
-  api().ComputePassEncoderWriteTimestamp(pass, sheets_.back().queries.get(), query);
+  api().ComputePassEncoderWriteTimestamp(pass, sheets_.back().set->queries.get(), query);
 }
 
 void Stamps::end_dispatch(WGPUComputePassEncoder pass) {
@@ -60,18 +75,22 @@ void Stamps::end_dispatch(WGPUComputePassEncoder pass) {
   ends_.push_back(count_ - 1);
 }
 
-void Stamps::resolve(WGPUCommandEncoder encoder) const {
-  for (const Sheet& sheet : sheets_) {
-    api().CommandEncoderResolveQuerySet(encoder, sheet.queries.get(), 0, sheet.used,
-                                        sheet.resolved.get(), 0);
-    api().CommandEncoderCopyBufferToBuffer(encoder, sheet.resolved.get(), 0, sheet.readback.get(),
-                                           0, sheet.used * kStampBytes);
-  }
+void Stamps::resolve(WGPUCommandEncoder encoder) {
+  if (!std::exchange(is_open_, false)) return;
+  const auto& [readback, set, used] = sheets_.back();
+  api().CommandEncoderResolveQuerySet(encoder, set->queries.get(), 0, used, set->resolved.get(), 0);
+  api().CommandEncoderCopyBufferToBuffer(encoder, set->resolved.get(), 0, readback.get(), 0,
+                                         used * kStampBytes);
+}
+
+void Stamps::submit_part(WGPUCommandBuffer commands) {
+  if (submitted_ == 0) submitted_ = host_time();
+  stopwatch_->context().submit(commands);
 }
 
 void Stamps::submit(WGPUCommandBuffer commands) {
-  submitted_ = host_time();
-  stopwatch_->context().submit(commands);
+  submit_part(commands);
+  for (Sheet& sheet : std::exchange(blank_, {})) stopwatch_->give_back(std::move(sheet));
   for (const Sheet& sheet : sheets_)
     mapped_.push_back(start_mapping(sheet.readback.get(), sheet.used * kStampBytes));
 }

@@ -78,7 +78,8 @@ bool applies(const Winner& winner, const Job& job) {
   const auto may_be = [](Dim size, int64_t value) { return !size.is_constant() || size == value; };
   const Dim depth = node[prim::MatMul::kLeft]->dim(-1);
   // An f32 product that may now be rounded was perhaps measured when it could not be.
-  const bool outdated = winner.type == DType::f32 && !winner.tile.matrix && may_use_matrices(job);
+  const bool outdated = (winner.type == DType::f32 || !winner.met_matrices) &&
+                        !winner.tile.matrix && may_use_matrices(job);
   return winner.type == node[prim::MatMul::kLeft]->type && suits(job, winner.tile) && !outdated &&
          may_be(product(part(node.shape, 0, -2)), winner.size.batch) &&
          may_be(node.dim(-2), winner.size.rows) && may_be(node.dim(-1), winner.size.columns) &&

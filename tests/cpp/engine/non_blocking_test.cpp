@@ -113,10 +113,11 @@ class NonBlocking : public testing::Test {
  protected:
   /// Open devices are kept for the life of the process, and known by their adapter's address.
   struct Browser {
-    Browser() : adapter(find_adapter(default_backend(), 0)) {
-      adapter.open = [this, real = open_device(find_adapter(default_backend(), 0), {})](Debugging) {
-        return device = std::make_shared<BrowserDevice>(real, events);
-      };
+    Browser() : adapter(find_device(default_backend(), 0).first()) {
+      adapter.open =
+          [this, real = open_device(find_device(default_backend(), 0).first(), {})](Debugging) {
+            return device = std::make_shared<BrowserDevice>(real, events);
+          };
     }
     Events events;
     Adapter adapter;

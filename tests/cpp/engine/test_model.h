@@ -15,7 +15,7 @@ struct Array {
 
 class TestModel {
  public:
-  explicit TestModel(const Adapter& adapter = find_adapter(options().backend, 0))
+  explicit TestModel(const Adapter& adapter = find_device(options().backend, 0).first())
       : engine(options(), adapter, [](const std::string& warning) { ADD_FAILURE() << warning; }) {}
 
   /// The same numbers in every process.

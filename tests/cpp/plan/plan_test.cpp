@@ -133,7 +133,7 @@ TEST(Plan, ADynamicSizeStaysOutOfTheShaders) {
     graph.outputs = {
         softmax(matmul(graph.input({graph.dynamic(rows), 32}), graph.weight({32, 24})))};
     std::set<std::string> texts;
-    for (const shader::Source& source : graph.compiled().shaders) texts.insert(source.text);
+    for (const shader::Source& source : graph.compiled().shaders) texts.insert(source.code);
     return texts;
   };
   EXPECT_EQ(shaders_for(3), shaders_for(512));

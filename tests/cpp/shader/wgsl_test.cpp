@@ -15,7 +15,7 @@ std::string shader_of(const std::function<Value(Value)>& make) {
   const Array in = k.binding("in", Type::f32, Access::read);
   const Array out = k.binding("out", Type::f32, Access::write);
   out.store(k.local_index(), make(in.load(k.local_index())));
-  return print_wgsl(k.module()).text;
+  return print_wgsl(k.module()).code;
 }
 
 int occurrences(const std::string& text, const std::string& part) {
@@ -35,13 +35,13 @@ TEST(Wgsl, DeclaresParametersFirstAndBindingsInOrder) {
   const Source source = print_wgsl(k.module());
   EXPECT_TRUE(source.has_parameters);
   EXPECT_EQ(source.bindings, (std::vector{Access::read, Access::write}));
-  EXPECT_TRUE(source.text.starts_with("enable f16;\n"));
+  EXPECT_TRUE(source.code.starts_with("enable f16;\n"));
   for (const char* part :
        {"@binding(0) var<uniform> sizes: array<vec4<u32>, 2>;",
         "@binding(1) var<storage, read> in: array<f16>;", "var<workgroup> tile: array<f32, 32>;",
         "@binding(2) var<storage, read_write> out: array<f32>;", "@workgroup_size(32)",
         "f32(in[sizes[1].x])", "workgroupBarrier();"}) {
-    EXPECT_TRUE(contains(source.text, part));
+    EXPECT_TRUE(contains(source.code, part));
   }
 }
 
@@ -78,7 +78,7 @@ TEST(Wgsl, AValueFromABlockIsComputedAgainAfterIt) {
   const Value x = convert(k.local_index(), Type::f32);
   k.when(k.local_index() < 3, [&] { out.store(0, exp(x) * exp(x)); });
   out.store(1, exp(x) * exp(x));
-  EXPECT_EQ(occurrences(print_wgsl(k.module()).text, "exp("), 2);
+  EXPECT_EQ(occurrences(print_wgsl(k.module()).code, "exp("), 2);
 }
 
 TEST(Wgsl, ALoadIsNotMovedPastAStore) {
@@ -87,7 +87,7 @@ TEST(Wgsl, ALoadIsNotMovedPastAStore) {
   const Value before = data.load(0);
   data.store(0, 7);
   data.store(1, before);
-  const std::string text = print_wgsl(k.module()).text;
+  const std::string text = print_wgsl(k.module()).code;
   ASSERT_TRUE(contains(text, "data[0u] = 7u;"));
   EXPECT_LT(text.find("= data[0u];"), text.find("data[0u] = 7u;")) << text;
 }
@@ -96,7 +96,7 @@ TEST(Wgsl, ALoopStaysALoop) {
   Builder k(1);
   const Array out = k.binding("out", Type::u32, Access::write);
   k.loop("step", 0, k.parameter(0), 2, [&](Value step) { out.store(step, step); });
-  const std::string text = print_wgsl(k.module()).text;
+  const std::string text = print_wgsl(k.module()).code;
   EXPECT_EQ(occurrences(text, "for (var step_"), 1);
   EXPECT_EQ(occurrences(text, "{"), occurrences(text, "}"));
 }

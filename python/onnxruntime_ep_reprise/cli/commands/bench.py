@@ -102,8 +102,8 @@ def _adapters(arguments: argparse.Namespace) -> list[Device]:
             found += listed["devices"]
     if not found:
         raise UsageError("--backends gives no adapter; `reprise devices` lists them")
-    default = _library.devices()[:1]
-    return sorted(found, key=lambda device: device not in default)
+    default = [(device["runs_on"], device["name"]) for device in _library.devices()[:1]]
+    return sorted(found, key=lambda device: (device["runs_on"], device["name"]) not in default)
 
 
 def _on(device: Device, arguments: argparse.Namespace) -> argparse.Namespace:

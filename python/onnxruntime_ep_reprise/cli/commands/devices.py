@@ -16,9 +16,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> Report:
     default, backends = _library.device_report(), _library.backends()
     devices = [device for each in backends for device in each["devices"]]
-    devices.sort(key=lambda device: device not in default["devices"])
+    ways = [_way(device) for device in default["devices"]]
+    devices.sort(key=lambda device: ways.index(_way(device)) if _way(device) in ways else len(ways))
     header = ("backend", "id", "name", "kind", "api", "f16", "matrix", "binding", "driver")
     lines = table(header, map(_row, devices)) if devices else []
+    lines += [
+        f"auto: deviceId {device['id']} is {device['name']} on {device['runs_on']}: {device['reason']}"
+        for device in default["devices"]
+        if device["reason"]
+    ]
     problems = [(each["name"], each["problem"]) for each in backends if each["problem"]]
     if default["problem"] and default["problem"] not in dict(problems).values():
         problems.append(("default", default["problem"]))
@@ -30,10 +36,14 @@ def run(arguments: argparse.Namespace) -> Report:
     if gpu is None:
         advice = missing_gpu.advice()
         report.add(Report({"advice": advice}, ["No GPU was found.", *advice]))
-    elif gpu not in default["devices"]:
+    elif _way(gpu) not in ways:
         advice = [f"The default backend finds no GPU: set REPRISE_BACKEND={gpu['backend']}."]
         report.add(Report({"advice": advice}, advice))
     return report
+
+
+def _way(device: Device) -> tuple[str, ...]:
+    return device["runs_on"], device["api"], device["name"]
 
 
 def _row(device: Device) -> tuple[object, ...]:

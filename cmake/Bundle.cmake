@@ -1,0 +1,32 @@
+# The libraries of others that are installed beside Reprise's, and the licences that NOTICE.txt names.
+
+reprise_bundle_library("${wgpu_library}" wgpu_native)
+reprise_bundle_licence("${wgpu_licence}" wgpu.txt)
+reprise_bundle_licence("${wgpu_licences}/LICENSE.MIT" wgpu-native-MIT.txt)
+reprise_bundle_licence("${wgpu_licences}/LICENSE.APACHE" wgpu-native-Apache-2.0.txt)
+reprise_bundle_licence("${wgpu_licences}/THIRDPARTY.yml" wgpu-native-crates.yml)
+reprise_bundle_licence("${opencl_dir}/LICENSE" opencl-headers.txt)
+reprise_bundle_licence("${json_dir}/info/licenses/LICENSE.MIT" nlohmann-json.txt)
+reprise_bundle_licence("${spirv_dir}/info/licenses/LICENSE" spirv-headers.txt)
+reprise_bundle_licence("${allocator_dir}/info/licenses/LICENSE.txt" vulkan-memory-allocator.txt)
+reprise_bundle_licence("${vulkan_dir}/info/licenses/LICENSES/Apache-2.0.txt" vulkan-headers.txt)
+if(EXISTS "${ort_include_dir}/LICENSE")
+  reprise_bundle_licence("${ort_include_dir}/LICENSE" onnxruntime.txt)
+endif()
+
+if(WIN32)
+  # This version signs its own output, and so needs no dxil.dll.
+  reprise_package(dxc dxc_dir)
+  file(GLOB dxc_notices "${dxc_dir}-*.dist-info/licenses/ThirdPartyNotices.txt")
+  reprise_bundle_library("${dxc_dir}/dxcompiler.dll" dxcompiler)
+  reprise_bundle_licence("${dxc_notices}" dxc.txt)
+endif()
+
+if(REPRISE_ZIG)
+  cmake_path(REPLACE_FILENAME REPRISE_ZIG lib OUTPUT_VARIABLE zig_libraries)
+  reprise_bundle_licence("${zig_libraries}/libcxx/LICENSE.TXT" llvm-libc++.txt)
+  reprise_bundle_licence("${zig_libraries}/../LICENSE" zig.txt)
+  if(WIN32)
+    reprise_bundle_licence("${zig_libraries}/libc/mingw/COPYING" mingw-w64.txt)
+  endif()
+endif()
