@@ -22,5 +22,7 @@ set(CMAKE_SHARED_LINKER_FLAGS_INIT -s)
 set(CMAKE_CXX_ARCHIVE_CREATE "\"${REPRISE_ZIG}\" ar qcs <TARGET> <OBJECTS>")
 set(CMAKE_CXX_ARCHIVE_FINISH "")
 set(CMAKE_LINK_DEPENDS_USE_LINKER OFF)
-set(CMAKE_DISABLE_PRECOMPILE_HEADERS ON)
+# The first link of each kind builds Zig's libraries, which takes minutes. So no probe links.
+set(CMAKE_CXX_COMPILER_ID_FLAGS_ALWAYS -c)
+set(CMAKE_TRY_COMPILE_TARGET_TYPE STATIC_LIBRARY)
 set(REPRISE_CCACHE "" CACHE FILEPATH "Zig has a cache of its own")

@@ -77,13 +77,27 @@ Devices list_devices(const std::string& backend) {
   return all;
 }
 
-void warn_of_fallback(const Adapter& used, const std::string& reason,
-                      const std::function<void(const std::string&)>& warn) {
-  static std::mutex mutex;
-  static auto& told = *new std::set<const Adapter*>;
-  if (const std::lock_guard lock(mutex); !warn || !told.insert(&used).second) return;
+struct Fallbacks {
+  std::mutex mutex;
+  std::map<const Adapter*, Routes> taken;  ///< by the adapter that did not open
+  std::set<const Adapter*> told;
+};
+
+Fallbacks& fallbacks() {
+  static Fallbacks& instance = *new Fallbacks;
+  return instance;
+}
+
+void note_fallback(const Routes& device, const Routes& taken,
+                   const std::function<void(const std::string&)>& warn) {
+  const Adapter& used = taken.first();
+  {
+    const std::lock_guard lock(fallbacks().mutex);
+    if (&used != &device.first()) fallbacks().taken[&device.first()] = taken;
+    if (!warn || !fallbacks().told.insert(&used).second) return;
+  }
   std::string line = cat("backend=auto falls back to ", used.backend, " on ",
-                         used.capabilities.name, ": ", reason);
+                         used.capabilities.name, ": ", taken.reason);
   std::ranges::replace(line, '\n', ' ');
   warn(line);
 }
@@ -163,8 +177,20 @@ const Adapter* displaced_by(const Adapter& adapter) {
   return adapter.backend == "vulkan" ? counterpart(adapter, "webgpu", "Vulkan") : nullptr;
 }
 
+Routes as_last_opened(const Routes& device) {
+  const std::lock_guard lock(fallbacks().mutex);
+  const auto found = fallbacks().taken.find(&device.first());
+  return found == fallbacks().taken.end() || device.adapters.size() == 1 ? device : found->second;
+}
+
 const Adapter& first_working(const Routes& device, Debugging wanted,
                              const std::function<void(const std::string&)>& warn) {
+  // A fallback holds for the process, so that its sessions and tensors go on sharing one device.
+  if (const Routes taken = as_last_opened(device); &taken.first() != &device.first()) {
+    open_device(taken.first(), wanted);
+    note_fallback(device, taken, warn);
+    return taken.first();
+  }
   std::optional<Error> failure;
   for (const Adapter* adapter : device.adapters) {
     try {
@@ -175,10 +201,11 @@ const Adapter& first_working(const Routes& device, Debugging wanted,
       continue;
     }
     if (failure) {
-      warn_of_fallback(*adapter, cat(device.first().backend, " did not open: ", failure->what()),
-                       warn);
+      note_fallback(device,
+                    {{adapter}, cat(device.first().backend, " did not open: ", failure->what())},
+                    warn);
     } else if (device.falls_back) {
-      warn_of_fallback(*adapter, device.reason, warn);
+      note_fallback(device, device, warn);
     }
     return *adapter;
   }

@@ -40,6 +40,9 @@ Routes through_d3d12(const Routes& device);
 /// The same GPU as WebGPU sees it, if `auto` has put `adapter` before that. Otherwise null.
 const Adapter* displaced_by(const Adapter& adapter);
 
+/// `device`, or the second choice that `first_working` has taken for it.
+Routes as_last_opened(const Routes& device);
+
 /// The first of them whose device opens. If that is a second choice, `warn` hears why, once in a
 /// process.
 const Adapter& first_working(const Routes& device, Debugging wanted,

@@ -38,7 +38,7 @@ Json keep_tuning_json(const char* backend, size_t device, const char* winners) {
   try {
     const Devices& all = devices_of(backend == nullptr ? default_backend() : backend);
     require(device < all.list.size() && winners != nullptr, "no such device, or no winners");
-    return {{"file", add_winners(all.list[device].first(), winners)}};
+    return {{"file", add_winners(as_last_opened(all.list[device]).first(), winners)}};
   } catch (const Error& error) {
     return {{"problem", error.what()}};
   }
@@ -73,7 +73,8 @@ Json device_json(size_t id, const Routes& device) {
 
 Json devices_and_problem(const Devices& all) {
   Json records = Json::array();
-  for (const Routes& device : all.list) records.push_back(device_json(records.size(), device));
+  for (const Routes& device : all.list)
+    records.push_back(device_json(records.size(), as_last_opened(device)));
   return {{"devices", records}, {"problem", records.empty() ? Json(all.problem) : Json()}};
 }
 

@@ -76,7 +76,7 @@ def _run(arguments: argparse.Namespace) -> Report:
         with _log_on_standard_error() if diverts else contextlib.nullcontext():
             report: Report = COMMANDS[arguments.command].run(arguments)
     except UnicodeDecodeError as error:
-        if "model" not in arguments:
+        if getattr(arguments, "model", None) is None:
             raise
         raise UsageError(
             f"{arguments.model} has a name that is not UTF-8, as ONNX demands: {error.object!r}"
@@ -105,7 +105,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0, 1 after a failed check, or 2 after bad usage or input."""
     try:
         arguments = _build_parser().parse_args(argv)
-        if "model" in arguments:
+        if getattr(arguments, "model", None) is not None:
             arguments.model = model_files.locate(arguments.model)
         report = _run(arguments)
         _print(report, arguments.json)

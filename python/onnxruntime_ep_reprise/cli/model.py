@@ -33,9 +33,10 @@ _ORT_NOISE = re.compile(
 )
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: argparse.ArgumentParser, needs_model: bool = True) -> None:
     parser.add_argument(
         "model",
+        nargs=None if needs_model else "?",
         help="an .onnx file, its folder, or a Hugging Face repository: OWNER/NAME, or "
         "hf://OWNER/NAME[@REVISION]/FILE",
     )
@@ -112,7 +113,8 @@ class Session:
             settings.add_session_config_entry(key, value)
         with (
             _ort_errors(
-                f"cannot load {self.path}{self._where}", lambda: model_files.fault(self.path)
+                f"cannot load {self.path}{self._where}",
+                lambda: model_files.fault(self.path) if self.path.exists() else None,
             ),
             progress.waiting(f"loading {self.path.name}{self._where}"),
         ):
@@ -195,6 +197,31 @@ def _flatten(name: str, value: Any) -> dict[str, Tensor]:
     return {k: v for key, member in members for k, v in _flatten(f"{name}.{key}", member).items()}
 
 
+def provider_options(arguments: argparse.Namespace, **own_options: str) -> dict[str, str]:
+    """The user's, and those that the command sets itself."""
+    options = dict(arguments.option)
+    if arguments.device is not None:
+        own_options["deviceId"] = str(arguments.device)
+    if clash := sorted(options.keys() & own_options.keys()):
+        raise UsageError(f"the option {clash[0]} is already set by this command line")
+    options |= own_options
+    # ONNX Runtime would read device_id itself, and say little of a wrong one.
+    if "device_id" in options:
+        options.setdefault("deviceId", options.pop("device_id"))
+    return options
+
+
+def chosen_device(options: Mapping[str, str]) -> Device | None:
+    """None where the provider chooses by a preference, and does not say which."""
+    listed = _library.device_report(options.get("backend"))
+    devices = listed["devices"]
+    if not devices:
+        raise UsageError(listed["problem"] or "no adapter was found")
+    if wanted := options.get("adapterIndex") or options.get("deviceId"):
+        return next((d for d in devices if str(d["id"]) == wanted), None)
+    return None if "powerPreference" in options and len(devices) > 1 else devices[0]
+
+
 class DeviceSession(Session):
     """A model loaded with Reprise, as the command's arguments ask."""
 
@@ -205,18 +232,8 @@ class DeviceSession(Session):
         content: bytes | None = None,
         **own_options: str,
     ) -> None:
-        options = dict(arguments.option)
-        if arguments.device is not None:
-            own_options["deviceId"] = str(arguments.device)
-        if clash := sorted(options.keys() & own_options.keys()):
-            raise UsageError(f"the option {clash[0]} is already set by this command line")
-        self._options = options | own_options
-        # ONNX Runtime would read device_id itself, and say little of a wrong one.
-        if "device_id" in self._options:
-            self._options.setdefault("deviceId", self._options.pop("device_id"))
-        self._devices = _library.device_report(self._options.get("backend"))
-        if not self._devices["devices"]:
-            raise UsageError(self._devices["problem"] or "no adapter was found")
+        self._options = provider_options(arguments, **own_options)
+        chosen_device(self._options)
         config = {
             "session.record_ep_graph_assignment_info": "1",
             "session.disable_cpu_ep_fallback": str(int(arguments.device_only)),
@@ -232,15 +249,8 @@ class DeviceSession(Session):
             for node in part.get_nodes()
         ]
 
-    def _device(self) -> Device | None:
-        """None where the provider chose by a preference, and did not say which."""
-        devices = self._devices["devices"]
-        if "deviceId" in self._options:
-            return next((d for d in devices if str(d["id"]) == self._options["deviceId"]), None)
-        return None if "powerPreference" in self._options and len(devices) > 1 else devices[0]
-
     def describe(self) -> Report:
-        device = self._device()
+        device = chosen_device(self._options)
         on_cpu = Counter(op for _, op in self.cpu_nodes())
         adapter = "chosen by the options"
         if device:

@@ -64,7 +64,9 @@ Id Arithmetic::call(uint32_t function, Id type, const Words& operands) {
 
 Id Arithmetic::elementary(const Instruction& in, Words operands) {
   using enum shader::Op;
-  const Type given = module_.instructions[in.operands[0]].type;
+  // A matrix of sums is scaled element by element.
+  const Type given =
+      in.type == Type::sum_matrix ? Type::f32 : module_.instructions[in.operands[0]].type;
   const bool is_function = in.op >= min;
   const Codes& codes =
       is_function ? kFunctions.at(after(min, in.op)) : kOperators[after(add, in.op)];

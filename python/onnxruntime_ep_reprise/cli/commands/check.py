@@ -1,4 +1,4 @@
-"""Compare the device with the CPU, and name the first node whose values diverge."""
+"""Name the first node that differs from the CPU; or, without a model, test the GPU itself."""
 
 import argparse
 import shlex
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .. import comparison, inputs, model, output_files, tensor_files
-from ..report import Record, Report, shape_text, table
+from ..report import Record, Report, UsageError, shape_text, table
 
 if TYPE_CHECKING:
     from ..divergence import Mismatch, Overflow, Search
@@ -19,7 +19,7 @@ EXAMPLE = "reprise check minilm.onnx -i inputs.npz --save fault.onnx"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    model.add_arguments(parser)
+    model.add_arguments(parser, needs_model=False)
     inputs.add_arguments(parser)
     comparison.add_tolerance(parser, "a model that uses float16")
     parser.add_argument(
@@ -34,6 +34,8 @@ def run(arguments: argparse.Namespace) -> Report:
     from ..divergence import Search
     from ..pieces import Whole
 
+    if arguments.model is None:
+        return _self_test(arguments)
     session = model.DeviceSession(arguments)
     whole = Whole(arguments.model)
     if arguments.save:
@@ -63,6 +65,17 @@ def run(arguments: argparse.Namespace) -> Report:
     elif arguments.save:
         report.add(Report(lines=["Nothing diverges, so nothing was saved."]))
     return report
+
+
+def _self_test(arguments: argparse.Namespace) -> Report:
+    from .. import self_test
+
+    about_models = argparse.ArgumentParser()
+    inputs.add_arguments(about_models)
+    defaults = vars(about_models.parse_args([])) | {"save": None}
+    if any(getattr(arguments, name) != value for name, value in defaults.items()):
+        raise UsageError("inputs, sizes and --save need a model; the self-test has its own")
+    return self_test.run(arguments)
 
 
 def _identify(whole: "Whole", number: int) -> Record:
