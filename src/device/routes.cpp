@@ -29,7 +29,8 @@ const Adapter* counterpart(const Adapter& adapter, const char* backend, std::str
     return other.api == wanted && are_alike(other, adapter) &&
            (wanted != adapter.api || other.capabilities.name == adapter.capabilities.name);
   };
-  auto earlier = std::count_if(own.data(), &adapter,
+  const auto self = std::ranges::find(own, &adapter, [](const Adapter& each) { return &each; });
+  auto earlier = std::count_if(own.begin(), self,
                                [&](const Adapter& other) { return matches(other, adapter.api); });
   for (const Adapter& other : adapters(backend).list) {
     if (matches(other, api) && earlier-- == 0) return &other;

@@ -107,10 +107,12 @@ void parse_pending_dispatches(const Given& given, Options& options) {
 
 void parse_tuning(const Given& given, Options& options) {
   options.tuning_file = given.value == "auto";
-  options.gpu_tuning = given.value == "gpu";
+  options.tuned_as = named_gpu(given.value);
   options.tile = parse_tile(given.value);
-  if (!options.tile && !options.tuning_file && !options.gpu_tuning && given.value != "table")
-    given.reject("auto, table, gpu, or a tile such as 64x128x16/8x8/1/1");
+  if (!options.tile && !options.tuning_file && options.tuned_as == nullptr &&
+      given.value != "table")
+    given.reject(
+        "auto, table, gpu, amd, intel, apple, qualcomm, arm, or a tile such as 64x128x16/8x8/1/1");
 }
 
 const std::map<std::string, Parser>& parsers() {
@@ -217,7 +219,7 @@ Options parse_options(const std::map<std::string, std::string>& given) {
 Target target_for(const Options& options, const Device& device) {
   const DeviceDescription& own = description_of(device.capabilities());
   Target target{options.limits.value_or(device.capabilities().limits),
-                options.gpu_tuning ? large_gpu() : own,
+                options.tuned_as != nullptr ? *options.tuned_as : own,
                 device.printer(),
                 options.rounds_operands,
                 own.pace(),
@@ -227,7 +229,7 @@ Target target_for(const Options& options, const Device& device) {
   target.limits.storage_bindings =
       std::min(target.limits.storage_bindings, options.storage_bindings);
   // A software driver takes many minutes to compile one of a GPU's matrix tiles.
-  if (options.gpu_tuning && device.capabilities().kind == AdapterKind::software)
+  if (options.tuned_as != nullptr && device.capabilities().kind == AdapterKind::software)
     target.limits.matrix = {};
   require(!options.tile || options.tile->fits(target.limits),
           "the tile of the option tuning does not fit this device");

@@ -25,7 +25,7 @@ struct Options {
   std::optional<Limits> limits;     ///< instead of the device's
   bool rounds_operands = false;     ///< see `Target`
   bool fuse = true;
-  bool gpu_tuning = false;
+  const DeviceDescription* tuned_as = nullptr;  ///< instead of the device's own
   bool tuning_file = true;
   std::vector<Winner> winners;  ///< from that file
   std::optional<Tile> tile;

@@ -24,22 +24,74 @@ constexpr std::array kGpuTiles{
     matrices(32, 64, 128, 16, 32, 2), matrices(32, 32, 256, 16, 32, 4),
     matrices(32, 32, 64, 16, 16),     matrices(16, 32, 256, 16, 32, 8),
 };
+// A subgroup holds a matrix operand twice, so it has no room for 64x64 sums.
+constexpr std::array kAmdTiles{
+    Tile{64, 128, 16, 8, 8},        Tile{128, 64, 16, 8, 8},
+    Tile{64, 64, 16, 8, 4},         Tile{64, 64, 16, 4, 4},
+    Tile{32, 64, 32, 4, 4, 2},      Tile{64, 32, 16, 4, 4},
+    Tile{32, 32, 32, 4, 4, 2},      Tile{32, 32, 64, 4, 4, 4},
+    Tile{64, 16, 16, 4, 4},         Tile{16, 32, 64, 4, 4, 4},
+    matrices(128, 128, 32, 32, 64), matrices(128, 64, 64, 32, 32),
+    matrices(64, 64, 32, 32, 32),   matrices(32, 64, 128, 16, 32, 2),
+    matrices(32, 32, 64, 16, 16),   matrices(16, 32, 128, 16, 32, 4),
+};
+// For 128 registers. Intel's subgroups of 16 hold 32x32 sums in half of them.
+constexpr std::array kCompactTiles{
+    Tile{64, 64, 16, 8, 4},       Tile{64, 64, 16, 4, 4},          Tile{32, 64, 32, 4, 4, 2},
+    Tile{64, 32, 16, 4, 4},       Tile{32, 32, 32, 4, 4, 2},       Tile{64, 16, 16, 4, 4},
+    Tile{16, 32, 32, 4, 4, 4},    matrices(128, 128, 32, 32, 32),  matrices(128, 64, 32, 32, 32),
+    matrices(64, 64, 32, 16, 32), matrices(32, 32, 64, 16, 16, 2), matrices(16, 32, 64, 16, 16, 4),
+};
+constexpr std::array kMobileTiles{
+    Tile{64, 64, 16, 4, 4},    Tile{64, 32, 16, 4, 4},       Tile{32, 32, 16, 4, 4, 2},
+    Tile{16, 32, 32, 4, 4, 4}, matrices(64, 64, 32, 16, 32), matrices(32, 32, 32, 16, 16),
+};
 constexpr std::array kSoftwareTiles{Tile{64, 64, 16, 8, 8}, Tile{32, 32, 16, 4, 4},
                                     matrices(32, 32, 16, 16, 16)};
 
+// From the makers' guides and, for Apple, the documents of the Asahi project. None is measured.
+/// An RDNA compute unit: two SIMDs of 32 lanes, each with 128 KiB of registers.
+constexpr Core kRdna{64, 65536, 64 << 10, 32, 256, 2};
+/// An Xe2 core: eight vector engines of 16 lanes, each with eight threads of 128 registers.
+constexpr Core kXe{128, 131072, 128 << 10, 16, 128};
+/// 208 KiB of registers, of which an invocation has 256 halves.
+constexpr Core kAppleCore{128, 53248, 60 << 10, 32, 128};
+/// An invocation may have 192 registers, but half of that leaves twice the waves to hide latency.
+constexpr Core kAdreno{256, 98304, 32 << 10, 64, 96};
+/// Valhall and later. Its workgroup memory is the ordinary cache.
+constexpr Core kMali{64, 32768, 32 << 10, 16, 64};
+constexpr Core kUnknownCore{128, 65536, 64 << 10, 32, 128};
+
 struct Row {
-  AdapterKind kind;
-  const char* name;  ///< part of the adapter's name; the first row that matches is taken
+  std::optional<Vendor> vendor;
+  std::optional<AdapterKind> kind;
+  const char* name;  ///< part of the adapter's name
   DeviceDescription description;
+  std::string_view option;  ///< the value of `tuning` that asks for this row on any adapter
 };
 
+using enum AdapterKind;
+
+/// The first row that matches is taken. A row's cores are those of a usual GPU of its kind.
 constexpr std::array kDevices{
-    Row{AdapterKind::discrete, "H100", {132, 1e13, true, kGpuTiles}},
-    Row{AdapterKind::discrete, "H200", {132, 1e13, true, kGpuTiles}},
-    Row{AdapterKind::discrete, "", {48, 1.5e12, true, kGpuTiles}},
-    Row{AdapterKind::integrated, "", {12, 2e11, true, kGpuTiles}},
-    Row{AdapterKind::other, "", {24, 4e11, true, kGpuTiles}},
-    Row{AdapterKind::software, "", {4, 1.6e10, false, kSoftwareTiles}},
+    Row{{}, discrete, "H100", {132, 1e13, true, kGpuTiles}, "gpu"},
+    Row{{}, discrete, "H200", {132, 1e13, true, kGpuTiles}},
+    Row{{}, software, "", {4, 1.6e10, false, kSoftwareTiles}},
+    Row{Vendor::nvidia, discrete, "", {48, 1.5e12, true, kGpuTiles}},
+    Row{Vendor::nvidia, {}, "", {12, 2e11, true, kGpuTiles}},
+    Row{Vendor::amd, discrete, "", {48, 1.5e12, true, kAmdTiles, kRdna}, "amd"},
+    Row{Vendor::amd, {}, "", {10, 2e11, true, kAmdTiles, kRdna}},
+    Row{Vendor::intel, discrete, "", {20, 1e12, true, kCompactTiles, kXe}, "intel"},
+    Row{Vendor::intel, {}, "", {7, 1.5e11, true, kCompactTiles, kXe}},
+    Row{Vendor::apple, {}, "Ultra", {64, 4e12, true, kCompactTiles, kAppleCore}},
+    Row{Vendor::apple, {}, "Max", {32, 2e12, true, kCompactTiles, kAppleCore}},
+    Row{Vendor::apple, {}, "Pro", {16, 1e12, true, kCompactTiles, kAppleCore}},
+    Row{Vendor::apple, {}, "", {8, 5e11, true, kCompactTiles, kAppleCore}, "apple"},
+    Row{Vendor::qualcomm, {}, "", {6, 1e11, true, kMobileTiles, kAdreno}, "qualcomm"},
+    Row{Vendor::arm, {}, "", {6, 5e10, true, kMobileTiles, kMali}, "arm"},
+    Row{{}, discrete, "", {48, 1.5e12, true, kCompactTiles, kUnknownCore}},
+    Row{{}, integrated, "", {12, 2e11, true, kCompactTiles, kUnknownCore}},
+    Row{{}, {}, "", {24, 4e11, true, kCompactTiles, kUnknownCore}},
 };
 
 }  // namespace
@@ -55,11 +107,18 @@ Saturation DeviceDescription::saturation() const {
 
 const DeviceDescription& description_of(const Capabilities& device) {
   const auto matches = [&](const Row& row) {
-    return row.kind == device.kind && device.name.find(row.name) != std::string::npos;
+    return row.vendor.value_or(device.vendor) == device.vendor &&
+           row.kind.value_or(device.kind) == device.kind &&
+           device.name.find(row.name) != std::string::npos;
   };
   return std::ranges::find_if(kDevices, matches)->description;
 }
 
 const DeviceDescription& large_gpu() { return kDevices[0].description; }
+
+const DeviceDescription* named_gpu(std::string_view name) {
+  const auto found = std::ranges::find(kDevices, name, &Row::option);
+  return found == kDevices.end() || name.empty() ? nullptr : &found->description;
+}
 
 }  // namespace reprise

@@ -13,6 +13,12 @@ struct Core {
   int lanes = 128;  ///< invocations that issue an instruction together
   int registers = 65536;
   int shared_bytes = 228'000;
+  int subgroup = 32;
+  /// What an invocation may hold before it spills, in words. The default lets NVIDIA's kernels
+  /// spill where that was measured to be faster.
+  int thread_registers = INT32_MAX;
+  /// How many times a subgroup holds each element of a matrix operand.
+  int operand_copies = 1;
 };
 
 /// How much work fills the device, for each family. With less, a kernel splits its work further.
@@ -44,5 +50,7 @@ struct DeviceDescription {
 
 const DeviceDescription& description_of(const Capabilities& device);
 const DeviceDescription& large_gpu();
+/// The one that the option `tuning` means by `name`, or null.
+const DeviceDescription* named_gpu(std::string_view name);
 
 }  // namespace reprise

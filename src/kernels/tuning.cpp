@@ -43,9 +43,11 @@ double matrix_cycles(const Core& core, const Tile& tile, const Share& share) {
   const double subgroups = tile.threads();
   const double fetches = (tile.rows + tile.columns) * tile.depth / 256.0;
   const double registers =
-      tile.thread_rows * tile.thread_columns / 32.0 + 4 * fetches / subgroups + 56;
-  const double resident = std::clamp(std::floor(core.registers / (32 * registers * subgroups)), 1.0,
-                                     std::max(share.groups, 1.0));
+      tile.thread_rows * tile.thread_columns / static_cast<double>(core.subgroup) +
+      4 * fetches / subgroups + 56;
+  const double resident =
+      std::clamp(std::floor(core.registers / (core.subgroup * registers * subgroups)), 1.0,
+                 std::max(share.groups, 1.0));
 
   // Of one workgroup in one step of K.
   const double products = tile.rows * tile.columns / 4096.0 * tile.depth;

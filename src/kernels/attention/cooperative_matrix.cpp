@@ -41,6 +41,13 @@ struct Blocking {
     return scratch() + std::max(query_tile().vec4s(), queries() * score_pitch());
   }
   int shared_bytes() const { return 16 * vec4s() + 4 * queries(); }
+  /// Roughly: the queries, results and scores of a subgroup, a prefetched block with its addresses,
+  /// and the rest. It is fitted to Mesa's compiler for RDNA 3.
+  int registers(const Core& core) const {
+    const int matrices =
+        unit.rows * (head * core.operand_copies / 2 + value + keys) / unit.subgroup;
+    return matrices + keys * (head + value) / threads() + own_keys() + 24;
+  }
 };
 
 class CooperativeMatrixAttention {
@@ -266,9 +273,13 @@ std::optional<Launch> cooperative_matrix_attention(const Job& job, int subgroups
   Blocking b{limits.matrix, subgroups, job.target.device.unroll ? 64 : 16,
              padded(node[Attention::kQuery]->dim(-1), limits.matrix.depth),
              padded(node.dim(-1), limits.matrix.columns)};
-  while (b.shared_bytes() > limits.workgroup_bytes && b.keys > 16) b.keys /= 2;
-  if (b.shared_bytes() > limits.workgroup_bytes || b.own_keys() % 8 != 0 ||
-      b.threads() > limits.workgroup_threads)
+  const Core& core = job.target.device.core;
+  const auto fits = [&] {
+    return b.shared_bytes() <= limits.workgroup_bytes && b.registers(core) <= core.thread_registers;
+  };
+  while (!fits() && b.keys > 16) b.keys /= 2;
+  while (b.registers(core) > core.thread_registers && b.subgroups < 8) b.subgroups *= 2;
+  if (!fits() || b.own_keys() % 8 != 0 || b.threads() > limits.workgroup_threads)
     return std::nullopt;
   return CooperativeMatrixAttention(job, b).build();
 }

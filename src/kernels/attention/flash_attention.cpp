@@ -27,11 +27,21 @@ struct Blocking {
   int rows;
   int head_vec4s;
   int value_vec4s;
+  /// To save registers, blocks go straight to workgroup memory, and no loop is unrolled.
+  bool is_lean = false;
+  /// Workgroups that compute the same scores, each for `value_vec4s` of the result's features.
+  int slices = 1;
 
   int threads() const { return key_threads * query_threads; }
   int queries() const { return query_threads * rows; }
   int keys() const { return key_threads * 4; }
   int pitch() const { return std::max(head_vec4s, value_vec4s) | 1; }
+  int result_vec4s() const { return static_cast<int>(ceil_divide(value_vec4s, key_threads)); }
+  /// Roughly: the results, a prefetched block, the scores with their operands, and addresses.
+  int registers() const {
+    const int prefetched = is_lean ? 0 : 4 * keys() * std::max(head_vec4s, value_vec4s) / threads();
+    return 4 * rows * result_vec4s() + prefetched + 16 * rows + 56;
+  }
   int shared_bytes() const {
     return 16 * ((queries() + keys()) * pitch() + queries() * (key_threads + 1) + threads());
   }
@@ -44,13 +54,15 @@ class FlashAttention {
         b_(blocking),
         e_(job, blocking.threads()),
         team_(e_.k, {b_.key_threads, 2}),
-        unroll_(job.target.device.unroll) {}
+        unroll_(job.target.device.unroll && !blocking.is_lean) {}
 
   Launch build() {
-    const Shape grid = joined(part(node_.shape, 0, -2), {ceil_divide(node_.dim(-2), b_.queries())});
+    const Shape grid =
+        joined(part(node_.shape, 0, -2), {ceil_divide(node_.dim(-2), b_.queries()), b_.slices});
     const Index cell = unflatten(e_.group(product(grid)), grid);
-    batch_ = part(cell, 0, -1);
-    first_query_ = named("first_query", e_.at.value(cell.back()) * b_.queries());
+    batch_ = part(cell, 0, -2);
+    first_query_ = named("first_query", e_.at.value(cell[cell.size() - 2]) * b_.queries());
+    first_vec4_ = e_.at.value(cell.back()) * b_.value_vec4s;
     const Value thread = e_.k.local_index();
     column_ = named("thread_column", thread / 2 % b_.key_threads);
     row_ = named("thread_row", thread / 2 / b_.key_threads * 2 + thread % 2);
@@ -59,8 +71,8 @@ class FlashAttention {
 
     const auto queries = fetch(Attention::kQuery, first_query_);
     const auto keys = fetch(Attention::kKey, all_.begin);
-    store(Attention::kQuery, queries);
-    store(Attention::kKey, keys);
+    store(queries);
+    store(keys);
     e_.k.barrier();
     e_.k.loop("first_key", all_.begin, all_.end, b_.keys(),
               [&](Value first_key) { step(first_key); });
@@ -73,9 +85,15 @@ class FlashAttention {
   using Operand = OperandOf<Attention>;
 
   Dim key_count() const { return node_[Attention::kKey]->dim(-1); }
-  int result_vec4s() const { return static_cast<int>(ceil_divide(b_.value_vec4s, b_.key_threads)); }
+  int result_vec4s() const { return b_.result_vec4s(); }
   MaskedIndex query(int i) {
     return e_.at.masked(first_query_ + row_ + i * b_.query_threads, node_.dim(-2), b_.queries());
+  }
+
+  /// Of this workgroup's slice. Without slices, the vec4s come in whole blocks of `step` features.
+  MaskedIndex4 result_features(Value vec4, int step) {
+    return e_.at.masked4(first_vec4_ + vec4, node_.dim(-1),
+                         b_.slices > 1 ? 4 * b_.value_vec4s * b_.slices : step);
   }
 
   void declare() {
@@ -104,16 +122,18 @@ class FlashAttention {
             TileLoader::Order::linear};
   }
 
-  /// This invocation's share of a block of an operand, with zeros outside it.
-  std::vector<Vec4> fetch(Operand operand, Value first) {
+  /// What reads a block of an operand, with zeros outside it.
+  TileLoader::Source reader(Operand operand, Value first) {
     const Tensor x = node_[operand];
     const bool transposed = operand == Attention::kKey;
-    return loader(operand).fetch(e_.k, [&](Value offset, Value vec4) {
+    return [=, this](Value offset, Value vec4) {
       const Value position = first + offset;
       const Dim extent = x->dim(transposed ? -1 : -2);
       const Value last = e_.at.value(extent - 1);
       const Dim line = e_.at.index(min(position, last), extent);
-      const MaskedIndex4 features = e_.at.masked4(vec4, x->dim(transposed ? -2 : -1), 4);
+      const MaskedIndex4 features = operand == Attention::kValue
+                                        ? result_features(vec4, 4)
+                                        : e_.at.masked4(vec4, x->dim(transposed ? -2 : -1), 4);
       const Value counts = operand == Attention::kValue &&
                                    (is_bounded(node_) || !provably_multiple(extent, b_.keys()))
                                ? position < all_.end
@@ -127,11 +147,24 @@ class FlashAttention {
         values[lane] = select(features[lane].inside & counts, value, 0.0);
       }
       return values;
-    });
+    };
   }
 
-  void store(Operand operand, const std::vector<Vec4>& fetched) {
-    loader(operand).store(e_.k, operand == Attention::kQuery ? queries_ : block_, 0, fetched);
+  struct Block {
+    Operand operand;
+    Value first;
+    std::vector<Vec4> prefetched;  ///< this invocation's share
+  };
+
+  Block fetch(Operand operand, Value first) {
+    if (b_.is_lean) return {operand, first};
+    return {operand, first, loader(operand).fetch(e_.k, reader(operand, first))};
+  }
+
+  void store(const Block& block) {
+    const Array& memory = block.operand == Attention::kQuery ? queries_ : block_;
+    if (!b_.is_lean) return loader(block.operand).store(e_.k, memory, 0, block.prefetched);
+    loader(block.operand).copy(e_.k, memory, reader(block.operand, block.first));
   }
 
   void repeat(int count, const std::function<void(Value)>& body) {
@@ -189,7 +222,7 @@ class FlashAttention {
     highest = team_.combine(highest, wordwise(Op::max));
     // The values take the keys' place. An exchange through memory has waited already.
     if (team_.only_shuffles()) e_.k.barrier();
-    store(Attention::kValue, values);
+    store(values);
 
     for (int i = 0; i < b_.rows; ++i) {
       const auto [weights, rescale] = softmaxes_[i].advance(score[i], seen[i], highest[i]);
@@ -201,27 +234,38 @@ class FlashAttention {
     e_.k.barrier();
     accumulate();
     e_.k.barrier();
-    store(Attention::kKey, next_keys);
+    store(next_keys);
     e_.k.barrier();
   }
 
   const Variable& result(int row, int n) const { return results_[row * result_vec4s() * 4 + n]; }
 
+  /// Adds one key's value to each query's results.
+  void add_value(Value key, int vec4, const std::function<Value(int)>& weight_of) {
+    Value feature = column_ + vec4 * b_.key_threads;
+    if (b_.value_vec4s % b_.key_threads != 0) feature = min(feature, b_.value_vec4s - 1);
+    const Vec4 value = block_.load_vec4(feature + key * b_.pitch());
+    for (int m = 0; m < b_.rows * 4; ++m) {
+      const Variable& sum = result(m / 4, vec4 * 4 + m % 4);
+      sum.set(fma(weight_of(m / 4), value[m % 4], sum.get()));
+    }
+  }
+
   void accumulate() {
+    // Compilers start all the loads of a turn first, so a long head takes one key at a time.
+    if (b_.is_lean && b_.rows == 1 && result_vec4s() > 4) {
+      return e_.k.loop("key", 0, b_.keys(), 1, [&](Value key) {
+        const Value weight =
+            weights_.load((weights_of(0) + key % b_.key_threads) * 4 + key / b_.key_threads);
+        for (int vec4 = 0; vec4 < result_vec4s(); ++vec4)
+          add_value(key, vec4, [&](int) { return weight; });
+      });
+    }
     repeat(b_.key_threads, [&](Value t) {
       std::vector<Vec4> weight(b_.rows);
       for (int i = 0; i < b_.rows; ++i) weight[i] = weights_.load_vec4(weights_of(i) + t);
-      for (int n = 0; n < result_vec4s() * 4; ++n) {
-        const int vec4 = n / 4;
-        const int j = n % 4;
-        Value feature = column_ + vec4 * b_.key_threads;
-        if (b_.value_vec4s % b_.key_threads != 0) feature = min(feature, b_.value_vec4s - 1);
-        const Vec4 value = block_.load_vec4(feature + (t + j * b_.key_threads) * b_.pitch());
-        for (int m = 0; m < b_.rows * 4; ++m) {
-          const Variable& sum = result(m / 4, vec4 * 4 + m % 4);
-          sum.set(fma(weight[m / 4][j], value[m % 4], sum.get()));
-        }
-      }
+      for (int n = 0; n < result_vec4s() * 4; ++n)
+        add_value(t + n % 4 * b_.key_threads, n / 4, [&](int i) { return weight[i][n % 4]; });
     });
   }
 
@@ -237,8 +281,7 @@ class FlashAttention {
         Vec4 values;
         for (int lane = 0; lane < 4; ++lane)
           values[lane] = select(zeroed, 0.0, result(i, vec4 * 4 + lane).get() * scale);
-        const MaskedIndex4 features =
-            e_.at.masked4(column_ + vec4 * b_.key_threads, node_.dim(-1), b_.keys());
+        const MaskedIndex4 features = result_features(column_ + vec4 * b_.key_threads, b_.keys());
         e_.write(joined(batch_, {query(i).index}), features, values, query(i).inside);
       }
     }
@@ -251,6 +294,7 @@ class FlashAttention {
   bool unroll_;
   Index batch_;
   Value first_query_;
+  Value first_vec4_;  ///< of the slice
   Value row_;
   Value column_;
   Reach all_;  ///< of the workgroup's queries together
@@ -273,6 +317,19 @@ Blocking fit_blocking(const Job& job, int rows) {
     ensure(halved > 1, "attention's heads do not fit workgroup memory");
     halved /= 2;
   }
+  const int registers = job.target.device.core.thread_registers;
+  b.is_lean = b.registers() >= registers;
+  // More invocations share the queries, or else there are fewer.
+  for (; b.registers() >= registers && b.rows > 1; b.rows /= 2) {
+    Blocking wider = b;
+    wider.rows /= 2;
+    wider.query_threads *= 2;
+    if (wider.threads() <= job.target.wide_group() &&
+        wider.shared_bytes() <= job.target.limits.workgroup_bytes)
+      b.query_threads *= 2;
+  }
+  for (; 4 * b.result_vec4s() > registers / 2; b.slices *= 2)
+    b.value_vec4s = static_cast<int>(ceil_divide(b.result_vec4s(), 2)) * b.key_threads;
   return b;
 }
 

@@ -29,6 +29,8 @@ struct TileLoader {
   std::vector<shader::Vec4> fetch(shader::Builder& k, const Source& source) const;
   void store(shader::Builder& k, const shader::Array& memory, shader::Value start,
              const std::vector<shader::Vec4>& fetched) const;
+  /// Both at once, in a loop, so that one vec4 at a time is in registers.
+  void copy(shader::Builder& k, const shader::Array& memory, const Source& source) const;
 };
 
 }  // namespace reprise

@@ -15,8 +15,10 @@ struct Array {
 
 class TestModel {
  public:
-  explicit TestModel(const Adapter& adapter = find_device(options().backend, 0).first())
-      : engine(options(), adapter, [](const std::string& warning) { ADD_FAILURE() << warning; }) {}
+  explicit TestModel(const Adapter& adapter = find_device(default_backend(), 0).first(),
+                     std::map<std::string, std::string> given = {})
+      : engine(options(std::move(given)), adapter,
+               [](const std::string& warning) { ADD_FAILURE() << warning; }) {}
 
   /// The same numbers in every process.
   Array draw(std::vector<int64_t> shape) {
@@ -41,10 +43,10 @@ class TestModel {
 
   /// Adds a node to `graph`, and returns its one output.
   ValueId node(const char* type, std::vector<ValueId> inputs, DType result = DType::f32,
-               Attributes attributes = {}) {
+               Attributes attributes = {}, int version = 13) {
     const ValueId output = value(result);
     graph.nodes.push_back(std::make_shared<OnnxNode>(
-        OnnxNode{type, "", type, 13, std::move(inputs), {output}, std::move(attributes)}));
+        OnnxNode{type, "", type, version, std::move(inputs), {output}, std::move(attributes)}));
     return output;
   }
 
@@ -79,8 +81,9 @@ class TestModel {
   Engine engine;
 
  private:
-  static Options options() {
-    return parse_options({{"poisonScratch", "1"}, {"forceCpuNodeNames", "Neg"}});
+  static Options options(std::map<std::string, std::string> given = {}) {
+    given.insert({{"poisonScratch", "1"}, {"forceCpuNodeNames", "Neg"}});
+    return parse_options(given);
   }
 
   std::optional<Model> model_;
@@ -98,10 +101,10 @@ inline Array product_of(const Array& a, const Array& b) {
   return result;
 }
 
-inline void expect_close(const Array& actual, const Array& expected) {
+inline void expect_close(const Array& actual, const Array& expected, double tolerance = 1e-5) {
   ASSERT_EQ(actual.shape, expected.shape);
   for (size_t i = 0; i < actual.values.size(); ++i)
-    ASSERT_NEAR(actual.values[i], expected.values[i], 1e-5) << "at " << i;
+    ASSERT_NEAR(actual.values[i], expected.values[i], tolerance) << "at " << i;
 }
 
 }  // namespace reprise::test

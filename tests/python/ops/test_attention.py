@@ -4,7 +4,16 @@ import numpy as np
 import pytest
 
 from graphs import BOOL, F16, F32, Graph, constant, integers, normal
-from harness import ORT_ERRORS, Reference, Session, along, assert_close, check_dynamic, open_session
+from harness import (
+    DEFAULT_OPTIONS,
+    ORT_ERRORS,
+    Reference,
+    Session,
+    along,
+    assert_close,
+    check_dynamic,
+    open_session,
+)
 
 
 class WindowedAttention:
@@ -160,3 +169,17 @@ def test_one_causal_query_sees_only_the_first_of_several_new_keys():
         **{name: normal(1, 1, 3, 4) for name in ("old_key", "old_v")},
     )
     Session(graph, reference=Reference(graph, numpy=True)).check()
+
+
+@pytest.mark.parametrize(
+    ("tuning", "head"), [("amd", 256), ("apple", 64), ("qualcomm", 200), ("arm", 132), ("arm", 20)]
+)
+def test_the_blockings_for_few_registers(tuning, head):
+    graph = Graph(
+        "y = Attention<is_causal = 1>(q, key, v)",
+        opset=23,
+        **{name: normal(1, 2, "length", head) for name in ("q", "key", "v")},
+    )
+    session = check_dynamic(graph, along("length", 37, 150), tuning=tuning)
+    if not DEFAULT_OPTIONS:  # Under narrower limits, long heads do not fit the fused kernel.
+        assert "item_" in session.dispatches[-1]["shader"]

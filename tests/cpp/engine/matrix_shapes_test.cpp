@@ -1,0 +1,104 @@
+// The matrix kernels, on the subgroups and matrix shapes that other makers' drivers report.
+#include <cmath>
+
+#include "engine/interpreter.h"
+#include "engine/test_model.h"
+
+namespace reprise::test {
+namespace {
+
+struct Gpu {
+  const char* name;
+  Vendor vendor;
+  MatrixUnit unit;
+};
+
+class MatrixShapes : public testing::TestWithParam<Gpu> {
+ protected:
+  /// Also checks that the matrix unit did the work.
+  static Array run(TestModel& model, ValueId output, const Array& x) {
+    const int64_t before = interpreted_products();
+    Array result;
+    model.load(output);
+    model.run(x, result).get();
+    EXPECT_GT(interpreted_products(), before);
+    return result;
+  }
+
+  const Adapter& adapter_ = interpreter_of(GetParam().vendor, GetParam().unit);
+};
+
+Array transposed(const Array& x) {
+  Array result{{x.shape[1], x.shape[0]}, x.values};
+  for (int64_t i = 0; i < std::ssize(x.values); ++i)
+    result.values[i % x.shape[1] * x.shape[0] + i / x.shape[1]] = x.values[i];
+  return result;
+}
+
+Array attention_of(const Array& q, const Array& k, const Array& v, bool causal) {
+  Array weights = product_of(q, transposed(k));
+  const int64_t keys = k.shape[0];
+  for (int64_t row = 0; row < q.shape[0]; ++row) {
+    const std::span scores = std::span(weights.values).subspan(row * keys, keys);
+    float total = 0;
+    for (int64_t i = 0; i < keys; ++i)
+      total += scores[i] =
+          causal && i > row ? 0 : std::exp(scores[i] / std::sqrt(static_cast<float>(q.shape[1])));
+    for (float& weight : scores) weight /= total;
+  }
+  return product_of(weights, v);
+}
+
+// The values are exact in f16, and so are their sums in f32.
+TEST_P(MatrixShapes, EveryTileMultiplies) {
+  int tried = 0;
+  for (Tile tile : description_of(adapter_.capabilities).tiles) {
+    if (!tile.matrix || !tile.fits(adapter_.capabilities.limits)) continue;
+    tile.splits = 1 + tried++ % 2;
+    for (const bool transposes : {false, true}) {
+      SCOPED_TRACE(cat(tile, transposes ? ", transposed" : ""));
+      TestModel model(adapter_, {{"precision", "f16"}, {"tuning", to_string(tile)}});
+      const Array a = model.draw({tile.rows + 3, 2 * tile.depth + 9});
+      const Array b = model.draw({a.shape[1], tile.columns - 5});
+      const Array x = transposes ? transposed(a) : a;
+      const ValueId input = model.input(x.shape);
+      const ValueId left = transposes ? model.node("Transpose", {input}) : input;
+      expect_close(run(model, model.node("MatMul", {left, model.constant(b)}), x),
+                   product_of(a, b));
+    }
+  }
+  EXPECT_GE(tried, 4);
+}
+
+TEST_P(MatrixShapes, AttentionMatches) {
+  for (const auto& [head, causal] :
+       {std::pair{40, false}, std::pair{32, true}, std::pair{64, true}}) {
+    SCOPED_TRACE(cat("heads of ", head));
+    TestModel model(adapter_, {{"precision", "f16"}});
+    Array q = model.draw({70, head});
+    for (float& value : q.values) value *= 8;
+    const std::array kv{model.draw({causal ? 70 : 150, head}),
+                        model.draw({causal ? 70 : 150, head})};
+    const auto as_head = [](const Array& x) {
+      return Array{{1, 1, x.shape[0], x.shape[1]}, x.values};
+    };
+    const ValueId y = model.node("Attention",
+                                 {model.input(as_head(q).shape), model.constant(as_head(kv[0])),
+                                  model.constant(as_head(kv[1]))},
+                                 DType::f32, {{"is_causal", int64_t{causal ? 1 : 0}}}, 23);
+    // The weights are rounded to f16.
+    expect_close(run(model, y, as_head(q)), as_head(attention_of(q, kv[0], kv[1], causal)), 1e-3);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, MatrixShapes,
+                         testing::Values(Gpu{"AmdWave32", Vendor::amd, {16, 16, 16, 32}},
+                                         Gpu{"AmdWave64", Vendor::amd, {16, 16, 16, 64}},
+                                         Gpu{"IntelXe2", Vendor::intel, {8, 16, 16, 16}},
+                                         Gpu{"IntelXe2Wide", Vendor::intel, {8, 16, 16, 32}},
+                                         Gpu{"IntelAlchemist", Vendor::intel, {8, 8, 16, 16}},
+                                         Gpu{"Nvidia", Vendor::nvidia, {16, 16, 16, 32}}),
+                         [](const auto& info) { return info.param.name; });
+
+}  // namespace
+}  // namespace reprise::test
