@@ -52,15 +52,15 @@ def install_aside(requirement: str) -> Path:
     return make_once(ROOT / ".cache" / requirement.replace("==", "-"), make)
 
 
-def install_for(tag: str, *requirements: str) -> Path:
-    """Returns a folder of exactly these packages, as Python 3.11 on another system has them."""
-    digest = hashlib.sha256(" ".join(requirements).encode()).hexdigest()
+def install_for(tag: str, *requirements: str, python: str = "3.11") -> Path:
+    """Returns a folder of exactly these packages, as a Python on another system has them."""
+    digest = hashlib.sha256(" ".join([python, *requirements]).encode()).hexdigest()
     # pip takes only the very tags that it is given.
     older = ("manylinux_2_27", "manylinux_2_26", "manylinux_2_24", "manylinux2014")
     tags = dict.fromkeys([tag, *(tag.replace("manylinux_2_28", each) for each in older)])
 
     def make(scratch: Path) -> Path:
-        flags = ["--no-deps", "--only-binary=:all:", "--python-version=3.11"]
+        flags = ["--no-deps", "--only-binary=:all:", f"--python-version={python}"]
         flags += [f"--platform={each}" for each in tags]
         pip_install(*flags, "--target", scratch / "packages", *requirements)
         return scratch / "packages"

@@ -52,9 +52,12 @@ void TileLoader::store(shader::Builder& k, const shader::Array& memory, Value st
 }
 
 void TileLoader::copy(shader::Builder& k, const shader::Array& memory, const Source& source) const {
-  k.loop("item", k.local_index(), lines * width, k.threads(), [&](shader::Value item) {
-    memory.store_vec4(item / width * pitch + item % width, source(item / width, item % width));
-  });
+  // A compiler would unroll a loop whose end it knows.
+  k.loop("item", k.local_index(), k.unknown_zero() + lines * width, k.threads(),
+         [&](shader::Value item) {
+           memory.store_vec4(item / width * pitch + item % width,
+                             source(item / width, item % width));
+         });
 }
 
 }  // namespace reprise
