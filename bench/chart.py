@@ -1,6 +1,6 @@
 """Draws the speed-ups over the peer: python -m bench.chart RESULTS.json... > chart.svg.
 
-Each file gives one bar for each workload: the Vulkan backend's in f16, else the default backend's.
+Each file gives one bar for each workload, with Reprise's default options.
 """
 
 import json
@@ -13,22 +13,14 @@ from bench.workloads import WORKLOADS
 
 WIDTH, LABELS, NOTES, BAR, GAP, TOP = 720, 110, 190, 16, 8, 58
 COLOURS = ("#2a6fb0", "#2f9e6e")
-NAMES = {"reprise": "default backend", "vulkan": "backend=vulkan"}
-
-
-def shown(results: Record) -> str:
-    """Return the contender whose bars a file gives."""
-    has_vulkan = "device" in results["contenders"].get("vulkan", {})
-    return "vulkan" if has_vulkan and results["precision"] == "f16" else "reprise"
 
 
 def times(results: Record) -> dict[str, tuple[float, float]]:
     """Return our time and the peer's, for those of the nine workloads that have both."""
-    who = shown(results)
     return {
-        name: (row[who]["ms"], row["peer_best_ms"])
+        name: (row["reprise"]["ms"], row["peer_best_ms"])
         for name, row in results["workloads"].items()
-        if name in WORKLOADS and "ms" in row[who] and row["peer_best_ms"]
+        if name in WORKLOADS and "ms" in row["reprise"] and row["peer_best_ms"]
     }
 
 
@@ -38,7 +30,7 @@ def draw(*files: Record) -> str:
     most = max([1, *(peer / ours for one in series for ours, peer in one.values())])
     unit, row = (WIDTH - LABELS - NOTES) / most, BAR * len(series) + GAP
     height = TOP + row * len(series[0]) + 24
-    device = escape(files[0]["contenders"][shown(files[0])]["device"])
+    device = escape(files[0]["contenders"]["reprise"]["device"])
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" '
         'font-family="sans-serif" font-size="13">',
@@ -48,7 +40,7 @@ def draw(*files: Record) -> str:
     ]
     for number, results in enumerate(files):
         colour = COLOURS[number % len(COLOURS)]
-        legend = f"{results['precision']}, {NAMES[shown(results)]}"
+        legend = results["precision"]
         parts.append(f'<text x="{LABELS + 200 * number}" y="44" fill="{colour}">■ {legend}</text>')
         for place, name in enumerate(series[0]):
             top = TOP + row * place

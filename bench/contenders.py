@@ -18,8 +18,8 @@ from bench.workloads import Case
 Array = NDArray[Any]
 Runner = Callable[[Array], Array]
 
-# These two are Reprise on its other backends.
-BACKENDS = ("vulkan", "opencl")
+# These are Reprise with the option `backend`. "reprise" has its default.
+BACKENDS = ("vulkan", "webgpu", "opencl")
 CONTENDERS = ("reprise", *BACKENDS, "peer", "peer-captured", "cuda")
 PEER = "WebGpuExecutionProvider"
 PEER_OPTIONS = {"validationMode": "disabled"}

@@ -136,7 +136,7 @@ def bind_step(session: Any, step: Step, graph_id: int) -> Callable[[], Array]:
     return run
 
 
-OURS = ("reprise", "vulkan")
+OURS = ("reprise", "webgpu")
 
 # In a contender's process: the session, and each step's function.
 LOADED: list[Any] = []

@@ -16,12 +16,13 @@ REPEATS = 3
 
 
 def cache_variables(folder: str, on: bool) -> dict[str, str]:
-    """Return what points NVIDIA's and Mesa's drivers at a shader cache, or turns it off."""
+    """Return what points NVIDIA's and Mesa's drivers and Reprise at a cache, or turns it off."""
     return {
         "__GL_SHADER_DISK_CACHE": str(int(on)),
         "__GL_SHADER_DISK_CACHE_PATH": folder,
         "MESA_SHADER_CACHE_DISABLE": str(not on).lower(),
         "MESA_SHADER_CACHE_DIR": folder,
+        "REPRISE_CACHE_DIR": folder if on else os.devnull,
     }
 
 

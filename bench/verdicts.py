@@ -138,7 +138,7 @@ def speed(results: Record) -> list[Verdict]:
 
 
 def backend_verdicts(results: Record, backend: str) -> list[Verdict]:
-    """Return the verdicts on one of the other backends."""
+    """Return the verdicts on a backend that is asked for by name."""
     rows = results["workloads"]
     times = {name: row[backend]["ms"] for name, row in rows.items() if "ms" in row[backend]}
     failed = [name for name in rows if name not in times]
@@ -159,8 +159,11 @@ def backend_verdicts(results: Record, backend: str) -> list[Verdict]:
                 add(f"{name} at most {limit:g} ms", f"{nine[name]:.3f} ms", nine[name] <= limit)
         ratios = [best / ms for n, ms in nine.items() if (best := rows[n]["peer_best_ms"])]
         target, least, most = "at least 7 x the peer's speed", 7, math.inf
+    elif backend == "webgpu":
+        ratios = [best / ms for n, ms in nine.items() if (best := rows[n]["peer_best_ms"])]
+        target, least, most = "at least 3.5 x the peer's speed", 3.5, math.inf
     else:
-        usual = {name: rows[name].get("reprise", {}).get("ms") for name in nine}
+        usual = {name: rows[name].get("webgpu", {}).get("ms") for name in nine}
         ratios = [ms / usual[name] for name, ms in nine.items() if usual[name]]
         target, least, most = "at most 1.5 x WebGPU's time", 0, 1.5
     if ratios:
@@ -170,6 +173,23 @@ def backend_verdicts(results: Record, backend: str) -> list[Verdict]:
     return verdicts
 
 
+def default_against_backends(results: Record) -> list[Verdict]:
+    """Return the verdict on the backend that `auto` chose, if any other was timed beside it."""
+    rows = [row for name, row in results["workloads"].items() if name in WORKLOADS]
+    means = {
+        who: geometric_mean(row[who]["ms"] for row in rows)
+        for who in ("reprise", *BACKENDS)
+        if rows and all("ms" in row.get(who, {}) for row in rows)
+    }
+    default = means.pop("reprise", None)
+    if default is None or not means:
+        return []
+    best = min(means, key=means.__getitem__)
+    cost = default / means[best] - 1
+    met = cost <= 0.03 if len(rows) == len(WORKLOADS) and not results["smoke"] else None
+    return [Verdict("the default within 3% of the best backend", f"{cost:+.1%} ({best})", met)]
+
+
 def judge(results: Record) -> list[Verdict]:
     """Return every verdict on Reprise that the results allow."""
     contenders = results["contenders"]
@@ -177,4 +197,4 @@ def judge(results: Record) -> list[Verdict]:
     for backend in BACKENDS:
         if backend in contenders and "problem" not in contenders[backend]:
             verdicts += backend_verdicts(results, backend)
-    return verdicts
+    return verdicts + default_against_backends(results)

@@ -73,17 +73,21 @@ def user_cache() -> Path:
     return folder
 
 
-def install_environment(specs: Sequence[str], prefix: Path) -> None:
+def install_environment(specs: Sequence[str], prefix: Path, platform: str | None = None) -> None:
     """Installs conda packages and their dependencies, unless `prefix` already holds them."""
     stamp, wanted = prefix / ".specs", "\n".join(specs)
     if stamp.is_file() and stamp.read_text() == wanted:
         return
 
     async def install() -> None:
+        target = rattler.Platform(platform) if platform else rattler.Platform.current()
         records = await rattler.solve(
-            [CHANNEL], specs, virtual_packages=rattler.VirtualPackage.detect()
+            [CHANNEL],
+            specs,
+            platforms=[target, "noarch"],
+            virtual_packages=[] if platform else rattler.VirtualPackage.detect(),
         )
-        await rattler.install(records, prefix, show_progress=False)
+        await rattler.install(records, prefix, platform=target, show_progress=False)
 
     print(f"Installing {', '.join(specs)} from {CHANNEL}", file=sys.stderr)
     asyncio.run(install())
@@ -191,11 +195,12 @@ def main() -> None:
     for name in finders:
         names.add_parser(name)
     install = names.add_parser("install")
+    install.add_argument("--platform", choices=["win-64"])
     install.add_argument("prefix", type=Path)
     install.add_argument("specs", nargs="+")
     arguments = parser.parse_args()
     if arguments.name == "install":
-        install_environment(arguments.specs, arguments.prefix.absolute())
+        install_environment(arguments.specs, arguments.prefix.absolute(), arguments.platform)
     else:
         try:
             print(finders[arguments.name]().as_posix())

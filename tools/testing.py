@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from . import adapter, drivers, lint, venv
+from . import adapter, drivers, lint, platforms, spirv, venv, wheels
 from .build import ASAN, DEV, TSAN, Build
 from .process import ROOT, Environment, Failure, cores, prepend, run
 
@@ -32,11 +32,12 @@ _SPECIAL_VALUE_TESTS = (
     "or nan or infinit"
 )
 # PoCL is the slowest to compile a kernel.
-_QUICK_SHARES = {"webgpu": 16, "vulkan": 16, "opencl": 64}
+_QUICK_SHARES = {"auto": 16, "webgpu": 16, "vulkan": 16, "opencl": 64}
 _QUICK_CONFORMANCE = 400
-_BACKENDS = ("webgpu", "vulkan", "opencl")
+# The first is the one that lavapipe gets by default.
+_BACKENDS = ("vulkan", "webgpu", "opencl")
 
-# What the `backends` stage runs again on Vulkan and on OpenCL.
+# What the `backends` stage runs again on each backend.
 _BACKEND_TESTS = """capture conformance/test_conformance.py models/test_real_models.py::test_minilm
 ops/test_reported_faults.py provider/test_device_tensors.py
 provider/test_host_process.py runtime/test_memory_return.py tracing/test_profile_events.py
@@ -44,6 +45,7 @@ tracing/test_verbose_log.py"""
 _FULL_BACKEND_TESTS = "passes/test_concat_cache.py"
 _VULKAN_TESTS = """device/test_matrix_units.py device/test_pipeline_cache.py
 runtime/test_frame_capture.py"""
+_WEBGPU_TESTS = "runtime/test_frame_capture.py runtime/test_replay.py runtime/test_threads.py"
 _BACKEND_SUITES = """Budget CInterface Capture DeviceLoss DeviceTensors EngineAlone Neighbours
 ParallelExecution Profile ReleaseRace Threads UnnamedGraphs"""
 _CONFORMANCE_SAMPLE = 100
@@ -92,16 +94,17 @@ def _google_test(build: Build, env: Environment, arguments: Sequence[str]) -> No
         # GCC 12's sanitizers fail at start-up under the address randomisation of newer kernels.
         if shutil.which("setarch"):
             launcher = ["setarch", platform.machine(), "--addr-no-randomize"]
-    env = with_ort_library(env)
-    for program in build.test_programs:
-        run(*launcher, program, "--gtest_brief=1", *arguments, env=env)
+    with spirv.validated(with_ort_library(env)) as checked:
+        for program in build.test_programs:
+            run(*launcher, program, "--gtest_brief=1", *arguments, env=checked)
 
 
 def _pytest(env: Environment, marks: str, arguments: Sequence[str]) -> None:
     venv.require("test")
     # By file, so that a file's fixtures are built once.
     workers = ("--numprocesses", str(min(cores(), _MOST_WORKERS)), "--dist", "loadfile")
-    run(venv.PYTHON, "-m", "pytest", *workers, "-m", marks, *arguments, env=with_ort_library(env))
+    with spirv.validated(with_ort_library(env)) as checked:
+        run(venv.PYTHON, "-m", "pytest", *workers, "-m", marks, *arguments, env=checked)
 
 
 def _cpp(build: Build) -> Callable[[Settings], None]:
@@ -133,11 +136,15 @@ def _share_of(variant: Variant, number: int) -> Variant:
     return variant._replace(flags=(*variant.flags, f"--share={number}/{shares}"))
 
 
+def _chosen_backends(env: Environment) -> Sequence[str]:
+    chosen = env.get("REPRISE_BACKEND") or "auto"
+    return _BACKENDS if chosen == "auto" and sys.platform == "linux" else [chosen]
+
+
 def _kernels(settings: Settings) -> None:
     """Every backend, with ORT's optimiser and without. Each has its own share, unless `full`."""
     env = _prepare(DEV)
-    chosen = env.get("REPRISE_BACKEND")
-    backends = [chosen] if chosen else _BACKENDS if sys.platform == "linux" else _BACKENDS[:1]
+    backends = _chosen_backends(env)
     variants = []
     for backend in backends:
         on_pocl = backend == "opencl" and sys.platform == "linux"
@@ -153,8 +160,12 @@ def _kernels(settings: Settings) -> None:
 
 def _baseline(settings: Settings) -> None:
     env = _prepare(DEV)
-    limits = ("baseline", "minimum")
-    _kernel_tests([Variant(each, env, (f"--limits={each}",)) for each in limits], settings)
+    # The first is what every browser has, and the second what every Vulkan device has.
+    variants = [
+        Variant("baseline", {"REPRISE_BACKEND": "webgpu", **env}, ("--limits=baseline",)),
+        Variant("minimum", env, ("--limits=minimum",)),
+    ]
+    _kernel_tests(variants, settings)
 
 
 def _drivers(settings: Settings) -> None:
@@ -184,15 +195,20 @@ def _on_backend(env: Environment, more_tests: str, settings: Settings) -> None:
 
 
 def _backends(settings: Settings) -> None:
-    """Both of the other backends, or the one that REPRISE_BACKEND names."""
+    """Every backend, or the one that REPRISE_BACKEND names."""
     if sys.platform != "linux":
         print("Not run: this stage needs Debian's PoCL and conda-forge's validation layer")
         return
     env = _prepare(DEV)
-    if env.get("REPRISE_BACKEND") != "opencl":
+    backends = _chosen_backends(env)
+    # The other stages write lavapipe's memory in place. These copy to it, as to a discrete GPU.
+    env["REPRISE_UNIFIED_MEMORY"] = "0"
+    if "vulkan" in backends:
         with drivers.validated(env | {"REPRISE_BACKEND": "vulkan"}) as validated:
             _on_backend(validated, _VULKAN_TESTS, settings)
-    if env.get("REPRISE_BACKEND") != "vulkan":
+    if "webgpu" in backends:
+        _on_backend(env | {"REPRISE_BACKEND": "webgpu"}, _WEBGPU_TESTS, settings)
+    if "opencl" in backends:
         _on_backend(env | drivers.pocl_variables(env) | {"REPRISE_BACKEND": "opencl"}, "", settings)
 
 
@@ -216,6 +232,23 @@ def _install(settings: Settings) -> None:
     _pytest(env, "", ["tests/python/install", *settings.runner_arguments])
 
 
+def _on_linux(stage: Callable[[Settings], None]) -> Callable[[Settings], None]:
+    def checked(settings: Settings) -> None:
+        if (sys.platform, platform.machine()) != ("linux", "x86_64"):
+            return print("Not run: this stage needs Debian's packages for x86-64")
+        stage(settings)
+
+    return checked
+
+
+def _platform_tests(name: str) -> Callable[[Settings], None]:
+    """A file of tests/python/platforms that runs in this machine's Python."""
+    file = f"tests/python/platforms/test_{name}.py"
+    return _on_linux(
+        lambda settings: _pytest(_prepare(DEV), "", [file, *settings.runner_arguments])
+    )
+
+
 QUICK_STAGES: dict[str, Callable[[Settings], None]] = {
     "build": lambda _: DEV.compile(),
     "lint": lambda _: lint.check(),
@@ -223,6 +256,7 @@ QUICK_STAGES: dict[str, Callable[[Settings], None]] = {
     "python": _python,
     "backends": _backends,
     "kernels": _kernels,
+    "windows-build": lambda _: wheels.WINDOWS.compile(),
 }
 STAGES = QUICK_STAGES | {
     "baseline": _baseline,
@@ -231,6 +265,10 @@ STAGES = QUICK_STAGES | {
     "tsan": _cpp(TSAN),
     "oldest-ort": _oldest_ort,
     "install": _install,
+    "wheels": _platform_tests("wheels"),
+    "windows": _on_linux(lambda s: platforms.windows(_prepare(DEV), s.runner_arguments)),
+    "arm": _on_linux(lambda s: platforms.arm(_prepare(DEV), s.runner_arguments)),
+    "vendors": _platform_tests("vendors"),
 }
 
 
@@ -246,7 +284,7 @@ def run_stages(names: Sequence[str], settings: Settings) -> None:
             print(failure, file=sys.stderr)
             failed.append(name)
             outcome = f"FAILED: {failure}"
-        summary.append(f"{name:<10} {time.monotonic() - start:5.0f} s  {outcome}")
+        summary.append(f"{name:<13} {time.monotonic() - start:5.0f} s  {outcome}")
         if "build" in failed:
             break
     print("\n== summary", *summary, sep="\n")

@@ -1,5 +1,7 @@
 """The wheels. Zig's Clang builds each of them on any system, so they need no SDK."""
 
+import json
+import os
 import platform
 import sys
 from dataclasses import dataclass
@@ -37,6 +39,30 @@ class Platform:
             "REPRISE_ZIG_TARGET": self.target,
             "REPRISE_TARGET_PACKAGES": self.bundled_packages().as_posix(),
         }
+
+    def compile(self) -> None:
+        """Only sees that every file compiles, with no warning. Linking would take minutes more."""
+        settings = self.settings() | {
+            "CMAKE_COMPILE_WARNING_AS_ERROR": "ON",
+            "Python_EXECUTABLE": venv.PYTHON,
+        }
+        folder, env = self.folder.with_suffix(".unlinked"), _environment()
+        flags = [f"-D{name}={value}" for name, value in settings.items()]
+        run(
+            venv.program("cmake"),
+            "-S",
+            ROOT,
+            "-B",
+            folder,
+            "-GNinja",
+            *flags,
+            env=env,
+            capture=True,
+        )
+        units = json.loads((folder / "compile_commands.json").read_text())
+        objects = [os.path.relpath(folder / unit["output"], folder) for unit in units]
+        run(venv.program("ninja"), "--quiet", f"-j{cores()}", *objects, cwd=folder, env=env)
+        print(f"{self.name}: {len(objects)} files compile")
 
     def build(self) -> Path:
         """Returns the wheel."""

@@ -120,7 +120,8 @@ const Adapter& choose_adapter(const Options& options, size_t device, const Engin
   const Routes& routes = find_device(options.backend, device);
   const bool for_pix = kIsWindows && options.frames.present &&
                        (options.backend == kAutoBackend || options.backend == "webgpu");
-  return first_working(for_pix ? through_d3d12(routes) : routes, options.frames.needs(), warn);
+  return first_working(for_pix ? through_d3d12(routes, warn) : routes, options.frames.needs(),
+                       warn);
 }
 
 }  // namespace reprise

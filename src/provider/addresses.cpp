@@ -4,6 +4,7 @@
 
 #include "base/arithmetic.h"
 #include "base/error.h"
+#include "provider/coexistence.h"
 
 namespace reprise {
 namespace {
@@ -72,6 +73,7 @@ Location locate(const void* address, int64_t bytes) {
   if (follows_one) --found;
   const bool inside =
       follows_one && wanted - found->first + bytes <= static_cast<uint64_t>(found->second->size());
+  if (!inside) require_uncontested_memory();
   require(inside, "a tensor of ", bytes,
           " bytes is not inside Reprise's device memory: it was freed, is too small, or belongs to "
           "another provider");

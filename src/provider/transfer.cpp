@@ -44,12 +44,7 @@ bool is_microsofts(const OrtMemoryDevice* device) {
 
 Location place_of(const void* address, int64_t bytes) {
   if (address == nullptr && why_null) std::rethrow_exception(why_null);
-  try {
-    return locate(address, bytes);
-  } catch (const Error&) {
-    require_uncontested_memory();
-    throw;
-  }
+  return locate(address, bytes);
 }
 
 bool is_host(const OrtMemoryDevice* device) {

@@ -12,8 +12,8 @@ CACHE = tempfile.TemporaryDirectory()
 os.environ["REPRISE_CACHE_DIR"] = CACHE.name
 pytest.register_assert_rewrite("harness", "node_tests", "samples")
 
-# These build a wheel, and have a stage of their own.
-collect_ignore = ["install"]
+# These build wheels or need other systems' programs, and have stages of their own.
+collect_ignore = ["install", "platforms"]
 
 
 def pytest_addoption(parser):
@@ -59,3 +59,10 @@ def default_log_level():
     import onnxruntime as ort
 
     ort.set_default_logger_severity(2)
+
+
+@pytest.fixture(scope="session")
+def driver(tmp_path_factory):
+    import wrapped_driver
+
+    return wrapped_driver.build(tmp_path_factory.mktemp("driver"))

@@ -5,7 +5,6 @@ import json
 import os
 import re
 import subprocess
-from contextlib import contextmanager
 from xml.etree import ElementTree
 
 from tools import debian
@@ -71,23 +70,6 @@ class Capture:
                 self.dispatches.append(label)
             elif call == "vkSetDebugUtilsObjectNameEXT":
                 self.names.update(strings)
-
-
-@contextmanager
-def display(folder):
-    """Start Xvfb with no network port. Yield its process and the variables of its clients."""
-    tree = debian.unpack("xvfb", "x11-utils")
-    # Xvfb runs xkbcomp from /usr/bin. Without that prefix it looks on the PATH.
-    program = folder / "Xvfb"
-    program.write_bytes(tree.path("usr/bin/Xvfb").read_bytes().replace(b"/usr/bin\0", bytes(9)))
-    program.chmod(0o755)
-    command = [program, "-displayfd", "1", "-nolisten", "tcp", "-noreset"]
-    command += ["-xkbdir", tree.path("usr/share/X11/xkb/rules").parent, "-extension", "GLX"]
-    with subprocess.Popen(command, env=tree.environment(), stdout=subprocess.PIPE) as server:
-        try:
-            yield server, {"DISPLAY": f":{int(server.stdout.readline())}"}
-        finally:
-            server.terminate()
 
 
 def windows():

@@ -68,18 +68,12 @@ Adapter describe(WGPUAdapter handle) {
 }
 
 /// Empty if there is none. Direct3D is then left out, since wgpu would compile with FXC: that has
-/// no f16, takes most of a minute for one kernel, and has given wrong results.
+/// no f16, takes most of a minute for one kernel, and has given wrong results. With DXC, wgpu hides
+/// the adapters that lack Shader Model 6.
 std::string find_dxc() {
   const std::filesystem::path file = pin_this_library().replace_filename("dxcompiler.dll");
   std::error_code ignored;
   return kIsWindows && std::filesystem::exists(file, ignored) ? reprise::text_of(file) : "";
-}
-
-/// DXC's output needs Shader Model 6, of which wgpu tells only by offering subgroups.
-bool cannot_compile(WGPUAdapter adapter) {
-  return kIsWindows && describe(adapter).api == "D3D12" &&
-         api().AdapterHasFeature(adapter,
-                                 static_cast<WGPUFeatureName>(WGPUNativeFeature_Subgroup)) == 0;
 }
 
 /// Makes an instance, and lists its adapters.
@@ -101,7 +95,6 @@ std::vector<Origin> enumerate(Debugging debugging) {
   if (instance == nullptr) return {};
   std::vector<WGPUAdapter> handles(api().InstanceEnumerateAdapters(instance, nullptr, nullptr));
   if (!handles.empty()) api().InstanceEnumerateAdapters(instance, nullptr, handles.data());
-  std::erase_if(handles, cannot_compile);
   std::vector<Origin> origins(handles.size());
   std::ranges::transform(handles, origins.begin(),
                          [&](WGPUAdapter handle) { return Origin{instance, handle, debugging}; });

@@ -78,9 +78,11 @@ def reprise_first():
     reprise.register()
     register_microsofts()
     ours, theirs = open_both()
+    empty = ort.OrtValue.ortvalue_from_shape_and_type([4], np.float32, "webgpu", 0)
     for action in (
         lambda: tensor("webgpu", 0),
-        lambda: ort.OrtValue.ortvalue_from_shape_and_type([4], np.float32, "webgpu", 0),
+        lambda: negate(theirs, empty),
+        lambda: negate(ours, empty),
         lambda: negate(ours, tensor()),
         lambda: negate(theirs, tensor()),
     ):

@@ -5,7 +5,16 @@ import onnxruntime as ort
 import pytest
 
 from graphs import BOOL, F16, F32, I8, I32, I64, U8, U32, Graph, anything, mlp, normal, type_name
-from harness import Session, assert_close, bind, counting, device_zeros, run_bound, to_device
+from harness import (
+    Session,
+    assert_close,
+    bind,
+    counting,
+    device_zeros,
+    in_subprocess,
+    run_bound,
+    to_device,
+)
 
 pytestmark = pytest.mark.oldest_ort
 
@@ -159,3 +168,21 @@ def test_an_output_bound_to_an_input_survives_a_chain_of_stages_that_is_cut_into
     x = to_device(values)
     outputs = run_bound(session, bind(session, {"x": x}, {"y": x, "z": "webgpu"}))
     assert_close(outputs, session.reference.run({"x": values}))
+
+
+def uses_up_the_addresses():
+    kept = [to_device(np.full(5, number, np.float32)) for number in range(3)]
+    addresses = [tensor.data_ptr() for tensor in kept]
+    # Nothing is allocated until a tensor is used.
+    for _ in range(5000):
+        huge = ort.OrtValue.ortvalue_from_shape_and_type([1 << 41], np.float32, "webgpu", 0)
+        addresses.append(huge.data_ptr())
+    assert addresses != sorted(addresses)
+    # Arm ignores the top byte, and a process may be given 52 bits.
+    assert 1 << 52 <= min(addresses) <= max(addresses) < 1 << 56
+    assert min(addresses[3:]) > addresses[2]
+    assert [tensor.numpy()[0] for tensor in kept] == [0, 1, 2]
+
+
+def test_addresses_start_again_and_leave_the_top_byte_alone():
+    in_subprocess(uses_up_the_addresses)

@@ -18,7 +18,6 @@ import pytest
 from debuggers import (
     Capture,
     RenderDoc,
-    display,
     renderdoc_environment,
     renderdoc_is_loaded,
     windows,
@@ -36,6 +35,7 @@ from harness import (
     loadable,
     open_session,
 )
+from tools.display import xvfb
 from traces import AWKWARD_NAMES, awkward_mlp, chain
 
 pytestmark = [
@@ -210,7 +210,7 @@ def presents_frames(folder):
 
 def test_each_run_ends_one_frame(tmp_path):
     environment = renderdoc_environment(tmp_path) | {"REPRISE_DEBUGGER": "renderdoc"}
-    with display(tmp_path) as (_, variables):
+    with xvfb() as (_, variables):
         in_subprocess(presents_frames, str(tmp_path), **environment | variables)
     files = sorted(tmp_path.glob("*.rdc"))
     assert [file.name for file in files] == [f"run_frame{run}.rdc" for run in (1, 2, 3)]
@@ -238,8 +238,8 @@ def outlives_its_display(server):
     return sessions
 
 
-def test_presenting_needs_no_debugger_and_survives_the_display(tmp_path):
-    with display(tmp_path) as (server, variables):
+def test_presenting_needs_no_debugger_and_survives_the_display():
+    with xvfb() as (server, variables):
         result = in_subprocess(outlives_its_display, server.pid, **variables)
     assert "no labels" in result.stderr
     assert "REPRISE_DEBUGGER=labels" in result.stderr

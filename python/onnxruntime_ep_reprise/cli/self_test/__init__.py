@@ -45,6 +45,10 @@ def run(arguments: argparse.Namespace) -> Report:
     return report
 
 
+def without_folders(text: str) -> str:
+    return _FOLDERS.sub("", text)
+
+
 def _version(package: str) -> str:
     try:
         return importlib.metadata.version(package)
@@ -80,7 +84,7 @@ def _describe(device: _library.Device | None, options: dict[str, str]) -> Report
 
 def _judge(records: list[Record], seconds: float) -> Report:
     for record in records:
-        record["problem"] = record["problem"] and _FOLDERS.sub("", record["problem"])
+        record["problem"] = record["problem"] and without_folders(record["problem"])
     failed = sum(record["problem"] is not None for record in records)
     rows = [
         (
