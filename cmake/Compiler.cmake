@@ -43,10 +43,6 @@ function(reprise_target name kind)
   endif()
   target_include_directories(${name}
     PRIVATE "${PROJECT_SOURCE_DIR}/src" "${PROJECT_SOURCE_DIR}/include")
-  if(APPLE)
-    # With Zig's headers it is empty if it comes after <cmath>.
-    target_precompile_headers(${name} PRIVATE <cfloat>)
-  endif()
   # clang-tidy compiles without these, so a missing include is still found.
   target_precompile_headers(${name} PRIVATE
     <algorithm> <functional> <map> <memory> <mutex> <optional> <span> <sstream> <string>

@@ -18,6 +18,10 @@ endif()
 set(CMAKE_CXX_COMPILER "${REPRISE_ZIG}" c++ -target ${REPRISE_ZIG_TARGET})
 # Zig adds debug information and UBSan unless it is told otherwise.
 set(CMAKE_CXX_FLAGS_INIT "-g0 -fno-sanitize=undefined")
+if(CMAKE_SYSTEM_NAME STREQUAL Darwin)
+  # Otherwise Apple's <math.h> leaves <cfloat> empty.
+  string(APPEND CMAKE_CXX_FLAGS_INIT " -fno-cxx-modules")
+endif()
 set(CMAKE_SHARED_LINKER_FLAGS_INIT -s)
 set(CMAKE_CXX_ARCHIVE_CREATE "\"${REPRISE_ZIG}\" ar qcs <TARGET> <OBJECTS>")
 set(CMAKE_CXX_ARCHIVE_FINISH "")

@@ -244,9 +244,12 @@ def _on_linux(stage: Callable[[Settings], None]) -> Callable[[Settings], None]:
 def _platform_tests(name: str) -> Callable[[Settings], None]:
     """A file of tests/python/platforms that runs in this machine's Python."""
     file = f"tests/python/platforms/test_{name}.py"
-    return _on_linux(
-        lambda settings: _pytest(_prepare(DEV), "", [file, *settings.runner_arguments])
-    )
+
+    def stage(settings: Settings) -> None:
+        venv.require("install")
+        _pytest(_prepare(DEV), "", [file, *settings.runner_arguments])
+
+    return _on_linux(stage)
 
 
 QUICK_STAGES: dict[str, Callable[[Settings], None]] = {

@@ -10,45 +10,65 @@ on:
 permissions:
   contents: read
 
+defaults:
+  run:
+    shell: bash
+
 jobs:
   wheel:
     strategy:
       fail-fast: false
       matrix:
         include:
-          # Not a manylinux image, whose C++ library is too old for the bundled glslang.
-          - { os: ubuntu-24.04, container: "python:3.11-bookworm" }
-          - { os: macos-15, container: "" }
-          - { os: windows-2025, container: "" }
+          - { os: ubuntu-24.04, platform: linux_x86_64 }
+          - { os: ubuntu-24.04-arm, platform: linux_aarch64 }
+          - { os: macos-15, platform: macos_arm64 }
+          - { os: windows-2025, platform: win_amd64 }
     runs-on: ${{ matrix.os }}
-    container: ${{ matrix.container }}
-    timeout-minutes: 60
-    env:
-      MACOSX_DEPLOYMENT_TARGET: "14.0"
-    defaults:
-      run:
-        shell: bash
+    timeout-minutes: 90
     steps:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-      - if: runner.os != 'Linux'
-        uses: actions/setup-python@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
-      - run: python -m pip wheel --no-deps --wheel-dir dist .
+      - run: python dev wheel --platform ${{ matrix.platform }}
+      # Windows has the software adapter WARP, and the macOS runners a virtual GPU.
       - if: runner.os == 'Linux'
-        name: Give the wheel its manylinux tag
-        run: |
-          python -m pip install --requirement requirements/install.txt
-          python -m auditwheel repair --wheel-dir dist dist/*.whl
-          rm dist/*-linux_*.whl
-      - name: Load the library, since the runners have no GPU to run a model on
-        run: |
-          python -m pip install dist/*.whl
-          python -c "import onnxruntime_ep_reprise as r; r.register(); assert r.operators()"
+        run: sudo apt-get update && sudo apt-get install --yes libvulkan1 mesa-vulkan-drivers
+      - name: Install the wheel
+        run: >
+          python -m pip install dist/*.whl pytest pytest-xdist
+          --requirement requirements/run.txt
+          --constraint requirements/test.txt --constraint requirements/constraints.txt
+      - run: reprise check
+      - name: Test the installed wheel
+        run: >
+          python -m pytest -n auto -m "not full" --conformance=300
+          -o "pythonpath=. tests/python/device tests/python/ops tests/python/provider"
+          tests/python/conformance/test_conformance.py tests/python/runtime/test_threads.py
+          tests/python/models/test_real_models.py::test_minilm
       - uses: actions/upload-artifact@v4
         with:
-          name: wheel-${{ matrix.os }}
+          name: wheel-${{ matrix.platform }}
           path: dist/*.whl
           if-no-files-found: error
+
+  # `pip install .` takes the system's own compiler, which here is MSVC or Apple's Clang.
+  source:
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [macos-15, windows-2025]
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - run: python -m pip install .
+      - run: reprise check

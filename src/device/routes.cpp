@@ -30,12 +30,15 @@ const Adapter* counterpart(const Adapter& adapter, const char* backend, std::str
            (wanted != adapter.api || other.capabilities.name == adapter.capabilities.name);
   };
   const auto self = std::ranges::find(own, &adapter, [](const Adapter& each) { return &each; });
-  auto earlier = std::count_if(own.begin(), self,
-                               [&](const Adapter& other) { return matches(other, adapter.api); });
+  const auto is_sibling = [&](const Adapter& other) { return matches(other, adapter.api); };
+  std::vector<const Adapter*> found;
   for (const Adapter& other : adapters(backend).list) {
-    if (matches(other, api) && earlier-- == 0) return &other;
+    if (matches(other, api)) found.push_back(&other);
   }
-  return nullptr;
+  // If one of them is missing there, it is not known which.
+  if (self == own.end() || std::ssize(found) != std::ranges::count_if(own, is_sibling))
+    return nullptr;
+  return found[std::count_if(own.begin(), self, is_sibling)];
 }
 
 Routes routes_to(const Adapter& webgpu) {

@@ -122,15 +122,16 @@ def test_an_id_of_webgpus_list_picks_the_same_card(tmp_path):
 def skips_a_card_that_vulkan_lacks():
     listed = [(each["backend"], each["runs_on"]) for each in reprise.devices()]
     assert len(reprise.backends()[1]["devices"]) == 1
-    assert listed == [("webgpu", "webgpu"), ("auto", "vulkan")]
+    assert listed == [("webgpu", "webgpu"), ("auto", "vulkan")], listed
     runs_on("webgpu", deviceId=0)
     runs_on("vulkan", deviceId=1)
 
 
 def test_ids_hold_where_vulkan_numbers_the_cards_otherwise(driver):
     variables = {
-        "VK_DRIVER_FILES": f"{driver['VK_DRIVER_FILES']}:{adapter.lavapipe_manifest()}",
+        "VK_DRIVER_FILES": f"{adapter.lavapipe_manifest()}:{driver['VK_DRIVER_FILES']}",
         "VK_LOADER_DISABLE_SELECT": "1",
+        "POSE_MODEL": "7",
         "POSE_VERSION": str(1 << 22 | 2 << 12),
     }
     in_subprocess(skips_a_card_that_vulkan_lacks, **driver | DEFAULT | variables)

@@ -83,6 +83,7 @@ static void pose(uint32_t* number, const char* variable) {
 static void properties(VkPhysicalDevice adapter, VkPhysicalDeviceProperties* is) {
   real_properties(adapter, is);
   pose(&is->apiVersion, "POSE_VERSION");
+  pose(&is->deviceID, "POSE_MODEL");
 }
 
 static void properties2(VkPhysicalDevice adapter, VkPhysicalDeviceProperties2* is) {

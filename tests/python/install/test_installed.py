@@ -52,7 +52,7 @@ def source():
 
 @pytest.fixture(scope="module")
 def wheel(source):
-    """Made as .github/workflows/wheels.yml makes it."""
+    """Made as `pip install` makes it, by the system's compiler."""
     flags = ("--no-deps", "--wheel-dir=dist", "--config-settings=build-dir=build")
     run(sys.executable, "-m", "pip", "wheel", *flags, ".", cwd=source)
     (plain,) = (source / "dist").iterdir()
@@ -111,7 +111,8 @@ def test_auditwheel_finds_it_fit_for_manylinux(wheel, unpacked):
 def test_what_it_bundles_has_its_licence(unpacked):
     texts = {path.name: path.read_text("utf-8") for path in (unpacked / "licenses").iterdir()}
     notice = texts.pop("NOTICE.txt")
-    assert set(re.findall(r"[\w.-]+\.(?:txt|yml)", notice)) == texts.keys()
+    for_other_builds = {"dxc.txt", "llvm-libc++.txt", "mingw-w64.txt", "zig.txt"}
+    assert set(re.findall(r"[\w.+-]+\.(?:txt|yml)", notice)) - for_other_builds == texts.keys()
     for library in unpacked.glob("lib/*.so*"):
         assert any(map(library.match, [f"lib{PACKAGE}.so", *re.findall(r"\(lib/(.+?)\)", notice)]))
     # Rust keeps the paths of its sources, for the messages of panics.

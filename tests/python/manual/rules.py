@@ -121,6 +121,8 @@ RULES = [
     Rule(r"\./dev test \w+ .*-- ", full=True),
     # Nothing is installed beside the tests. The stage `install` installs the wheel.
     Rule(r"pip install", "pip install --dry-run --no-deps", full=True),
+    # The stage `wheels` builds them.
+    Rule(r"\./dev wheel", "./dev wheel --help", prints="win_amd64"),
     Rule(r"\./dev demo", prints="CPU provider"),
     Rule(r"\./dev bench", f"./dev bench {_SMALL} --workloads mlp", full=True),
     Rule(r" --sweep\b", ""),

@@ -149,8 +149,8 @@ def test_the_chart_has_a_bar_to_scale_for_each_workload():
     assert float(first) == 4 * float(second)
     assert "<&>" in "".join(picture.itertext())
 
-    halves = {name: row | {"vulkan": {"ms": 0.5}} for name, row in rows.items()}
-    other = {"workloads": halves, "precision": "f16", "contenders": {"vulkan": {"device": ""}}}
+    halves = {name: row | {"reprise": {"ms": 0.5}} for name, row in rows.items()}
+    other = {"workloads": halves, "precision": "f16", "contenders": {"reprise": {"device": ""}}}
     both = ElementTree.fromstring(chart.draw(results, other))
     widths = [float(bar.get("width")) for bar in both.findall("{*}rect")[1:]]
     assert [width / widths[1] for width in widths] == pytest.approx([4, 1, 8, 2], rel=0.01)
@@ -163,7 +163,7 @@ def test_the_chart_has_a_bar_to_scale_for_each_workload():
 def test_the_other_backends_are_judged(backend, precision, count, scale, met):
     def row(name):
         ms = verdicts.VULKAN_TARGETS.get(name, 1)
-        return {backend: {"ms": ms * scale}, "reprise": {"ms": ms / 1.5}, "peer_best_ms": 7 * ms}
+        return {backend: {"ms": ms * scale}, "webgpu": {"ms": ms / 1.5}, "peer_best_ms": 7 * ms}
 
     results = {
         "contenders": {backend: {"device": "NVIDIA H200"}},
@@ -172,6 +172,13 @@ def test_the_other_backends_are_judged(backend, precision, count, scale, met):
         "smoke": False,
     }
     assert [verdict.met for verdict in verdicts.judge(results)] == [True] + [met] * count
+
+
+@pytest.mark.parametrize(("default", "met"), [(1.02, True), (1.04, False)])
+def test_the_default_is_judged_against_the_best_backend(default, met):
+    row = {"reprise": {"ms": default}, "vulkan": {"ms": 1}, "webgpu": {"ms": 2}}
+    results = {"workloads": dict.fromkeys(WORKLOADS, row), "smoke": False}
+    assert [verdict.met for verdict in verdicts.default_against_backends(results)] == [met]
 
 
 def test_the_vulkan_column():
