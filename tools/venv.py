@@ -87,16 +87,20 @@ def build_requirements() -> list[str]:
 
 
 def require(*groups: str) -> None:
-    """Installs requirements/GROUP.txt for each group, unless that was done since it changed."""
+    """Installs requirements/GROUP.txt for each group, unless that was done since it changed.
+
+    The group "build" is [build-system] of pyproject.toml.
+    """
     create(VENV)
     constraints = REQUIREMENTS / "constraints.txt"
     for group in groups:
         path = REQUIREMENTS / f"{group}.txt"
-        extra = build_requirements() if group == "build" else []
-        content = "\n".join([path.read_text(), constraints.read_text(), *extra])
+        wanted = build_requirements() if group == "build" else [f"--requirement={path}"]
+        listed = wanted if group == "build" else [path.read_text()]
+        content = "\n".join([*listed, constraints.read_text()])
         digest = hashlib.sha256(content.encode()).hexdigest()
         stamp = VENV / f"installed-{group}"
         if not stamp.is_file() or stamp.read_text() != digest:
-            print(f"Installing {path.relative_to(ROOT)} into {VENV.name}", file=sys.stderr)
-            pip_install("--requirement", path, "--constraint", constraints, *extra)
+            print(f"Installing the packages for {group} into {VENV.name}", file=sys.stderr)
+            pip_install("--constraint", constraints, *wanted)
             stamp.write_text(digest)

@@ -100,6 +100,7 @@ def native() -> Platform:
 def _environment() -> dict[str, str]:
     cache = str(ROOT / ".cache" / "zig")
     return venv.environment() | {
+        "CMAKE_GENERATOR": "Ninja",  # Visual Studio's would take its own compiler.
         "ZIG_GLOBAL_CACHE_DIR": cache,
         "ZIG_LOCAL_CACHE_DIR": cache,
         "CMAKE_BUILD_PARALLEL_LEVEL": str(cores()),

@@ -7,6 +7,7 @@
 
 #if defined(__x86_64__) && defined(__GNUC__)
 #define REPRISE_STREAMING
+#include <cpuid.h>
 #include <immintrin.h>
 #endif
 
@@ -20,6 +21,23 @@ void plain_copy(const std::byte* from, size_t count, std::byte* to) {
 }
 
 #ifdef REPRISE_STREAMING
+/// Zig's runtime answers no to every `__builtin_cpu_supports`.
+__attribute__((target("xsave"))) bool detect_avx2() {
+  constexpr unsigned kSavesVectors = 6;
+  unsigned a = 0;
+  unsigned b = 0;
+  unsigned c = 0;
+  unsigned d = 0;
+  return __get_cpuid(1, &a, &b, &c, &d) != 0 && (c & bit_OSXSAVE) != 0 &&
+         (_xgetbv(0) & kSavesVectors) == kSavesVectors &&
+         __get_cpuid_count(7, 0, &a, &b, &c, &d) != 0 && (b & bit_AVX2) != 0;
+}
+
+bool has_avx2() {
+  static const bool answer = detect_avx2();
+  return answer;
+}
+
 /// A streaming load fetches a whole line of write-combined memory at once, where an ordinary one
 /// goes to the bus for each read. On cached memory it is an ordinary load.
 __attribute__((target("avx2"))) void streaming_copy(const std::byte* from, size_t count,
@@ -71,7 +89,7 @@ void parallel_copy(std::span<const std::byte> from, std::span<std::byte> to) {
 
 void copy_from_mapped(std::span<const std::byte> from, std::span<std::byte> to) {
 #ifdef REPRISE_STREAMING
-  if (__builtin_cpu_supports("avx2")) return copy_in_shares(streaming_copy, from, to);
+  if (has_avx2()) return copy_in_shares(streaming_copy, from, to);
 #endif
   parallel_copy(from, to);
 }
@@ -79,7 +97,7 @@ void copy_from_mapped(std::span<const std::byte> from, std::span<std::byte> to) 
 void copy_to_mapped(std::span<const std::byte> from, std::span<std::byte> to) {
   std::ranges::fill(to.subspan(from.size(), (4 - from.size() % 4) % 4), std::byte{0});
 #ifdef REPRISE_STREAMING
-  if (__builtin_cpu_supports("avx2")) return streaming_store(from.data(), from.size(), to.data());
+  if (has_avx2()) return streaming_store(from.data(), from.size(), to.data());
 #endif
   plain_copy(from.data(), from.size(), to.data());
 }

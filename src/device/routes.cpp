@@ -166,13 +166,9 @@ std::vector<AdapterName> device_names(const std::string& backend) {
 
 Routes through_d3d12(const Routes& device, const std::function<void(const std::string&)>& warn) {
   if (const Adapter* same = counterpart(device.first(), "webgpu", "D3D12")) return {{same}};
-  const std::vector<Adapter>& list = adapters("webgpu").list;
-  const auto other = std::ranges::find(list, "D3D12", &Adapter::api);
-  if (other != list.end()) return {{&*other}};
   warn(
-      "PIX will see nothing, since no adapter has Direct3D 12 with Shader Model 6. Install the "
-      "newest driver from the GPU's maker, and see that dxcompiler.dll is beside Reprise's "
-      "library.");
+      "PIX will see nothing, since this GPU has no Direct3D 12 with Shader Model 6. Install the "
+      "newest driver from its maker, and see that dxcompiler.dll is beside Reprise's library.");
   return device;
 }
 

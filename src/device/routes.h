@@ -35,7 +35,7 @@ const Routes& find_device(const std::string& backend, size_t id);
 /// that could not use them, so they are asked in a process of their own.
 std::vector<AdapterName> device_names(const std::string& backend);
 
-/// PIX sees only Direct3D. If no adapter has that, it warns, and other debuggers still get their
+/// PIX sees only Direct3D. If the GPU lacks that, it warns, and other debuggers still get their
 /// frames.
 Routes through_d3d12(const Routes& device, const std::function<void(const std::string&)>& warn);
 /// The same GPU as WebGPU sees it, if `auto` has put `adapter` before that. Otherwise null.

@@ -88,12 +88,16 @@ void WebBuffer::write_staged(int64_t offset, std::span<const std::byte> data) {
     const bool partial = data.size() < word.size();
     const size_t taken = partial ? data.size() : std::min(data.size() / 4 * 4, kLargestWrite);
     if (partial) std::ranges::copy(data, word.begin());
+    // A submit between the write and the count would make the write seem carried out.
+    std::unique_lock alone =
+        is_writable() ? context_->hold_queue() : std::unique_lock<std::mutex>();
     api().QueueWriteBuffer(context_->queue(), handle_.get(), offset,
                            partial ? word.data() : data.data(), partial ? word.size() : taken);
     context_->check("write a buffer");
     offset += static_cast<int64_t>(taken);
     data = data.subspan(taken);
     staged_before_ = context_->submits() + 1;
+    alone = {};
     counters().bytes_staged += taken;
     context_->note_write(taken);
   }

@@ -48,7 +48,7 @@ Id Globals::type(Type type, uint32_t lanes) {
 }
 
 Id Globals::pointer(spv::StorageClass storage, Id to) {
-  return out_.type(spv::OpTypePointer, {storage, to});
+  return out_.type(spv::OpTypePointer, {word_of(storage), to});
 }
 
 Id Globals::literal(Type type, uint32_t bits) {
@@ -57,7 +57,8 @@ Id Globals::literal(Type type, uint32_t bits) {
 }
 
 Id Globals::variable(spv::StorageClass storage, Id type) {
-  const Words operands{pointer(storage, type), variables_.emplace_back(out_.new_id()), storage};
+  const Words operands{pointer(storage, type), variables_.emplace_back(out_.new_id()),
+                       word_of(storage)};
   out_.write(Section::globals, spv::OpVariable, operands);
   return variables_.back();
 }
@@ -89,7 +90,7 @@ Id Globals::declare(const Declaration& memory, uint32_t lanes) {
   const auto qualify = [&](spv::Decoration decoration) {
     out_.decorate(id, decoration);
     out_.write(Section::decorations, spv::OpMemberDecorate,
-               {out_.type(spv::OpTypeStruct, {array}), 0, decoration});
+               {out_.type(spv::OpTypeStruct, {array}), 0, word_of(decoration)});
   };
   qualify(spv::DecorationRestrict);
   if (memory.access == Access::read) qualify(spv::DecorationNonWritable);
@@ -100,7 +101,7 @@ Id Globals::built_in(spv::BuiltIn name, int axis) {
   Id& input = built_ins_[name];
   if (input == 0) {
     input = variable(spv::StorageClassInput, type(Type::u32, axis < 0 ? 1 : 3));
-    out_.decorate(input, spv::DecorationBuiltIn, {name});
+    out_.decorate(input, spv::DecorationBuiltIn, {word_of(name)});
   }
   const Id word = type(Type::u32);
   if (axis < 0) return out_.value(spv::OpLoad, word, {input});
@@ -146,15 +147,16 @@ void Globals::declare_entry(Id function) {
     write(spv::OpExtension, with_string({}, "SPV_KHR_cooperative_matrix"));
   }
   write(spv::OpExtInstImport, with_string({functions_}, "GLSL.std.450"));
-  write(spv::OpMemoryModel, {spv::AddressingModelLogical,
-                             module_.matrix ? spv::MemoryModelVulkan : spv::MemoryModelGLSL450});
+  write(spv::OpMemoryModel,
+        {spv::AddressingModelLogical,
+         word_of(module_.matrix ? spv::MemoryModelVulkan : spv::MemoryModelGLSL450)});
   write(spv::OpEntryPoint,
         joined(with_string({spv::ExecutionModelGLCompute, function}, "main"), variables_));
   write(spv::OpExecutionMode,
         {function, spv::ExecutionModeLocalSize, static_cast<uint32_t>(module_.threads), 1, 1});
   const auto control_floats = [&](spv::Capability needed, spv::ExecutionMode mode, uint32_t bits) {
     out_.require(needed);
-    write(spv::OpExecutionMode, {function, mode, bits});
+    write(spv::OpExecutionMode, {function, word_of(mode), bits});
   };
   if (module_.keeps_specials) {
     control_floats(spv::CapabilitySignedZeroInfNanPreserve,

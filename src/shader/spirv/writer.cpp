@@ -37,13 +37,13 @@ Id Writer::value(spv::Op op, Id type, const Words& operands) {
 }
 
 Id Writer::type(spv::Op op, const Words& operands) {
-  Id& id = known_[joined({op}, operands)];
+  Id& id = known_[joined({word_of(op)}, operands)];
   if (id == 0) write(Section::globals, op, joined({id = new_id()}, operands));
   return id;
 }
 
 Id Writer::constant(spv::Op op, Id type, const Words& operands) {
-  Id& id = known_[joined({op, type}, operands)];
+  Id& id = known_[joined({word_of(op), type}, operands)];
   if (id == 0) write(Section::globals, op, joined({type, id = new_id()}, operands));
   return id;
 }
@@ -53,14 +53,14 @@ void Writer::name(Id id, std::string_view text) {
 }
 
 void Writer::decorate(Id id, spv::Decoration decoration, const Words& operands) {
-  write(Section::decorations, spv::OpDecorate, joined({id, decoration}, operands));
+  write(Section::decorations, spv::OpDecorate, joined({id, word_of(decoration)}, operands));
 }
 
 std::string Writer::finish() const {
   constexpr uint32_t kVersion = 0x00010600;  // that of Vulkan 1.3
   Words words{spv::MagicNumber, kVersion, 0, last_id_ + 1, 0};
   for (const spv::Capability capability : capabilities_)
-    words.insert(words.end(), {first_word(spv::OpCapability, 1), capability});
+    words.insert(words.end(), {first_word(spv::OpCapability, 1), word_of(capability)});
   for (const Words& section : sections_) words.insert(words.end(), section.begin(), section.end());
   return {reinterpret_cast<const char*>(words.data()), words.size() * sizeof(uint32_t)};
 }

@@ -15,6 +15,9 @@ namespace reprise::shader::spirv {
 using Id = uint32_t;
 using Words = std::vector<uint32_t>;
 
+/// MSVC's enumerations are signed, so in a list of words they would be narrowed.
+constexpr uint32_t word_of(auto enumerator) { return static_cast<uint32_t>(enumerator); }
+
 enum class Section : uint8_t { header, names, decorations, globals, variables, body };
 
 class Writer {

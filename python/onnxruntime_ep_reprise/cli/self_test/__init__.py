@@ -10,7 +10,6 @@ import re
 import time
 
 from ... import _library
-from .. import arguments as types
 from .. import model
 from ..report import Record, Report, bytes_text, table
 from .cases import CASES
@@ -27,12 +26,8 @@ def run(arguments: argparse.Namespace) -> Report:
     device = model.chosen_device(options)
     del options["explainFile"]
     shown = {k: "..." if k in _PRIVATE_OPTIONS else v for k, v in options.items()}
-    report = _describe(device, shown)
-    if device:
-        # A backend that does not open is then a finding, and no reason to test another.
-        options |= {"backend": device["backend"], "deviceId": str(device["id"])}
     start = time.perf_counter()
-    worker = Worker(types.changed(arguments, option=list(options.items()), device=None))
+    worker = Worker(arguments)
     try:
         records = [
             {"case": case.name, "type": "f16" if half else "f32"} | worker.run(case, half)
@@ -41,6 +36,7 @@ def run(arguments: argparse.Namespace) -> Report:
         ]
     finally:
         worker.close()
+    report = _describe(worker.device or device, shown)
     report.add(_judge(records, time.perf_counter() - start))
     return report
 
@@ -59,6 +55,8 @@ def _version(package: str) -> str:
 def _describe(device: _library.Device | None, options: dict[str, str]) -> Report:
     import onnxruntime as ort
 
+    if device:
+        device = device | {"reason": without_folders(device["reason"])}
     data = {
         "reprise": _version("onnxruntime-ep-reprise"),
         "onnxruntime": ort.__version__,
@@ -73,7 +71,7 @@ def _describe(device: _library.Device | None, options: dict[str, str]) -> Report
         facts |= {
             "adapter": f"{device['name']} ({device['kind']})",
             "driver": device["driver"],
-            "backend": f"{device['runs_on']}, on {device['api']}",
+            "backend": f"{device['runs_on']}, on {device['api']}. {device['reason']}".strip(),
             "features": f"f16 {'yes' if device['f16'] else 'no'}, subgroups of "
             f"{device['subgroup']}, matrix unit {'x'.join(map(str, device['matrix'] or ())) or 'no'}"
             f", workgroup memory {bytes_text(device['workgroup_bytes'])}",

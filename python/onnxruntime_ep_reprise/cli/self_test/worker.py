@@ -10,6 +10,7 @@ from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
+from ... import Device
 from ..._interrupt import scratch_folder
 from .. import arguments as types
 from .. import comparison, model
@@ -39,6 +40,7 @@ def _try(arguments: argparse.Namespace, case: Case, half: bool, explained: Path)
     dispatches = [each for record in records for each in record.get("dispatches", ())]
     kernels = (f"{each['kernel']} {each['variant']}".strip() for each in dispatches)
     return {
+        "device": model.chosen_device(model.provider_options(arguments)),
         "kernels": list(dict.fromkeys(kernels)),
         "relative_error": max(each.relative_error or 0 for each in found),
         "problem": next((each.problem for each in found if each.problem), None),
@@ -52,8 +54,8 @@ def _failure(problem: str) -> Record:
 def _serve(arguments: argparse.Namespace, parent: Connection, explained: Path) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # It ends when its parent has gone.
     with contextlib.suppress(EOFError, BrokenPipeError):
-        while request := parent.recv():
-            case, half = request
+        while True:
+            case, half = parent.recv()
             explained.unlink(missing_ok=True)
             try:
                 parent.send(_try(arguments, case, half, explained))
@@ -66,6 +68,9 @@ class Worker:
         self._arguments = arguments
         self._folder = scratch_folder()
         self._process: BaseProcess | None = None
+        self._is_busy = False
+        # As it was opened, which may have been through a second choice of backend.
+        self.device: Device | None = None
 
     def run(self, case: Case, half: bool) -> Record:
         if self._process is None:
@@ -78,9 +83,11 @@ class Worker:
             self._process.start()
             ours.close()
         try:
+            self._is_busy = True
             self._child.send((case, half))
             if self._child.poll(PATIENCE_SECONDS):
                 answer: Record = self._child.recv()
+                self._is_busy, self.device = False, answer.pop("device", self.device)
                 if refusal := _BAD_OPTION.search(answer["problem"] or ""):
                     raise UsageError(refusal[0])
                 return answer
@@ -94,6 +101,7 @@ class Worker:
 
     def close(self) -> None:
         if self._process is not None:
-            self._child.send(None)
-            self._process.join(PATIENCE_SECONDS)
+            self._child.close()
+            self._process.join(0 if self._is_busy else PATIENCE_SECONDS)
+            self._process.kill()
         self._folder.cleanup()
