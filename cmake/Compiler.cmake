@@ -53,7 +53,9 @@ endfunction()
 # then replace the host's. The library also stays loaded once ORT lets go of it: the shared device
 # and the drivers' threads outlive any session.
 function(reprise_export_entry_points target)
-  if(APPLE)
+  if(APPLE AND REPRISE_ZIG)
+    # Its linker takes no list, and its C++ library is hidden already.
+  elseif(APPLE)
     foreach(symbol CreateEpFactories ReleaseEpFactory Reprise*)
       target_link_options(${target} PRIVATE "LINKER:-exported_symbol,_${symbol}")
     endforeach()

@@ -130,10 +130,9 @@ Id Globals::address(uint32_t declaration, Id element, const Words& indices) {
 // Matrices need Vulkan's memory model, in which a barrier orders only the accesses that say so.
 Words Globals::access(uint32_t declaration, bool writes) {
   if (!module_.matrix || module_.declarations[declaration].access != Access::shared) return {};
-  return {
-      spv::MemoryAccessNonPrivatePointerMask | (writes ? spv::MemoryAccessMakePointerAvailableMask
-                                                       : spv::MemoryAccessMakePointerVisibleMask),
-      number(spv::ScopeWorkgroup)};
+  const auto direction =
+      writes ? spv::MemoryAccessMakePointerAvailableMask : spv::MemoryAccessMakePointerVisibleMask;
+  return {word_of(spv::MemoryAccessNonPrivatePointerMask | direction), number(spv::ScopeWorkgroup)};
 }
 
 void Globals::declare_entry(Id function) {

@@ -25,9 +25,11 @@ std::string text_from(size_t (*describe)(char*, size_t)) {
 
 TEST(CInterface, DescribesDevices) {
   const char* chosen = std::getenv("REPRISE_BACKEND");
-  const std::string backend = chosen == nullptr || *chosen == '\0' ? "vulkan" : chosen;
+  // Which one `auto` gives depends on the GPU.
+  const bool is_named = chosen != nullptr && *chosen != '\0' && std::string_view(chosen) != "auto";
+  const std::string backend = is_named ? std::string(chosen) + '"' : "";
   const std::string text = text_from(REPRISE_EXPORTED(RepriseDescribeDevices));
-  EXPECT_TRUE(text.starts_with(R"({"devices":[{"id":0,"backend":")" + backend + '"')) << text;
+  EXPECT_TRUE(text.starts_with(R"({"devices":[{"id":0,"backend":")" + backend)) << text;
   EXPECT_TRUE(text.ends_with(R"("problem":null})")) << text;
 }
 
