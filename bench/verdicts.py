@@ -158,7 +158,7 @@ def backend_verdicts(results: Record, backend: str) -> list[Verdict]:
             if name in nine:
                 add(f"{name} at most {limit:g} ms", f"{nine[name]:.3f} ms", nine[name] <= limit)
         ratios = [best / ms for n, ms in nine.items() if (best := rows[n]["peer_best_ms"])]
-        target, least, most = "at least 7 x the peer's speed", 7, math.inf
+        target, least, most = "at least 7 x the peer's speed", 7.0, math.inf
     elif backend == "webgpu":
         ratios = [best / ms for n, ms in nine.items() if (best := rows[n]["peer_best_ms"])]
         target, least, most = "at least 3.5 x the peer's speed", 3.5, math.inf

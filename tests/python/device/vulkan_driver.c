@@ -64,7 +64,8 @@ static VkResult create_query_pool(VkDevice device, const VkQueryPoolCreateInfo* 
   return real_create_query_pool(device, info, allocator, pool);
 }
 
-static void destroy_query_pool(VkDevice device, VkQueryPool pool, const VkAllocationCallbacks* allocator) {
+static void destroy_query_pool(VkDevice device, VkQueryPool pool,
+                               const VkAllocationCallbacks* allocator) {
   --query_pools;
   real_destroy_query_pool(device, pool, allocator);
 }
@@ -100,10 +101,10 @@ static void properties2(VkPhysicalDevice adapter, VkPhysicalDeviceProperties2* i
 }
 
 // If `name` is that function or its extension's, keeps the real one and gives ours.
-#define WRAP(function, real, ours) \
+#define WRAP(function, real, ours)                                          \
   if (strcmp(name, #function) == 0 || strcmp(name, #function "KHR") == 0) { \
-    real = (PFN_##function)found; \
-    return (PFN_vkVoidFunction)ours; \
+    real = (PFN_##function)found;                                           \
+    return (PFN_vkVoidFunction)ours;                                        \
   }
 
 static PFN_vkVoidFunction device_function(VkDevice device, const char* name) {

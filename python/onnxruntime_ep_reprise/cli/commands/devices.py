@@ -21,7 +21,7 @@ def run(arguments: argparse.Namespace) -> Report:
     header = ("backend", "id", "name", "kind", "api", "f16", "matrix", "binding", "driver")
     lines = table(header, map(_row, devices)) if devices else []
     lines += [
-        f"auto: deviceId {device['id']} is {device['name']} on {device['runs_on']}: {device['reason']}"
+        "auto: deviceId {id} is {name} on {runs_on}: {reason}".format_map(device)
         for device in default["devices"]
         if device["reason"]
     ]

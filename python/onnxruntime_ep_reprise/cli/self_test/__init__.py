@@ -68,12 +68,13 @@ def _describe(device: _library.Device | None, options: dict[str, str]) -> Report
     }
     facts = data | {"options": " ".join(f"{k}={v}" for k, v in options.items()) or "none"}
     if device:
+        matrix = "x".join(map(str, device["matrix"] or ())) or "no"
         facts |= {
             "adapter": f"{device['name']} ({device['kind']})",
             "driver": device["driver"],
             "backend": f"{device['runs_on']}, on {device['api']}. {device['reason']}".strip(),
             "features": f"f16 {'yes' if device['f16'] else 'no'}, subgroups of "
-            f"{device['subgroup']}, matrix unit {'x'.join(map(str, device['matrix'] or ())) or 'no'}"
+            f"{device['subgroup']}, matrix unit {matrix}"
             f", workgroup memory {bytes_text(device['workgroup_bytes'])}",
         }
     lines = [f"{name:<12} {value}" for name, value in facts.items()]
