@@ -110,7 +110,7 @@ void note_fallback(const Routes& device, const Routes& taken,
 
 std::vector<std::string> backend_choices() {
   std::vector<std::string> names = backends();
-  names.insert(names.begin(), kAutoBackend);
+  names.emplace_back(kAutoBackend);
   return names;
 }
 

@@ -32,6 +32,7 @@ def test_devices_lists_every_backend_and_adapter(command, monkeypatch):
     assert rows[0] == [reprise.devices()[0]["backend"], "0"]
     assert sorted(rows) == sorted([d["backend"], str(d["id"])] for d in adapters())
     assert "absent: install it" in lines
+    monkeypatch.setattr(_library, "device_report", lambda _: data["backends"][-1])
     assert "install it" in command.error("run dense.onnx -o backend=absent")
 
 
@@ -50,7 +51,7 @@ def test_bench_compares_the_adapters_of_the_backends_named(command):
     rows = data["backends"]
     assert sorted(map(str, (row["device"] for row in rows))) == sorted(map(str, adapters()))
     assert (rows[0]["device"], rows[0]["times"]) == (data["device"], data["times"]["reprise"])
-    assert data["device"] == reprise.devices()[0]
+    assert data["device"] == reprise.devices()[0] | {"reason": ""}
     assert all(row["matches"] and row["times"]["runs"] == 2 for row in rows)
 
 

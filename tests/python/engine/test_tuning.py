@@ -70,7 +70,9 @@ def test_the_profile_names_a_tiled_product_as_the_tuning_file_does(tmp_path):
 def test_a_dry_run_tries_the_devices_own_tiles_and_keeps_nothing(capfd):
     status, report = run_tune(capfd, "--dry-run")
     assert (status, report["file"]) == (0, None)
-    assert set(report["device"]["tiles"]) < report["products"][0]["candidates_us"].keys()
+    # An f32 product has no use for the tiles of a matrix unit.
+    usable = {tile for tile in report["device"]["tiles"] if "m" not in tile}
+    assert usable < report["products"][0]["candidates_us"].keys()
     assert not Path(os.environ["REPRISE_CACHE_DIR"]).exists()
 
 
