@@ -157,8 +157,10 @@ class Workgroup {
       if (x(in, 0) == 0) thread.next = partner_[id];
     } else if (in.op == Op::end) {
       const Instruction& head = code_[partner_[id]];
-      if (head.op == Op::loop && (thread.values[partner_[id]][0] += x(head, 2)) < x(head, 1))
-        thread.next = partner_[id];
+      if (head.op != Op::loop) return;
+      uint32_t& counter = thread.values[partner_[id]][0];
+      counter += x(head, 2);
+      if (counter < x(head, 1)) thread.next = partner_[id];
     } else if (in.op == Op::leave || in.op == Op::stop) {
       thread.next = in.op == Op::stop ? code_.size() - 1 : partner_[partner_[id]];
     } else {
