@@ -11,10 +11,11 @@ _QEMU_PACKAGE = "qemu-execve-aarch64 ==10.2.2"
 _QEMU = ROOT / ".cache" / "qemu"
 _SITE = ROOT / "build" / "arm-site"
 _PACKAGES = ("python3-minimal", "libpython3-stdlib", "mesa-vulkan-drivers", "libvulkan1")
+_OPENCL_PACKAGES = ("ocl-icd-libopencl1", "pocl-opencl-icd")
 
 
 def python(wheel: Path) -> foreign.Python:
-    root = debian.unpack_system("arm", "trixie", "arm64", *_PACKAGES, "pocl-opencl-icd")
+    root = debian.unpack_system("arm", "trixie", "arm64", *_PACKAGES, *_OPENCL_PACKAGES)
     run(venv.PYTHON, "-m", "tools.packages", "install", _QEMU, _QEMU_PACKAGE)
     shutil.rmtree(_SITE, ignore_errors=True)
     flags = ("--no-deps", "--no-index", f"--platform={wheels.ARM.tag}")
