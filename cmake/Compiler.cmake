@@ -54,7 +54,8 @@ endfunction()
 # and the drivers' threads outlive any session.
 function(reprise_export_entry_points target)
   if(APPLE AND REPRISE_ZIG)
-    # Its linker takes no list, and its C++ library is hidden already.
+    # Its linker takes no list. Its C++ library is hidden but for `new` and `delete`, which are weak
+    # definitions, and so give way to those that the host has loaded.
   elseif(APPLE)
     foreach(symbol CreateEpFactories ReleaseEpFactory Reprise*)
       target_link_options(${target} PRIVATE "LINKER:-exported_symbol,_${symbol}")

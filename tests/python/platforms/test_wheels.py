@@ -124,7 +124,14 @@ def test_macos_gets_signed_libraries_for_the_oldest_system_of_ort():
         assert all(each.name.startswith(("/usr/lib/", "/System/Library/")) for each in loads)
         assert unsigned_pages(content) == []
         if PACKAGE in name:
-            assert {each.name[1:] for each in library.exported_symbols} == ENTRY_POINTS
+            exported = {each.name[1:]: each for each in library.exported_symbols}
+            # Zig's linker cannot hide its own two marks, nor the C++ library's `new` and `delete`.
+            allocators = {name for name in exported if re.match(r"_Z(nw|na|dl|da)", name)}
+            assert (
+                exported.keys() - allocators - {"_mh_dylib_header", "__dso_handle"} == ENTRY_POINTS
+            )
+            weak = lief.MachO.ExportInfo.FLAGS.WEAK_DEFINITION
+            assert all(weak in exported[name].export_info.flags_list for name in allocators)
             middle = len(content) // 2
             spoilt = content[:middle] + bytes([content[middle] ^ 1]) + content[middle + 1 :]
             assert len(unsigned_pages(spoilt)) == 1
