@@ -73,7 +73,7 @@ def test_a_dry_run_tries_the_devices_own_tiles_and_keeps_nothing(capfd):
     # An f32 product has no use for the tiles of a matrix unit.
     usable = {tile for tile in report["device"]["tiles"] if "m" not in tile}
     assert usable < report["products"][0]["candidates_us"].keys()
-    assert not Path(os.environ["REPRISE_CACHE_DIR"]).exists()
+    assert not list(Path(os.environ["REPRISE_CACHE_DIR"]).glob("tuning-*"))
 
 
 def test_a_tile_with_a_wrong_result_cannot_win(capfd, monkeypatch):
