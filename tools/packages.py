@@ -20,7 +20,7 @@ from rattler.package_streaming import download_and_extract
 
 from .folders import make_once
 from .process import Failure
-from .venv import build_requirements
+from .venv import build_pin
 
 CHANNEL = "conda-forge"
 
@@ -38,7 +38,7 @@ OPENCL_SHA256 = "2b6ce54174ec19110e1b3c37455f7cd138d0e228a75727a9bba443427da30a3
 JSON_PACKAGE = "nlohmann_json-3.12.0-h54a6638_2"
 JSON_SHA256 = "8f8b554c74b032b3e63a8828fb0ecc7ae4f5c5a6bd0afcf75423d5ff79290cb0"
 
-# Headers for the Vulkan backend, and tools for its tests that run on GCC 12's C++ library.
+# The Vulkan backend's headers, and its tests' validator, which runs on GCC 12's C++ library.
 VULKAN_PACKAGES = {
     "vulkan-headers": (
         "libvulkan-headers-1.4.341.0-h171cf75_0",
@@ -51,10 +51,6 @@ VULKAN_PACKAGES = {
     "spirv-headers": (
         "spirv-headers-1.4.350.0-hb700be7_0",
         "501938d4a261431d13e9a296bd215889a743d32e3f4bd9fb44e4cd5614c315a4",
-    ),
-    "glslang": (
-        "glslang-16.3.0-h96af755_0",
-        "3c9b6a90937a96ad27d160304cdbe5e9961db613aba2b84ff673429f0c61d48e",
     ),
     "spirv-tools": (
         "spirv-tools-2026.2-hb700be7_3",
@@ -162,8 +158,7 @@ def _in_pinned(name: str, folder: str, site: str) -> Path:
     found = importlib.metadata.distributions(name=name, path=[site] if site else sys.path)
     distribution = next(iter(found), None)
     # wgpu's C interface changes between versions, in ways that a compiler does not always notice.
-    pins = [each.partition(";")[0] for each in build_requirements()]
-    if distribution is None or f"{name}=={distribution.version}" not in pins:
+    if distribution is None or f"{name}=={distribution.version}" != build_pin(name):
         raise Failure(f"{name} is not installed in the version that pyproject.toml names")
     return Path(str(distribution.locate_file(folder)))
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from . import foreign, qemu, rust, venv, wheels, wine
-from .process import Environment, Failure, cores, run
+from .process import ROOT, Environment, Failure, cores, run
 
 _OPERATORS = "tests/python/ops"
 _NODE_TESTS = "tests/python/conformance/test_conformance.py"
@@ -27,7 +27,7 @@ def _hub_cache(env: Environment) -> Path:
     """Downloads MiniLM here, since the other system has no certificates."""
     venv.require("test")
     code = "import samples as s; print(s.minilm_path()); s.tokenize(s.MINILM, s.SENTENCES)"
-    path = run(venv.PYTHON, "-c", code, env=env, cwd=Path("tests/python").absolute(), capture=True)
+    path = run(venv.PYTHON, "-c", code, env=env, cwd=ROOT / "tests/python", capture=True)
     return Path(path.strip()).parents[4]
 
 

@@ -86,6 +86,12 @@ def build_requirements() -> list[str]:
     return list(project["build-system"]["requires"])
 
 
+def build_pin(name: str) -> str:
+    """NAME==VERSION from [build-system], whichever systems it is for."""
+    pins = (each.partition(";")[0] for each in build_requirements())
+    return next(pin for pin in pins if pin.startswith(f"{name}=="))
+
+
 def require(*groups: str) -> None:
     """Installs requirements/GROUP.txt for each group, unless that was done since it changed.
 

@@ -26,8 +26,7 @@ class Platform:
     def bundled_packages(self) -> Path:
         """A folder of that system's own wgpu-native and, for Windows, DXC."""
         wanted = ("wgpu", "onnxruntime-ep-webgpu") if self == WINDOWS else ("wgpu",)
-        pins = [each.partition(";")[0] for each in venv.build_requirements()]
-        return venv.install_for(self.tag, *(p for p in pins if p.partition("==")[0] in wanted))
+        return venv.install_for(self.tag, *map(venv.build_pin, wanted))
 
     def settings(self) -> dict[str, str | Path]:
         venv.require("build", "wheel")
