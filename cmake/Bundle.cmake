@@ -7,6 +7,7 @@ reprise_bundle_licence("${wgpu_licences}/LICENSE.APACHE" wgpu-native-Apache-2.0.
 reprise_bundle_licence("${wgpu_licences}/THIRDPARTY.yml" wgpu-native-crates.yml)
 reprise_bundle_licence("${opencl_dir}/LICENSE" opencl-headers.txt)
 reprise_bundle_licence("${json_dir}/info/licenses/LICENSE.MIT" nlohmann-json.txt)
+reprise_bundle_licence("${boost_dir}/LICENSE_1_0.txt" boost.txt)
 reprise_bundle_licence("${spirv_dir}/info/licenses/LICENSE" spirv-headers.txt)
 reprise_bundle_licence("${allocator_dir}/info/licenses/LICENSE.txt" vulkan-memory-allocator.txt)
 reprise_bundle_licence("${vulkan_dir}/info/licenses/LICENSES/Apache-2.0.txt" vulkan-headers.txt)

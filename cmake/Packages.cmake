@@ -1,21 +1,5 @@
 # The headers and libraries of others, from the packages that tools/packages.py names.
 
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS tools/packages.py)
-
-function(reprise_package name result)
-  execute_process(
-    COMMAND "${Python_EXECUTABLE}" -B -m tools.packages "--site=${REPRISE_TARGET_PACKAGES}" ${name}
-    WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
-    OUTPUT_VARIABLE folder OUTPUT_STRIP_TRAILING_WHITESPACE
-    RESULT_VARIABLE failed)
-  if(failed)
-    message(FATAL_ERROR "Could not get the package '${name}' with ${Python_EXECUTABLE}, which "
-      "needs the build requirements of pyproject.toml. `./dev build` and pip install them.")
-  endif()
-  set(${result} "${folder}" PARENT_SCOPE)
-endfunction()
-
 set(ort_include_dir "${REPRISE_ORT_INCLUDE_DIR}")
 if(NOT ort_include_dir)
   reprise_package(ort ort_include_dir)
@@ -41,3 +25,4 @@ reprise_package(vulkan-headers vulkan_dir)
 reprise_package(vulkan-memory-allocator allocator_dir)
 reprise_package(spirv-headers spirv_dir)
 reprise_package(json json_dir)
+reprise_package(boost boost_dir)

@@ -22,6 +22,7 @@ LAYERS: dict[str, tuple[str, ...]] = {
     "runtime": ("plan", "device", "trace"),
     "engine": ("ops", "runtime"),
     "provider": ("engine",),
+    "web": ("engine",),
 }
 
 # The only folder that may see each API's headers, directly or through another header.
@@ -29,6 +30,7 @@ API_OWNERS = {
     r"(.*/)?onnxruntime.*": "provider",
     r"(.*/)?(webgpu|wgpu)\.h": "device/webgpu",
     r"vulkan/.*|(vma/)?vk_mem_alloc\.h": "device/vulkan",
+    r"protozero/.*": "onnx/reader",
     r"spirv/.*": "shader/spirv",
     r"(CL|OpenCL)/.*": "device/opencl",
 }

@@ -18,7 +18,7 @@
 extern "C" {
 #endif
 
-/* The process's counters. Fields are only ever appended. */
+/* The process's counters: totals so far, unless they say "now". Fields are only ever appended. */
 typedef struct RepriseStats {
   uint64_t shader_compilations; /* pipelines built */
   uint64_t captures;            /* recordings made: first runs, new sizes, other buffers */
@@ -26,9 +26,15 @@ typedef struct RepriseStats {
   uint64_t dispatches;
   uint64_t submits;
   uint64_t buffers_created;
-  uint64_t device_bytes; /* held now; the other fields are totals so far */
+  uint64_t device_bytes; /* held now */
   uint64_t waits;        /* times that a thread waited for the device */
   uint64_t bytes_staged; /* sent to the device through a second copy, which unified memory saves */
+  uint64_t background_compilations; /* pipelines that were put off; not in shader_compilations */
+  uint64_t pending_compilations;    /* of those, the ones that are still to be built now */
+  uint64_t programs_compiled;
+  uint64_t programs_loaded; /* from the program cache or a compiled model */
+  uint64_t bytes_uploaded;  /* of tensors and weights */
+  uint64_t bytes_downloaded;
 } RepriseStats;
 
 /* A captured graph that is alive. */

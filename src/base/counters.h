@@ -16,6 +16,12 @@ struct Counters {
   std::atomic<uint64_t> device_bytes;
   std::atomic<uint64_t> waits;
   std::atomic<uint64_t> bytes_staged;
+  std::atomic<uint64_t> background_compilations;
+  std::atomic<uint64_t> pending_compilations;
+  std::atomic<uint64_t> programs_compiled;
+  std::atomic<uint64_t> programs_loaded;
+  std::atomic<uint64_t> bytes_uploaded;
+  std::atomic<uint64_t> bytes_downloaded;
 };
 
 inline Counters& counters() {

@@ -83,6 +83,8 @@ std::optional<DType> dtype_from_onnx(int64_t code) {
   return std::nullopt;
 }
 
+int64_t onnx_code(DType type) { return kTraits[static_cast<size_t>(type)].onnx; }
+
 Scalar make_real(DType type, double value) {
   if (is_float(type)) return {.real = round_to(type, value)};
   if (type == DType::boolean) return {.integer = value != 0 ? 1 : 0};

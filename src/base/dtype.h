@@ -35,6 +35,7 @@ inline int64_t byte_size(DType type, int64_t count) { return (count * bits(type)
 
 /// The type with this number in ONNX's TensorProto.DataType, if the device has it.
 std::optional<DType> dtype_from_onnx(int64_t code);
+int64_t onnx_code(DType type);
 
 /// One element. Floats use `real`; integers and bools use `integer` (u64 by its bits).
 struct Scalar {

@@ -7,9 +7,11 @@
 #include <thread>
 #include <vector>
 
+#include "base/platform.h"
+
 namespace reprise {
 
-void parallel_for(size_t count, const std::function<void(size_t)>& work) {
+void parallel_for(size_t count, const std::function<void(size_t)>& work, size_t most_threads) {
   std::atomic<size_t> next = 0;
   std::atomic<bool> failed = false;
   std::exception_ptr failure;
@@ -20,10 +22,11 @@ void parallel_for(size_t count, const std::function<void(size_t)>& work) {
       if (!failed.exchange(true)) failure = std::current_exception();
     }
   };
-  const size_t wanted = std::min<size_t>({count, std::thread::hardware_concurrency(), 16});
+  const size_t wanted =
+      std::min<size_t>({count, std::thread::hardware_concurrency(), most_threads});
   std::vector<std::thread> threads;
   threads.reserve(wanted);
-  while (threads.size() + 1 < wanted) {
+  while (!kIsWeb && threads.size() + 1 < wanted) {
     try {
       threads.emplace_back(drain);
     } catch (const std::system_error&) {

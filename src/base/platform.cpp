@@ -213,24 +213,42 @@ void return_free_memory() {
 #endif
 }
 
-std::string cache_folder() {
-  const auto under = [](const char* variable, const char* rest) -> std::string {
-    const std::string folder = environment_variable(variable);
-    return folder.empty() ? "" : folder + rest;
-  };
-  for (const std::string& folder : {under("REPRISE_CACHE_DIR", ""),
-#ifdef _WIN32
-                                    under("LOCALAPPDATA", "\\reprise\\Cache")
-#elif defined(__APPLE__)
-                                    under("HOME", "/Library/Caches/reprise")
-#else
-                                    under("XDG_CACHE_HOME", "/reprise"),
-                                    under("HOME", "/.cache/reprise")
-#endif
-       }) {
-    if (!folder.empty()) return folder;
+namespace {
+
+/// The first of these variables that is set, followed by the text beside it.
+std::string first_folder(std::initializer_list<std::pair<const char*, const char*>> places) {
+  for (const auto& [variable, rest] : places) {
+    if (const std::string folder = environment_variable(variable); !folder.empty())
+      return folder + rest;
   }
   return "";
+}
+
+}  // namespace
+
+std::string cache_folder() {
+  return first_folder({{"REPRISE_CACHE_DIR", ""},
+#ifdef _WIN32
+                       {"LOCALAPPDATA", "\\reprise\\Cache"}
+#elif defined(__APPLE__)
+                       {"HOME", "/Library/Caches/reprise"}
+#else
+                       {"XDG_CACHE_HOME", "/reprise"},
+                       {"HOME", "/.cache/reprise"}
+#endif
+  });
+}
+
+std::string settings_folder() {
+  return first_folder({
+#ifdef _WIN32
+      {"APPDATA", "\\reprise"}
+#elif defined(__APPLE__)
+      {"HOME", "/Library/Application Support/reprise"}
+#else
+      {"XDG_CONFIG_HOME", "/reprise"}, {"HOME", "/.config/reprise"}
+#endif
+  });
 }
 
 }  // namespace reprise

@@ -23,6 +23,12 @@ constexpr T by_system([[maybe_unused]] T on_linux, [[maybe_unused]] T on_windows
 #endif
 }
 constexpr bool kIsWindows = by_system(false, true, false);
+/// WebAssembly, which has no file, thread or library. Code that this rules out is not linked.
+#ifdef __wasm__
+constexpr bool kIsWeb = true;
+#else
+constexpr bool kIsWeb = false;
+#endif
 
 /// Keeps Reprise's library loaded for good, since drivers, exit handlers and tensors call into it
 /// after the host has let go of it. Returns its file.
@@ -82,5 +88,7 @@ std::string environment_variable(const char* name);
 
 /// REPRISE_CACHE_DIR, or else a folder in the user's cache. Empty if there is none.
 std::string cache_folder();
+/// A folder among the user's settings. Empty if there is none.
+std::string settings_folder();
 
 }  // namespace reprise

@@ -1,8 +1,9 @@
 // What the runtime needs of a GPU API. Every call is safe from any thread, failures are Errors,
 // and work runs in the order in which it was given.
 //
-// Three calls wait: `map`, `finish` and the first use of a pipeline. A device that cannot block
-// gives a Signal for each, after which the call returns at once. One that can gives null.
+// Four calls wait: `map`, `finish`, reading times and the first use of a pipeline. A device that
+// cannot block gives a Signal for each, after which the call returns at once. One that can gives
+// null.
 #pragma once
 
 #include <memory>
@@ -32,12 +33,15 @@ class Resource {
 /// It may be dropped while submitted work still uses it.
 class Buffer : public Resource {
  public:
-  /// A weight is storage that gets one `write`, before any other use.
+  /// A weight is storage that is written once, before any other use: by one `write`, unless the
+  /// device `takes_pieces`.
   enum class Usage : uint8_t { storage, weight, parameters, readback };
 
   explicit Buffer(int64_t size);
   ~Buffer() override;
   int64_t size() const { return size_; }
+  /// Greater for a buffer that was made later.
+  int64_t serial() const { return serial_; }
 
   // For readback buffers, from one thread at a time.
   /// Waits for the submitted work that writes this buffer, holding no lock. The bytes stay valid
@@ -46,9 +50,12 @@ class Buffer : public Resource {
   virtual std::span<const std::byte> map() = 0;
   virtual void unmap() = 0;
   virtual SignalPtr request_map() { return nullptr; }
+  /// Copies some of the bytes of `map`. A browser's buffer can only be read so.
+  virtual void read(int64_t offset, std::span<std::byte> data);
 
  private:
   int64_t size_;
+  int64_t serial_;
 };
 using BufferPtr = std::shared_ptr<Buffer>;
 
@@ -93,6 +100,7 @@ class PendingTimes : public Resource {
   /// Sleeps until the work is done, and is called once. There is an interval for each dispatch, on
   /// the host's clock; they do not overlap.
   virtual std::vector<Interval> read() = 0;
+  virtual SignalPtr arrived() const { return nullptr; }
 };
 
 /// Commands that can be submitted any number of times, from one thread at a time.
@@ -138,6 +146,8 @@ class Device : public Resource {
   /// Takes a copy of `data`. The offset is a multiple of 4, and a partial last word is filled with
   /// zeros.
   virtual void write(Buffer& buffer, int64_t offset, std::span<const std::byte> data) = 0;
+  /// Whether several threads may each write a part of a weight.
+  virtual bool takes_pieces() const { return false; }
   /// Waits for all the work given so far.
   virtual void finish() = 0;
   virtual SignalPtr request_finish() { return nullptr; }

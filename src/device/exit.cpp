@@ -46,6 +46,8 @@ void stop_if_exiting(std::thread::id thread) {
   if (is_held(thread)) fail(Fault::device, "the process is ending");
 }
 
+bool has_begun_exit() { return exiting.load() != std::thread::id(); }
+
 void prepare_thread_for_exit() {
   struct Finisher {
     ~Finisher() { prepare_exit(); }

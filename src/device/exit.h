@@ -22,6 +22,8 @@ class DriverUse {
 /// Fails if another thread than `thread` is ending the process. Long work calls it now and then.
 void stop_if_exiting(std::thread::id thread = std::this_thread::get_id());
 
+bool has_begun_exit();
+
 /// Waits until other threads have left the drivers, and every device is idle.
 void prepare_exit() noexcept;
 

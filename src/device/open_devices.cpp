@@ -7,11 +7,9 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "base/counters.h"
 #include "base/error.h"
 #include "base/platform.h"
 #include "device/exit.h"
-#include "device/shader_dump.h"
 
 namespace reprise {
 namespace {
@@ -67,10 +65,15 @@ std::shared_ptr<Device> open_device(const Adapter& adapter, Debugging wanted) {
   if (!opened.device || opened.device->is_lost()) {
     opened = {adapter.open(std::max(wanted, debugging_of_process()))};
     // Registered after the driver's own handlers, so it runs before them.
-    at_process_exit(prepare_exit);
+    if (!kIsWeb) at_process_exit(prepare_exit);
   }
   opened.device->check();
   return opened.device;
+}
+
+void close_device(const Adapter& adapter) {
+  const std::lock_guard lock(registry().mutex);
+  registry().opened.erase(&adapter);
 }
 
 bool has_inherited_devices() {
@@ -96,7 +99,7 @@ void finish_all_devices() noexcept {
 }
 
 PipelinePtr cached_pipeline(const std::shared_ptr<Device>& device, const shader::Source& source,
-                            bool checked, bool* compiled) {
+                            bool checked, bool& compiled) {
   const std::string key = cat(checked, source.code);
   {
     const std::lock_guard lock(registry().mutex);
@@ -104,10 +107,8 @@ PipelinePtr cached_pipeline(const std::shared_ptr<Device>& device, const shader:
       if (PipelinePtr known = opened->pipelines[key].lock()) return known;
     }
   }
-  dump_shader(source);
   PipelinePtr made = device->create_pipeline(source, checked);
-  ++counters().shader_compilations;
-  if (compiled != nullptr) *compiled = true;
+  compiled = true;
   const std::lock_guard lock(registry().mutex);
   if (Opened* opened = registry().find(device)) {
     opened->pipelines[key] = made;

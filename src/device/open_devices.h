@@ -9,6 +9,9 @@ namespace reprise {
 /// what REPRISE_DEBUGGER asks for.
 std::shared_ptr<Device> open_device(const Adapter& adapter, Debugging wanted = Debugging::none);
 
+/// Forgets an adapter that is about to be destroyed.
+void close_device(const Adapter& adapter);
+
 /// Whether this process was forked from one that had opened a device.
 bool has_inherited_devices();
 
@@ -16,9 +19,9 @@ bool has_inherited_devices();
 /// when its library is torn down.
 void finish_all_devices() noexcept;
 
-/// Shares pipelines with equal source, and keeps recent ones for the next session. `compiled`, if
-/// given, is set when there was none to share.
+/// Shares pipelines with equal source, and keeps recent ones for the next session. `compiled` is
+/// set when there was none to share.
 PipelinePtr cached_pipeline(const std::shared_ptr<Device>& device, const shader::Source& source,
-                            bool checked, bool* compiled = nullptr);
+                            bool checked, bool& compiled);
 
 }  // namespace reprise

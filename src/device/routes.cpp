@@ -109,7 +109,7 @@ void note_fallback(const Routes& device, const Routes& taken,
 }  // namespace
 
 std::vector<std::string> backend_choices() {
-  std::vector<std::string> names = backends();
+  std::vector<std::string> names = kIsWeb ? std::vector<std::string>{"webgpu"} : backends();
   names.emplace_back(kAutoBackend);
   return names;
 }

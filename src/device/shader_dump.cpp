@@ -16,12 +16,13 @@ const std::string& folder() {
 }
 
 void dump(const shader::Source& source, const std::string& suffix, const std::string& contents) {
-  if (!dumps_shaders()) return;
+  if (kIsWeb || !dumps_shaders()) return;
   std::string kernel = source.kernel;
   std::ranges::replace(kernel, ' ', '.');
   std::ranges::replace(kernel, '/', '-');
-  replace_file(path_of(folder()) / cat(kernel, '.', stable_hash(source.code), '.', suffix),
-               contents);
+  const auto file = path_of(folder()) / cat(kernel, '.', stable_hash(source.code), '.', suffix);
+  if (std::error_code ignored; !std::filesystem::exists(file, ignored))
+    replace_file(file, contents);
 }
 
 }  // namespace

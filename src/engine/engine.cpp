@@ -7,6 +7,7 @@
 #include "base/platform.h"
 #include "device/open_devices.h"
 #include "engine/tuning_file.h"
+#include "ops/foreign/foreign.h"
 #include "ops/support.h"
 
 namespace reprise {
@@ -15,7 +16,7 @@ namespace {
 RuntimeOptions runtime_options(const Options& options, const Engine::Warn& warn) {
   RuntimeOptions runtime = options.runtime;
   runtime.names_tensors = options.frames.needs() != Debugging::none;
-  runtime.trace = {Verbose::from_environment(), !options.limits, warn};
+  runtime.trace = {kIsWeb ? Verbose() : Verbose::from_environment(), !options.limits, warn};
   return runtime;
 }
 
@@ -75,6 +76,24 @@ bool is_forced(const OnnxNode& node, const Options& options) {
          });
 }
 
+std::optional<std::string> why_unable(const OnnxNode& node,
+                                      const std::shared_ptr<const ValueTable>& values,
+                                      const Limits& limits) {
+  const auto size = why_too_large(node, *values, limits);
+  return size ? size : why_unsupported(node, values);
+}
+
+/// The option becomes an attribute of each GroupQueryAttention.
+void add_second_rotary_table(Subgraph& subgraph, int64_t row) {
+  if (row == 0) return;
+  for (OnnxNodePtr& node : subgraph.nodes) {
+    const auto copy = std::make_shared<OnnxNode>(*node);
+    if (copy->type == "GroupQueryAttention") copy->attributes["second_rotary_table"] = row;
+    for (auto& [name, body] : copy->bodies) add_second_rotary_table(body, row);
+    node = copy;
+  }
+}
+
 }  // namespace
 
 Engine::Engine(Options options, const Adapter& adapter, const Warn& warn)
@@ -82,10 +101,12 @@ Engine::Engine(Options options, const Adapter& adapter, const Warn& warn)
       session_(open_device(adapter, options_.frames.needs()), runtime_options(options_, warn)),
       frame_capture_(session_.id, session_.memory->device(), options_.frames, warn),
       compilation_(std::make_shared<Compilation>()) {
-  if (options_.tuning_file) options_.winners = winners_for(options_, adapter, warn);
+  if (!kIsWeb && options_.program_cache) cache_ = ProgramCache::from_environment();
+  if (!kIsWeb && options_.tuning_file) options_.winners = winners_for(options_, adapter, warn);
   compilation_->options = {target_for(options_, device()), options_.fuse,
                            !options_.explain_file.empty()};
-  if (!options_.explain_file.empty())
+  support_only(!kIsWeb || options_.explain_file.empty(), "explainFile needs a file system");
+  if (!kIsWeb && !options_.explain_file.empty())
     compilation_->explain = explainer(options_.explain_file, warn);
   for (const std::string& name : options_.without_effect)
     warn(cat("The option ", name, " has no effect in Reprise."));
@@ -94,13 +115,52 @@ Engine::Engine(Options options, const Adapter& adapter, const Warn& warn)
 std::optional<std::string> Engine::why_declined(
     const OnnxNode& node, const std::shared_ptr<const ValueTable>& values) const {
   if (is_forced(node, options_)) return "forceCpuNodeNames names it";
-  const auto size = why_too_large(node, *values, compilation_->options.target.limits);
-  return size ? size : why_unsupported(node, values);
+  return why_unable(node, values, compilation_->options.target.limits);
 }
 
-Model Engine::load(Subgraph subgraph, ValueTable& table, std::shared_ptr<ProgramArchive> archive) {
+std::optional<std::string> Engine::why_declined(Subgraph group, ValueTable& values) const {
+  for (const OnnxNodePtr& node : group.nodes) {
+    if (is_forced(*node, options_)) return cat("forceCpuNodeNames names '", node->name, "'");
+  }
+  try {
+    sort_nodes(group.nodes);
+    replace_foreign_values(group, values);
+  } catch (const Error& error) {
+    return error.what();
+  }
+  for (const OnnxNodePtr& node : group.nodes) {
+    if (const auto reason = why_unable(*node, group.values, compilation_->options.target.limits))
+      return cat("node '", node->name, "': ", *reason);
+  }
+  return std::nullopt;
+}
+
+void Engine::require_supported(const Subgraph& subgraph) const {
+  for (const OnnxNodePtr& node : subgraph.nodes) {
+    const auto reason = why_unable(*node, subgraph.values, compilation_->options.target.limits);
+    support_only(!reason, "its node '", node->name, "' (", node->type,
+                 ") cannot run on this device: ", reason.value_or(""));
+  }
+}
+
+Engine::Programs Engine::programs_of(const Subgraph& subgraph) const {
+  Subgraph given = subgraph;
+  add_second_rotary_table(given, options_.second_rotary_table);
+  Programs programs{program_key(given, compilation_->options), std::make_shared<ProgramArchive>()};
+  if (cache_) cache_->read(programs.key, *programs.archive);
+  return programs;
+}
+
+Model Engine::load(Subgraph subgraph, ValueTable& table, std::optional<Programs> programs) {
   const auto own = std::make_shared<Compilation>(*compilation_);
-  own->archive = std::move(archive);
+  if (!kIsWeb && !programs && cache_) programs = programs_of(subgraph);
+  if (programs) own->archive = programs->archive;
+  if (!kIsWeb && programs && cache_) {
+    own->keep = [cache = *cache_, key = programs->key](ProgramArchive& archive) {
+      cache.write(key, archive);
+    };
+  }
+  add_second_rotary_table(subgraph, options_.second_rotary_table);
   return {std::move(subgraph), table, session_, own};
 }
 

@@ -4,6 +4,7 @@
 #include "device/routes.h"
 #include "engine/model.h"
 #include "engine/options.h"
+#include "engine/program_cache.h"
 
 namespace reprise {
 
@@ -23,8 +24,20 @@ class Engine {
   /// Why `node` cannot or may not run on the device. Nothing if it can.
   std::optional<std::string> why_declined(const OnnxNode& node,
                                           const std::shared_ptr<const ValueTable>& values) const;
+  /// The same for one of `foreign_groups`, with the inputs and outputs of the graph around it.
+  std::optional<std::string> why_declined(Subgraph group, ValueTable& values) const;
+  /// Fails unless all of `subgraph` can run on the device.
+  void require_supported(const Subgraph& subgraph) const;
+
+  /// The Programs that there are for one subgraph on this device, with these options.
+  struct Programs {
+    std::string key;
+    std::shared_ptr<ProgramArchive> archive;
+  };
+  /// With those that the program cache has.
+  Programs programs_of(const Subgraph& subgraph) const;
   /// None of its nodes is declined. The Model must not outlive the Engine.
-  Model load(Subgraph subgraph, ValueTable& table, std::shared_ptr<ProgramArchive> archive = {});
+  Model load(Subgraph subgraph, ValueTable& table, std::optional<Programs> programs = {});
   /// Frees the device memory of a graph that runs have named.
   void release_graph(int id);
   /// Appends a line to the option `explainFile`, which is given.
@@ -35,6 +48,7 @@ class Engine {
   Session session_;
   FrameCapture frame_capture_;
   std::shared_ptr<Compilation> compilation_;
+  std::optional<ProgramCache> cache_;
 };
 
 /// The device that the options ask for, if they do.

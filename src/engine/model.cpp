@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/parallel.h"
+#include "base/platform.h"
 #include "ops/desugar.h"
 
 namespace reprise {
@@ -17,20 +19,42 @@ void copy(const DeviceTensor& from, const DeviceTensor& to) {
   copy_bytes({from.allocation, from.offset}, {to.allocation, to.offset}, from.bytes());
 }
 
+void end_loans(const ValueTable& values) {
+  std::vector<HostCopy*> copies;
+  for (const OnnxValue& value : values) {
+    if (value.constant && value.constant->host_copy)
+      copies.push_back(value.constant->host_copy.get());
+  }
+  parallel_for(copies.size(), [&](size_t i) { copies[i]->end_loan(); });
+}
+
 }  // namespace
 
 Model::Model(Subgraph subgraph, ValueTable& table, Session& session,
              const std::shared_ptr<const Compilation>& compilation)
-    : inputs_(subgraph.inputs) {
+    : compilation_(compilation), inputs_(subgraph.inputs) {
   sort_nodes(subgraph.nodes);
   desugar(subgraph, table);
   for (size_t i = 0; i < subgraph.outputs.size(); ++i) output_numbers_[subgraph.outputs[i]] = i;
   for (ValueId& input : inputs_) {
     if (input != kAbsent && table[input].constant) input = kAbsent;
   }
-  const Subgraph whole = remainder(subgraph, subgraph.nodes).value();
-  first_ = make_stage(whole, compilation);
-  compile_if_static(whole, *first_, session);
+  whole_ = remainder(subgraph, subgraph.nodes).value();
+  first_ = make_stage(whole_, compilation);
+  prepare_stage(whole_, *first_, *compilation, session);
+  // WebAssembly's memory may be smaller than the model.
+  if (!kIsWeb) end_loans(table);
+  keep_programs();
+}
+
+void Model::compile_ahead() const {
+  compile_for_guesses(whole_, *compilation_);
+  keep_programs();
+}
+
+void Model::keep_programs() const {
+  if (compilation_->keep && compilation_->archive->take_change())
+    compilation_->keep(*compilation_->archive);
 }
 
 Task Model::run(Run& run, std::span<const DeviceTensor> inputs, Destination destination) const {
@@ -71,6 +95,7 @@ Task Model::run(Run& run, std::span<const DeviceTensor> inputs, Destination dest
   };
   co_await run_stages(first_, frame);
   for (const auto& [value, output] : ragged) copy(frame.values.at(value), output);
+  keep_programs();
 }
 
 }  // namespace reprise

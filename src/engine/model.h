@@ -14,9 +14,13 @@ class Model {
       std::function<DeviceTensor(size_t output, DType, const std::vector<int64_t>& shape)>;
 
   /// `subgraph` may be in any order. Its values are `table`, to which more are added. It is
-  /// compiled now if its shapes are static.
+  /// compiled now if its shapes are static. The loans of its weights end here, except on
+  /// the web, where each lasts until the device has the weight.
   Model(Subgraph subgraph, ValueTable& table, Session& session,
         const std::shared_ptr<const Compilation>& compilation);
+
+  /// For a model that is to be saved before any run, and so has an archive.
+  void compile_ahead() const;
 
   /// False for a constant, which has been copied.
   bool reads(size_t input) const { return inputs_[input] != kAbsent; }
@@ -28,6 +32,10 @@ class Model {
   Task run(Run& run, std::span<const DeviceTensor> inputs, Destination destination) const;
 
  private:
+  void keep_programs() const;
+
+  std::shared_ptr<const Compilation> compilation_;
+  Subgraph whole_;
   std::vector<ValueId> inputs_;
   std::unordered_map<ValueId, size_t> output_numbers_;
   StagePtr first_;

@@ -146,6 +146,7 @@ const std::map<std::string, Parser>& parsers() {
        }},
       {"precision",
        [](const Given& g, Options& o) { o.rounds_operands = g.one_of({"f32", "f16"}) == "f16"; }},
+      {"programCache", [](const Given& g, Options& o) { o.program_cache = g.flag(); }},
       {"tuning", parse_tuning},
       {"validationMode",
        [](const Given& g, Options& o) {

@@ -27,6 +27,7 @@ struct Options {
   bool fuse = true;
   const DeviceDescription* tuned_as = nullptr;  ///< instead of the device's own
   bool tuning_file = true;
+  bool program_cache = true;
   std::vector<Winner> winners;  ///< from that file
   std::optional<Tile> tile;
   std::string explain_file;

@@ -1,46 +1,56 @@
 #include "engine/program_archive.h"
 
+#include "base/contains.h"
 #include "base/error.h"
 #include "base/json.h"
 
 namespace reprise {
-namespace {
 
-constexpr int kVersion = 1;
-
-}  // namespace
-
-ProgramArchive::ProgramArchive(const Serialized& bytes) {
-  const Json archive = Json::from_cbor(bytes, true, false);
-  require(archive.is_object() && archive.value("reprise-programs", Json()) == kVersion,
-          "these bytes are not Programs of version ", kVersion);
-  for (const Json& entry : archive.at("programs"))
-    programs_.emplace(entry.at(0).get_binary(), entry.at(1).get_binary());
+void ProgramArchive::merge(std::span<const uint8_t> bytes) {
+  Json archive = Json::from_cbor(bytes.begin(), bytes.end(), true, false);
+  require(archive.is_array(), "these bytes are not Programs");
+  const std::lock_guard lock(mutex_);
+  for (Json& entry : archive) {
+    std::vector<Serialized>& known = stages_[entry.at(0).get<std::string>()].latest_first;
+    Serialized& program = entry.at(1).get_binary();
+    if (known.size() < kMostPrograms && !contains(known, program))
+      known.push_back(std::move(program));
+  }
 }
 
 Serialized ProgramArchive::bytes() const {
   const std::lock_guard lock(mutex_);
-  Json programs = Json::array();
-  for (const auto& [stage, program] : programs_)
-    programs.push_back(Json::array({Json::binary(stage), Json::binary(program)}));
-  return Json::to_cbor({{"reprise-programs", kVersion}, {"programs", std::move(programs)}});
+  Json archive = Json::array();
+  for (const auto& [stage, programs] : stages_) {
+    for (const Serialized& program : programs.latest_first)
+      archive.push_back(Json::array({stage, Json::binary(program)}));
+  }
+  return Json::to_cbor(archive);
 }
 
 size_t ProgramArchive::size() const {
   const std::lock_guard lock(mutex_);
-  return programs_.size();
+  size_t count = 0;
+  for (const auto& [stage, programs] : stages_) count += programs.latest_first.size();
+  return count;
 }
 
 void ProgramArchive::add(const Subgraph& stage, const CompiledStage& compiled) {
   const std::lock_guard lock(mutex_);
-  programs_.emplace(serialize(stage), serialize(compiled, *stage.values));
+  auto& [known, added] = stages_[stage_key(stage)];
+  if (added++ >= kMostPrograms) return;
+  if (known.size() == kMostPrograms) known.pop_back();
+  known.insert(known.begin(), serialize(compiled, *stage.values));
+  changed_ = true;
 }
 
 std::optional<CompiledStage> ProgramArchive::find(
     const Subgraph& stage, const std::function<bool(const Program&)>& serves) const {
   const std::lock_guard lock(mutex_);
-  for (auto [entry, end] = programs_.equal_range(serialize(stage)); entry != end; ++entry) {
-    CompiledStage compiled = deserialize(entry->second, stage.values);
+  const auto found = stages_.empty() ? stages_.end() : stages_.find(stage_key(stage));
+  if (found == stages_.end() || found->second.added > kMostPrograms) return std::nullopt;
+  for (const Serialized& bytes : found->second.latest_first) {
+    CompiledStage compiled = deserialize(bytes, stage.values);
     if (serves(compiled.program)) return compiled;
   }
   return std::nullopt;

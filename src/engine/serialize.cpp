@@ -2,8 +2,11 @@
 
 #include <tuple>
 
+#include "base/build_id.h"
+#include "base/digest.h"
 #include "base/error.h"
 #include "base/json.h"
+#include "base/parallel.h"
 
 namespace reprise {
 namespace {
@@ -34,7 +37,7 @@ REPRISE_FIELDS(Program::Tensor, place, number, shape, element_bits, name, first_
                label)
 REPRISE_FIELDS(Program::Binding, tensor, segment)
 REPRISE_FIELDS(Program::Dispatch, kernel, variant, shader, parameters, groups, bindings,
-               finishes_split, cost, slice_parameter, rounds)
+               finishes_split, cost, slice_parameter, rounds, repeats, prepares)
 REPRISE_FIELDS(Program::Variant, dispatches, scratch)
 REPRISE_FIELDS(Program::Step, variants, measure, choices, flops, op, nodes, operands, copies_alias)
 REPRISE_FIELDS(Program::Alias, input, output)
@@ -43,6 +46,14 @@ REPRISE_FIELDS(Program::Check, node, data, positions, input, axis, counts_from_e
 REPRISE_FIELDS(Program, symbols, symbol_sources, limits, pace, inputs, outputs, aliases, tensors,
                weights, slots, shaders, parameter_blocks, steps, checks, flattened, notes, ir)
 REPRISE_FIELDS(OnnxNode, name, domain, type, version, inputs, outputs, attributes, bodies, captures)
+REPRISE_FIELDS(Tile, rows, columns, depth, thread_rows, thread_columns, slices, splits, matrix)
+REPRISE_FIELDS(Core, lanes, registers, shared_bytes, subgroup, thread_registers, operand_copies)
+REPRISE_FIELDS(DeviceDescription, cores, flops, unroll, tiles, core)
+REPRISE_FIELDS(ProductSize, batch, rows, columns, depth)
+REPRISE_FIELDS(Winner, type, size, tile, met_matrices)
+REPRISE_FIELDS(Tuning, forced, winners)
+REPRISE_FIELDS(Target, limits, device, print, rounds_operands, pace, tuning, list)
+REPRISE_FIELDS(CompileOptions, target, fuse, keep_ir)
 REPRISE_FIELDS(CompiledStage, program, outputs, rest)
 
 template <class T>
@@ -66,7 +77,7 @@ concept Plain = std::is_arithmetic_v<T> || std::is_enum_v<T> || std::same_as<T, 
 
 class Writer {
  public:
-  explicit Writer(const ValueTable& values) {
+  explicit Writer(const ValueTable& values = {}) {
     for (size_t id = 0; id < values.size(); ++id) {
       if (values[id].constant) constants_.emplace(values[id].constant->key, id);
     }
@@ -95,6 +106,7 @@ class Writer {
   Json write(const std::optional<T>& x) {
     return x ? write(*x) : Json();
   }
+  static Json write(shader::Printer print) { return print == nullptr ? "" : print({}).suffix; }
   Json write(const OnnxNodePtr& node) { return write(*node); }
   Json write(const Attribute& attribute) {
     return std::visit([&](const auto& x) { return all(attribute.index(), x); }, attribute);
@@ -141,6 +153,11 @@ class Writer {
  private:
   std::unordered_map<std::string, size_t> constants_;
 };
+
+std::string digest_of_json(const Json& json) {
+  const Serialized bytes = Json::to_cbor(json);
+  return digest_of(std::as_bytes(std::span(bytes)));
+}
 
 class Reader {
  public:
@@ -217,10 +234,10 @@ class Reader {
     if (json.is_null()) return;
     const Json& origin = json.at(3);
     const auto weight = std::make_shared<Weight>(
-        origin.is_number() ? *values_.at(origin.get<size_t>()).constant
-        : origin.is_array()
-            ? *packed_by(as<Recipe>(origin))
-            : *copied_weight(DType::u8, {}, std::as_bytes(std::span(origin.get_binary()))));
+        origin.is_number()  ? *values_.at(origin.get<size_t>()).constant
+        : origin.is_array() ? *packed_by(as<Recipe>(origin))
+                            : *copied_weight(DType::u8, {std::ssize(origin.get_binary())},
+                                             std::as_bytes(std::span(origin.get_binary()))));
     weight->shape.clear();
     all(json, weight->type, weight->shape, weight->name);
     result = weight;
@@ -232,8 +249,34 @@ class Reader {
 
 }  // namespace
 
-Serialized serialize(const Subgraph& stage) {
-  return Json::to_cbor(Writer(*stage.values).write(stage));
+std::string program_key(const Subgraph& model, const CompileOptions& options) {
+  const ValueTable& values = *model.values;
+  std::vector<std::string> contents(values.size());
+  std::vector<size_t> larger;
+  const auto digest = [&](size_t id) { contents[id] = digest_of(values[id].constant->data); };
+  for (size_t id = 0; id < values.size(); ++id) {
+    if (!values[id].constant) continue;
+    // Only these pay for a thread.
+    if (values[id].constant->data.size() >= 64 << 10) {
+      larger.push_back(id);
+    } else {
+      digest(id);
+    }
+  }
+  parallel_for(larger.size(), [&](size_t i) { digest(larger[i]); });
+  Writer writer(values);
+  Json all = writer.all(std::string(build_id()), options, stage_key(model), contents);
+  // No node reads a foreign value once its stand-in is there.
+  for (const auto& [name, type, shape, constant, is_initializer, foreign, is_float64, is_few] :
+       values)
+    all.push_back(writer.all(name, type, shape, constant, is_float64));
+  return digest_of_json(all);
+}
+
+std::string stage_key(const Subgraph& stage) { return digest_of_json(Writer().write(stage)); }
+
+std::string device_key(const Capabilities& device) {
+  return digest_of_json(Writer().all(std::string(build_id()), device.name, device.limits));
 }
 
 Serialized serialize(const CompiledStage& compiled, const ValueTable& values) {

@@ -4,7 +4,9 @@
 #include <unordered_set>
 
 #include "base/contains.h"
+#include "base/counters.h"
 #include "base/error.h"
+#include "base/platform.h"
 #include "ops/lower.h"
 #include "plan/explain.h"
 #include "runtime/loop.h"
@@ -80,6 +82,7 @@ StagePtr loop_stage(const Subgraph& subgraph, const std::shared_ptr<const Compil
   plan.iteration_shape = declared(body.inputs[0]);
   plan.condition_shape = declared(body.inputs[1]);
   plan.keeps_condition = std::get<int64_t>(node.attributes.at("keeps_condition")) != 0;
+  plan.joined = attribute<std::vector<int64_t>>(node, "joined");
   plan.body = stage_for(remainder(body, body.nodes), compilation, 0);
   plan.next = stage_for(remainder(subgraph, {subgraph.nodes.begin() + 1, subgraph.nodes.end()}),
                         compilation, earlier + 1);
@@ -94,7 +97,9 @@ CompiledStage compile_stage(const Subgraph& subgraph, StageInputs& inputs,
                         [&inputs, number = examples.size()] { return inputs.data(number); }});
   }
   const Lowered lowered = lower(subgraph, examples);
-  return {compile(*lowered.graph, options), lowered.outputs, lowered.rest};
+  CompiledStage compiled{compile(*lowered.graph, options), lowered.outputs, lowered.rest};
+  ++counters().programs_compiled;
+  return compiled;
 }
 
 CompiledStage from_archive(ProgramArchive& archive, const Subgraph& subgraph, StageInputs& inputs,
@@ -103,7 +108,10 @@ CompiledStage from_archive(ProgramArchive& archive, const Subgraph& subgraph, St
     const auto symbols = symbol_values(program, inputs);
     return symbols && !Sizes(*program.symbols, *symbols).failed_guard();
   };
-  if (auto saved = archive.find(subgraph, serves)) return std::move(*saved);
+  if (auto saved = archive.find(subgraph, serves)) {
+    ++counters().programs_loaded;
+    return std::move(*saved);
+  }
   CompiledStage compiled = compile_stage(subgraph, inputs, options);
   archive.add(subgraph, compiled);
   return compiled;
@@ -112,15 +120,47 @@ CompiledStage from_archive(ProgramArchive& archive, const Subgraph& subgraph, St
 Compiled program_for(const Subgraph& subgraph, StageInputs& inputs,
                      const std::shared_ptr<const Compilation>& compilation, int earlier) {
   CompiledStage compiled =
-      compilation->archive
+      !kIsWeb && compilation->archive
           ? from_archive(*compilation->archive, subgraph, inputs, compilation->options)
           : compile_stage(subgraph, inputs, compilation->options);
-  if (const Program& program = compiled.program; compilation->explain) {
+  if (const Program& program = compiled.program; !kIsWeb && compilation->explain) {
     compilation->explain(
         explain(program, Sizes(*program.symbols, symbol_values(program, inputs).value())));
   }
   return {std::move(compiled.program), std::move(compiled.outputs),
           stage_for(compiled.rest, compilation, earlier + 1)};
+}
+
+/// The inputs as the model declares them, with `first` for a dynamic first axis and `other` for
+/// any other. Nothing if a rank is unknown.
+std::optional<std::vector<DeviceTensor>> declared_inputs(const Subgraph& subgraph, int64_t first,
+                                                         int64_t other) {
+  std::vector<DeviceTensor> declared;
+  for (const ValueId input : subgraph.inputs) {
+    const OnnxValue& value = (*subgraph.values)[input];
+    if (!value.shape) return std::nullopt;
+    std::vector<int64_t> shape = *value.shape;
+    if (!shape.empty() && shape[0] == -1) shape[0] = first;
+    std::ranges::replace(shape, -1, other);
+    declared.push_back({*value.type, std::move(shape)});
+  }
+  return declared;
+}
+
+void upload_likely_weights(const Subgraph& subgraph, const ProgramArchive& archive,
+                           Session& session) {
+  const auto is_large = [](const OnnxValue& value) {
+    return value.constant && value.constant->host_copy;
+  };
+  if (!session.memory->device()->may_block() || session.memory->has_budget() ||
+      std::ranges::none_of(*subgraph.values, is_large))
+    return;
+  if (auto latest = archive.find(subgraph, [](const Program&) { return true; })) {
+    // Only these buffers stay.
+    std::erase_if(latest->program.weights,
+                  [](const WeightPtr& weight) { return weight->bytes() < kLargeWeight; });
+    session.weights.buffers(latest->program.weights);
+  }
 }
 
 }  // namespace
@@ -134,22 +174,41 @@ StagePtr make_stage(const Subgraph& subgraph, const std::shared_ptr<const Compil
       });
 }
 
-void compile_if_static(const Subgraph& subgraph, Stage& first, Session& session) {
+void prepare_stage(const Subgraph& subgraph, Stage& first, const Compilation& compilation,
+                   Session& session) {
   auto* stage = dynamic_cast<ProgramStage*>(&first);
   if (stage == nullptr) return;
-  std::vector<DeviceTensor> declared;
-  for (const ValueId input : subgraph.inputs) {
-    const OnnxValue& value = (*subgraph.values)[input];
-    if (!value.shape || contains(*value.shape, -1)) return;
-    declared.push_back({*value.type, *value.shape});
+  auto declared = declared_inputs(subgraph, -1, -1);
+  if (!declared ||
+      std::ranges::any_of(*declared, [](const DeviceTensor& x) { return contains(x.shape, -1); })) {
+    if (!kIsWeb && compilation.archive)
+      upload_likely_weights(subgraph, *compilation.archive, session);
+    return;
   }
-  StageInputs inputs(std::move(declared));
+  StageInputs inputs(std::move(*declared));
   try {
     stage->prepare(session, inputs);
   } catch (const Unread&) {  // NOLINT(bugprone-empty-catch): the first run compiles it
   } catch (const Error& error) {
     // Declared shapes can be wrong. If the real ones do not fit either, the run says so.
     if (error.fault() != Fault::invalid) throw;
+  }
+}
+
+void compile_for_guesses(const Subgraph& subgraph, const Compilation& compilation) {
+  if (is_loop(*subgraph.nodes[0])) return;
+  // A Program for a batch often serves one too. The side of a picture must halve several times.
+  for (const auto& [first, other] : {std::pair(16, 128), std::pair(1, 128)}) {
+    auto declared = declared_inputs(subgraph, first, other);
+    if (!declared) return;
+    StageInputs inputs(std::move(*declared));
+    try {
+      from_archive(*compilation.archive, subgraph, inputs, compilation.options);
+    } catch (const Unread&) {
+      return;
+    } catch (const Error& error) {
+      if (error.fault() == Fault::internal) throw;
+    }
   }
 }
 

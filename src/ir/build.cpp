@@ -75,6 +75,10 @@ Tensor iota(Graph& graph, const Shape& shape, int axis) {
   return tabulate(graph, DType::i64, shape, graph.symbols().index(axis, shape[axis]));
 }
 
+Tensor placeholder(Graph& graph, DType type, Shape shape) {
+  return graph.add({prim::Placeholder{static_cast<int>(graph.size())}, type, std::move(shape)});
+}
+
 bool is_filled_with(Tensor x, double value) {
   return x->is(Primitive::fill) &&
          (is_float(x->type) ? x->fill_value().real
@@ -196,6 +200,12 @@ Tensor pad_axis(Tensor x, int axis, Dim before, Dim after, Scalar value) {
 }
 
 Tensor concat(std::vector<Tensor> parts, int axis) {
+  require(!parts.empty(), "there is nothing to join");
+  const auto require_joinable = [&](bool fits, Tensor piece) {
+    require(fits, "cannot join the shapes ", hints(parts[0]->shape), " and ", hints(piece->shape),
+            " along axis ", axis);
+  };
+  for (const Tensor piece : parts) require_joinable(axis < piece->rank(), piece);
   // A tree of short joins, so that no kernel needs more bindings than every device has.
   constexpr ptrdiff_t kWidest = 4;
   if (std::ssize(parts) > kWidest) {
@@ -213,8 +223,7 @@ Tensor concat(std::vector<Tensor> parts, int axis) {
   Dim total = 0;
   for (const Tensor piece : parts) {
     if (piece->rank() == first->rank()) shape[axis] = piece->shape[axis];
-    require(same_shape(symbols_of(first), shape, piece->shape), "cannot join the shapes ",
-            hints(first->shape), " and ", hints(piece->shape), " along axis ", axis);
+    require_joinable(same_shape(symbols_of(first), shape, piece->shape), piece);
     total = total + shape[axis];
   }
   shape[axis] = lightened(total);

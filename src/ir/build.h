@@ -20,6 +20,7 @@ Tensor sizes(Graph& graph, Shape shape, std::vector<Dim> dims);
 Tensor tabulate(Graph& graph, DType type, Shape shape, Dim expression);
 /// An i64 tensor of each element's position along `axis`.
 Tensor iota(Graph& graph, const Shape& shape, int axis);
+Tensor placeholder(Graph& graph, DType type, Shape shape);
 bool is_filled_with(Tensor x, double value);
 
 // Element-wise, with NumPy's broadcasting.

@@ -11,7 +11,6 @@
 namespace reprise {
 namespace {
 
-constexpr int64_t kSmall = 64;
 /// Floats hold integers exactly up to here.
 constexpr int64_t kExactInFloat = 1 << 24;
 
@@ -19,7 +18,7 @@ using Known = std::unordered_map<int, std::vector<Element>>;
 using Maybe = std::optional<Element>;
 
 bool is_small(const Node& node) {
-  return is_static(node.shape) && element_count(hints(node.shape)) <= kSmall;
+  return is_static(node.shape) && element_count(hints(node.shape)) <= kSmallTensor;
 }
 
 bool is_literal(Tensor x) {

@@ -12,8 +12,12 @@
 
 namespace reprise {
 
+/// The host follows the contents of no tensor with more elements.
+constexpr int64_t kSmallTensor = 64;
 /// The range of a Dim that holds `float_bits`.
 constexpr Range kAnyFloat{0, UINT32_MAX};
+/// And of one that holds the bits of a float64.
+constexpr Range kAnyBits{INT64_MIN, INT64_MAX};
 
 /// One known element: `value`, or the exact fraction `symbolic` / `denominator`.
 struct Element {

@@ -28,7 +28,7 @@ struct AttributeHash {
   }
   uint64_t operator()(const prim::Sizes& p) const { return hash_of(0, p.elements); }
   uint64_t operator()(const prim::Iota& p) const { return p.expression.hash(); }
-  uint64_t operator()(const prim::Scores& p) const { return p.id; }
+  uint64_t operator()(const prim::Placeholder& p) const { return p.id; }
   uint64_t operator()(const prim::Elementwise& p) const { return static_cast<uint64_t>(p.op); }
   uint64_t operator()(const prim::View& p) const { return hash_of(0, p.source); }
   uint64_t operator()(const prim::Gather& p) const { return hash_of(0, p.source); }
@@ -37,7 +37,7 @@ struct AttributeHash {
 };
 
 uint64_t hash_of(const Node& node) {
-  uint64_t hash = hash_combine(node.operation.index(), std::visit(AttributeHash(), node.operation));
+  uint64_t hash = reprise::hash_of(node.operation);
   for (const Tensor input : node.inputs) hash = hash_combine(hash, input->id);
   return hash_of(hash, node.shape);
 }
@@ -48,6 +48,12 @@ bool same(const Node& a, const Node& b) {
 }
 
 }  // namespace
+
+uint64_t hash_of(const Operation& operation) {
+  return hash_combine(operation.index(), std::visit(AttributeHash(), operation));
+}
+
+const Node* Tensor::missing() { fail(Fault::invalid, "an input is missing"); }
 
 bool Node::empty() const {
   return std::ranges::any_of(shape, [](Dim size) { return size.hint() == 0; });

@@ -23,14 +23,17 @@ class Tensor {
  public:
   Tensor() = default;
   explicit Tensor(const Node* node) : node_(node) {}
-  const Node* operator->() const { return node_; }
-  const Node& operator*() const { return *node_; }
+  // These two fail on a null one, which stands for an input that an operator was not given.
+  const Node* operator->() const { return node_ != nullptr ? node_ : missing(); }
+  const Node& operator*() const { return *operator->(); }
   template <class Owner>
   Tensor operator[](OperandOf<Owner> operand) const;
   explicit operator bool() const { return node_ != nullptr; }
   bool operator==(const Tensor&) const = default;
 
  private:
+  [[noreturn]] static const Node* missing();
+
   const Node* node_ = nullptr;
 };
 
@@ -89,6 +92,8 @@ template <class Owner>
 Tensor Tensor::operator[](OperandOf<Owner> operand) const {
   return (*node_)[operand];
 }
+
+uint64_t hash_of(const Operation& operation);
 
 /// Puts inputs before what reads them, in the same order in every process.
 struct ById {

@@ -30,6 +30,13 @@ int steering_input(Tensor x) {
   return has(Role::overwrites, x) ? 0 : -1;
 }
 
+/// `positions`, or `kNowhere` if one of the graph's cache conditions fails.
+Tensor under_conditions(Tensor positions) {
+  for (const Tensor checked : positions->graph->cache_conditions)
+    positions = where(equal(slice(checked, 0, 0, 1), kNowhere), kNowhere, positions);
+  return positions;
+}
+
 }  // namespace
 
 Tensor workspace(Tensor value, Tensor past) {
@@ -55,6 +62,17 @@ Tensor overwritten(Tensor cache, Tensor fresh, Tensor inside) {
   return marked_where(Role::overwrites, inside, fresh, cache);
 }
 
+CarriedState::CarriedState(Tensor past)
+    : in_place_(past->is(Primitive::input) && can_update(past, 0)),
+      past_(in_place_ ? workspace(past, past) : past) {}
+
+Tensor CarriedState::present(Tensor value) const {
+  value = cast(value, past_->type);
+  // A kernel may not bind one buffer both to read and to write.
+  if (!in_place_ || value == past_) return value;
+  return update(past_, value, under_conditions(positions_along(*value->graph, value->shape, 0)), 0);
+}
+
 Tensor checked_starts(Tensor positions, Dim extent) {
   Graph& graph = *positions->graph;
   // Where the check fails, the gather gives 0, which is not the position that failed.
@@ -74,10 +92,7 @@ void add_cache_condition(Tensor positions, Dim extent) {
 }
 
 Tensor cache_starts(Tensor positions, Dim extent) {
-  Tensor starts = checked_starts(positions, extent);
-  for (const Tensor checked : positions->graph->cache_conditions)
-    starts = where(equal(slice(checked, 0, 0, 1), kNowhere), kNowhere, starts);
-  return starts;
+  return under_conditions(checked_starts(positions, extent));
 }
 
 void write_all_caches_or_none(Graph& graph) {

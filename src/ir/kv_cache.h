@@ -20,6 +20,21 @@ bool can_update(Tensor x, int axis);
 /// used.
 Tensor overwritten(Tensor cache, Tensor fresh, Tensor inside);
 
+/// What a recurrent layer carries from run to run, and replaces whole. Like a cache, it is updated
+/// in place if the caller shares it, and stays as it was if a check fails.
+class CarriedState {
+ public:
+  explicit CarriedState(Tensor past);
+
+  /// Only kernels that `present` depends on may read it, since it is overwritten.
+  Tensor past() const { return past_; }
+  Tensor present(Tensor value) const;
+
+ private:
+  bool in_place_;
+  Tensor past_;
+};
+
 /// A position outside every axis, also once a row number has been added to it.
 constexpr int64_t kNowhere = INT32_MAX;
 

@@ -1,6 +1,7 @@
 // The primitives of the IR, each with its attributes and the names of its operands.
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <variant>
 #include <vector>
@@ -58,10 +59,11 @@ struct Iota {
   bool operator==(const Iota&) const = default;
 };
 
-/// Stands for the query-key products in the logits of one attention.
-struct Scores {
-  int id;  ///< keeps those of two attentions from being merged
-  bool operator==(const Scores&) const = default;
+/// Stands for what an anchor's kernel has in its registers, in an element-wise function that the
+/// anchor takes as an operand.
+struct Placeholder {
+  int id;  ///< keeps two of them from being merged
+  bool operator==(const Placeholder&) const = default;
 };
 
 /// Its operands all have its shape.
@@ -117,7 +119,8 @@ struct Concat {
   bool operator==(const Concat&) const = default;
 };
 
-/// Rows of words with fields of `bits`, the lowest first, less a zero point and times a scale.
+/// Rows of words with fields of `bits`, the lowest first, less a zero point and times a scale. Its
+/// operands differ from it only on the last axis.
 struct Dequantize {
   static constexpr OperandOf<Dequantize> kWords{0}, kScales{1}, kZeroPoints{2};
 
@@ -185,10 +188,20 @@ struct Stencil {
 
 struct Attention {
   enum class MaskedRows : uint8_t { as_softmax, zero_if_nan, zero_if_fully_masked };
-  /// The key is transposed. The logits are an element-wise function of the `Scores`.
+  /// The key is transposed. The logits are an element-wise function of the scores, a `Placeholder`.
   static constexpr OperandOf<Attention> kQuery{0}, kKey{1}, kValue{2}, kLogits{3}, kScores{4};
   /// Optional: the first and the last key that each query sees.
   static constexpr OperandOf<Attention> kFirstKey{5}, kLastKey{6};
+
+  /// Flash-decoding has an invocation for every four elements of a head, and at least two splits.
+  static constexpr int decoding_threads(int64_t workgroup_bytes, int64_t workgroup_threads) {
+    return workgroup_bytes >= (32 << 10) && workgroup_threads >= 256 ? 256 : 128;
+  }
+  static constexpr int kFewestSplits = 2;
+  /// Flash-attention keeps 8 queries and 16 keys, at least, in workgroup memory.
+  static constexpr int64_t widest_head(int64_t workgroup_bytes) {
+    return std::min<int64_t>(256, workgroup_bytes / 128);
+  }
 
   MaskedRows masked_rows;
   bool operator==(const Attention&) const = default;
@@ -229,15 +242,44 @@ struct Suppress {
   bool operator==(const Suppress&) const = default;
 };
 
+/// The states of a recurrent layer, at first and after each round. ir/recurrence.h says more.
+struct Recur {
+  static constexpr OperandOf<Recur> kMatrices{0};
+  static constexpr OperandOf<Recur> initial(size_t state) { return {3 * state + 1}; }
+  static constexpr OperandOf<Recur> before(size_t state) { return {3 * state + 2}; }
+  static constexpr OperandOf<Recur> after(size_t state) { return {3 * state + 3}; }
+  OperandOf<Recur> sums(size_t gate) const { return {3 * states + 1 + gate}; }
+
+  size_t states;
+  bool operator==(const Recur&) const = default;
+};
+
+/// For each token in turn, a head's state S becomes `decay * S + key (x) update`, and each query
+/// then gives `query . S`. The update is the value, or by the delta rule `rate * (value - key . S)`
+/// of the decayed S. A head's result is its last state, and below that the outputs of each query.
+struct LinearAttention {
+  /// [heads..., queries, tokens, key size] and [heads..., key size, value size].
+  static constexpr OperandOf<LinearAttention> kQuery{0}, kState{1};
+  /// [heads..., tokens, key size], twice, and [heads..., tokens, value size].
+  static constexpr OperandOf<LinearAttention> kKey{2}, kDecay{3}, kValue{4};
+  /// [heads..., tokens], for the delta rule alone.
+  static constexpr OperandOf<LinearAttention> kRate{5};
+  /// A state stays in registers.
+  static constexpr int64_t kLongestKey = 2048;
+
+  bool operator==(const LinearAttention&) const = default;
+};
+
 }  // namespace prim
 
 /// A primitive with its attributes.
 using Operation =
-    std::variant<prim::Input, prim::Constant, prim::Fill, prim::Sizes, prim::Iota, prim::Scores,
-                 prim::Elementwise, prim::Reshape, prim::Transpose, prim::Broadcast, prim::View,
-                 prim::Gather, prim::Pad, prim::Concat, prim::Dequantize, prim::Copy, prim::Update,
-                 prim::Reduce, prim::Softmax, prim::Normalize, prim::MatMul, prim::Stencil,
-                 prim::Attention, prim::Scan, prim::Merge, prim::Search, prim::Suppress>;
+    std::variant<prim::Input, prim::Constant, prim::Fill, prim::Sizes, prim::Iota,
+                 prim::Placeholder, prim::Elementwise, prim::Reshape, prim::Transpose,
+                 prim::Broadcast, prim::View, prim::Gather, prim::Pad, prim::Concat,
+                 prim::Dequantize, prim::Copy, prim::Update, prim::Reduce, prim::Softmax,
+                 prim::Normalize, prim::MatMul, prim::Stencil, prim::Attention, prim::Scan,
+                 prim::Merge, prim::Search, prim::Suppress, prim::Recur, prim::LinearAttention>;
 
 /// Which alternative an `Operation` holds.
 enum class Primitive : uint8_t {
@@ -246,7 +288,7 @@ enum class Primitive : uint8_t {
   fill,
   sizes,
   iota,
-  scores,
+  placeholder,
   elementwise,
   reshape,
   transpose,
@@ -268,8 +310,11 @@ enum class Primitive : uint8_t {
   merge,
   search,
   suppress,
+  recur,
+  linear_attention,
 };
-static_assert(std::variant_size_v<Operation> == static_cast<size_t>(Primitive::suppress) + 1);
+static_assert(std::variant_size_v<Operation> ==
+              static_cast<size_t>(Primitive::linear_attention) + 1);
 
 inline bool is_source(Primitive primitive) { return primitive < Primitive::elementwise; }
 inline bool is_anchor(Primitive primitive) { return primitive >= Primitive::copy; }

@@ -12,7 +12,7 @@ struct QuantizedWeight {
       : packed(pattern::op(Primitive::dequantize, {words, scales, zero_points})),
         matrix(pattern::op(Primitive::transpose, {packed})) {}
 
-  Pattern packed;  ///< [n, k]
+  Pattern packed;  ///< [batch..., n, k]
   Pattern matrix;  ///< the right operand of a GEMM
 };
 

@@ -84,6 +84,16 @@ Tensor simplify_transpose(const Node& node) {
   return std::ranges::is_sorted(moved) ? reshape(x, node.shape) : Tensor();
 }
 
+/// Dropping a last axis of size 1 comes before a transpose, which can then meet the next one.
+Tensor dropped_earlier(const Node& node) {
+  const Tensor x = node.inputs[0];
+  if (!x->is(Primitive::transpose) || x->shape != joined(node.shape, {1})) return {};
+  std::vector<int> order = x->as<prim::Transpose>().order;
+  if (order.back() != node.rank()) return {};
+  order.pop_back();
+  return transpose(reshape(x->inputs[0], part(x->inputs[0]->shape, 0, -1)), order);
+}
+
 Tensor simplify_view(const Node& node) {
   const Tensor x = node.inputs[0];
   if (x->is(Primitive::fill)) return filled_like(node, x->fill_value());
@@ -99,7 +109,8 @@ Tensor simplify_view(const Node& node) {
     return whole ? x : Tensor();
   }
   if (node.shape == x->shape) return x;
-  return x->is(node.primitive()) ? with_input(node, x->inputs[0]) : Tensor();
+  if (x->is(node.primitive())) return with_input(node, x->inputs[0]);
+  return node.is(Primitive::reshape) ? dropped_earlier(node) : Tensor();
 }
 
 /// Whether `positions` are taken from a constant that holds nothing outside an axis of `size`.

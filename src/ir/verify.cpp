@@ -1,5 +1,5 @@
 // The verifier: the rule of each primitive for the number, the shapes and the types of its
-// operands. Types are checked only in development builds.
+// operands.
 #include <algorithm>
 
 #include "base/error.h"
@@ -10,19 +10,15 @@ namespace {
 
 using prim::Attention;
 using prim::Dequantize;
+using prim::LinearAttention;
 using prim::MatMul;
 using prim::Merge;
+using prim::Recur;
 using prim::Scan;
 using prim::Search;
 using prim::Stencil;
 using prim::Suppress;
 using prim::Update;
-
-#ifdef NDEBUG
-constexpr bool kDevelopmentBuild = false;
-#else
-constexpr bool kDevelopmentBuild = true;
-#endif
 
 class Verifier {
  public:
@@ -137,7 +133,7 @@ class Verifier {
 
   void operator()(const prim::Attention&) const {
     operands(node_.has(Attention::kFirstKey) ? 7 : 5);
-    holds(node_[Attention::kScores]->is(Primitive::scores), "operands");
+    holds(node_[Attention::kScores]->is(Primitive::placeholder), "operands");
     alike(joined(rows(*node_[Attention::kQuery]), {node_[Attention::kValue]->dim(-1)}),
           node_.shape);
     alike(joined(rows(node_), {node_[Attention::kKey]->dim(-1)}), node_[Attention::kLogits]->shape);
@@ -172,6 +168,34 @@ class Verifier {
           node_[Suppress::kEligible]->type == DType::boolean);
   }
 
+  void operator()(const prim::Recur& p) const {
+    const Tensor matrices = node_[Recur::kMatrices];
+    shapes(matrices->rank() == 5 && node_.rank() == 5);
+    operands(p.sums(matrices->dim(2).constant()).position);
+    alike({matrices->dim(3), matrices->dim(4)}, {node_.dim(4), node_.dim(4)});
+    const Shape& cell = node_[p.sums(0)]->shape;
+    for (size_t state = 0; state < p.states; ++state) {
+      alike(node_[Recur::initial(state)]->shape, part(node_.shape, 2));
+      alike(node_[Recur::after(state)]->shape, cell);
+      holds(node_[Recur::before(state)]->is(Primitive::placeholder), "operands");
+    }
+    types(std::ranges::all_of(node_.inputs, [](Tensor x) { return x->type == DType::f32; }));
+  }
+
+  void operator()(const prim::LinearAttention&) const {
+    operands(5, 6);
+    const Tensor query = node_[LinearAttention::kQuery];
+    const Tensor key = node_[LinearAttention::kKey];
+    const Shape heads = part(node_.shape, 0, -2);
+    alike(key->shape, joined(heads, part(query->shape, query->rank() - 2)));
+    alike(node_[LinearAttention::kDecay]->shape, key->shape);
+    alike(node_[LinearAttention::kValue]->shape, joined(rows(*key), {node_.dim(-1)}));
+    alike(node_[LinearAttention::kState]->shape, joined(heads, {key->dim(-1), node_.dim(-1)}));
+    alike({node_.dim(-2)}, {key->dim(-1) + query->dim(-3) * query->dim(-2)});
+    if (node_.has(LinearAttention::kRate)) alike(node_[LinearAttention::kRate]->shape, rows(*key));
+    types(std::ranges::all_of(node_.inputs, [](Tensor x) { return x->type == DType::f32; }));
+  }
+
   void holds(bool condition, const char* what) const {
     if (!condition) fail(Fault::internal, "the ", what, " do not fit ", to_string(node_));
   }
@@ -180,7 +204,7 @@ class Verifier {
   static Shape rows(const Node& node) { return part(node.shape, 0, -1); }
   Tensor first() const { return node_.inputs[0]; }
 
-  void types(bool condition) const { holds(condition || !kDevelopmentBuild, "types"); }
+  void types(bool condition) const { holds(condition, "types"); }
   void shapes(bool condition) const { holds(condition, "shapes"); }
   void alike(const Shape& a, const Shape& b) const {
     shapes(std::ranges::equal(a, b, {}, &Dim::hint, &Dim::hint));

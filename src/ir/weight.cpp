@@ -5,8 +5,8 @@
 #include <cstring>
 
 #include "base/arithmetic.h"
-#include "base/copy.h"
 #include "base/error.h"
+#include "base/parallel.h"
 #include "ir/host_copy.h"
 #include "shape/shape.h"
 
@@ -24,6 +24,8 @@ struct Axis {
   int64_t to;
 };
 
+constexpr int64_t kBlock = 32;
+
 /// Copies the two innermost axes in blocks that fit the cache on both sides.
 template <size_t kWidth>
 void copy_strided(std::span<const Axis> axes, const std::byte* from, std::byte* to) {
@@ -35,7 +37,6 @@ void copy_strided(std::span<const Axis> axes, const std::byte* from, std::byte* 
     }
     return;
   }
-  constexpr int64_t kBlock = 32;
   const Axis inner = axes[1];
   for (int64_t first = 0; first < inner.size; first += kBlock) {
     const int64_t last = std::min(first + kBlock, inner.size);
@@ -59,16 +60,22 @@ void transpose_bytes(const Weight& source, const std::vector<int>& order, const 
   }
   axes.insert(axes.begin(), 2, Axis{1, INT32_MAX, 0});
   std::stable_sort(axes.begin(), axes.end() - 1, [](Axis a, Axis b) { return a.from > b.from; });
-  switch (bits(source.type)) {
-    case 8:
-      return copy_strided<1>(axes, from, to);
-    case 16:
-      return copy_strided<2>(axes, from, to);
-    case 32:
-      return copy_strided<4>(axes, from, to);
-    default:
-      return copy_strided<8>(axes, from, to);
-  }
+  const int64_t width = bits(source.type) / 8;
+  const auto copy = width == 1   ? copy_strided<1>
+                    : width == 2 ? copy_strided<2>
+                    : width == 4 ? copy_strided<4>
+                                 : copy_strided<8>;
+  // Threads share the longest axis, in whole blocks.
+  const size_t cut = std::ranges::max_element(axes, {}, &Axis::size) - axes.begin();
+  const Axis whole = axes[cut];
+  const int64_t shares = std::clamp<int64_t>(source.bytes() >> 19, 1, 8);
+  const int64_t step = round_up(ceil_divide(whole.size, shares), kBlock);
+  parallel_for(ceil_divide(whole.size, step), [&](size_t share) {
+    const int64_t first = static_cast<int64_t>(share) * step;
+    std::vector<Axis> own = axes;
+    own[cut].size = std::min(step, whole.size - first);
+    copy(own, from + first * whole.from * width, to + first * whole.to * width);
+  });
 }
 
 using Bytes = std::span<const std::byte>;
@@ -138,6 +145,27 @@ WeightPtr owning(std::string key, DType type, std::vector<int64_t> shape,
   return std::make_shared<Weight>(Weight{std::move(key), type, std::move(shape), *owner, owner});
 }
 
+WeightPtr on_loan(Weight weight, size_t size, HostCopy::Read read, const std::byte* lent) {
+  if (size < kLargeWeight) {
+    std::vector<std::byte> bytes(size);
+    static_assert(kLargeWeight <= HostCopy::kPiece);
+    read(0, bytes);
+    return owning(std::move(weight.key), weight.type, std::move(weight.shape), std::move(bytes));
+  }
+  weight.host_copy = std::make_shared<HostCopy>(size, std::move(read), lent);
+  return std::make_shared<Weight>(std::move(weight));
+}
+
+/// Copies `rows` runs of `width` bytes, each `pitch` after the last and with `flip` inverted.
+Unpack columns_of(int64_t rows, int64_t first, int64_t width, int64_t pitch, std::byte flip) {
+  return [=](const std::byte* from, std::byte* to) {
+    for (int64_t row = 0; row < rows; ++row) {
+      std::ranges::transform(std::span(from + row * pitch + first, width), to + row * width,
+                             [flip](std::byte value) { return value ^ flip; });
+    }
+  };
+}
+
 }  // namespace
 
 int64_t Weight::bytes() const { return byte_size(type, element_count(shape)); }
@@ -149,24 +177,29 @@ void with_bytes(const Weight& weight, const std::function<void(std::span<const s
     weight.host_copy->get(bytes).get();
     return use({bytes.get(), static_cast<size_t>(weight.bytes())});
   }
-  std::vector<std::byte> made(weight.bytes());
+  const auto size = static_cast<size_t>(weight.bytes());
+  const std::unique_ptr<std::byte[]> made(new std::byte[size]);
   // The weight itself may have been given another shape since.
-  follow_recipe(*packed_by(weight.recipe), made.data());
-  use(made);
+  follow_recipe(*packed_by(weight.recipe), made.get());
+  use({made.get(), size});
 }
 
 WeightPtr copied_weight(DType type, std::vector<int64_t> shape, std::span<const std::byte> data) {
-  // Not a vector, which would first fill it with zeros on one thread.
-  const std::shared_ptr<std::byte[]> owner(new std::byte[data.size()]);
-  const std::span copy(owner.get(), data.size());
-  parallel_copy(data, copy);
-  // The compiler never needs the values of a weight this large.
-  constexpr size_t kLarge = 1 << 20;
-  if (data.size() < kLarge)
-    return std::make_shared<Weight>(Weight{new_key(), type, std::move(shape), copy, owner});
-  auto weight = std::make_shared<Weight>(Weight{new_key(), type, std::move(shape)});
-  weight->host_copy = std::make_shared<HostCopy>(owner);
+  WeightPtr weight = lent_weight(type, std::move(shape), data);
+  if (weight->host_copy) weight->host_copy->end_loan();
   return weight;
+}
+
+WeightPtr lent_weight(DType type, std::vector<int64_t> shape, std::span<const std::byte> data) {
+  const auto copy = [data](size_t offset, std::span<std::byte> to) {
+    std::ranges::copy(data.subspan(offset, to.size()), to.begin());
+  };
+  return on_loan({new_key(), type, std::move(shape)}, data.size(), copy, data.data());
+}
+
+WeightPtr lent_weight(DType type, std::vector<int64_t> shape, HostCopy::Read read) {
+  const int64_t size = byte_size(type, element_count(shape));
+  return on_loan({new_key(), type, std::move(shape)}, size, std::move(read), nullptr);
 }
 
 WeightPtr borrowed_weight(DType type, std::vector<int64_t> shape, std::span<const std::byte> data) {
@@ -229,6 +262,24 @@ WeightPtr packed_by(const Recipe& recipe) {
     default:
       return summed_rows(first);
   }
+}
+
+Unpack inverse_of(const Recipe& recipe, size_t source) {
+  const WeightPtr packed = packed_by(recipe);
+  if (recipe.step == Recipe::Step::transpose) {
+    std::vector<int> order(recipe.numbers.size());
+    for (int axis = 0; axis < std::ssize(order); ++axis) order[recipe.numbers[axis]] = axis;
+    return [like = Weight{"", packed->type, packed->shape}, order](
+               const std::byte* from, std::byte* to) { transpose_bytes(like, order, from, to); };
+  }
+  if (recipe.step == Recipe::Step::sum_rows) return {};
+  const bool joins = recipe.step == Recipe::Step::concatenate;
+  const int64_t rows = element_count(
+      std::span(packed->shape).first(joins ? recipe.numbers[0] : packed->shape.size() - 1));
+  int64_t first = 0;
+  for (size_t i = 0; i < source; ++i) first += recipe.sources[i]->bytes() / rows;
+  return columns_of(rows, first, recipe.sources[source]->bytes() / rows, packed->bytes() / rows,
+                    std::byte(joins ? 0 : recipe.numbers[0]));
 }
 
 }  // namespace reprise

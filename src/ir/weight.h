@@ -51,6 +51,13 @@ struct Weight {
 void with_bytes(const Weight& weight, const std::function<void(std::span<const std::byte>)>& use);
 
 WeightPtr copied_weight(DType type, std::vector<int64_t> shape, std::span<const std::byte> data);
+/// The compiler never needs the values of a weight of this many bytes, which has a `host_copy`.
+constexpr int64_t kLargeWeight = 1 << 20;
+// A small weight is copied at once. A large one goes on using `data` or `read` until its
+// `host_copy`'s loan ends.
+WeightPtr lent_weight(DType type, std::vector<int64_t> shape, std::span<const std::byte> data);
+WeightPtr lent_weight(DType type, std::vector<int64_t> shape,
+                      std::function<void(size_t offset, std::span<std::byte>)> read);
 /// Valid only while `data` is.
 WeightPtr borrowed_weight(DType type, std::vector<int64_t> shape, std::span<const std::byte> data);
 WeightPtr weight_of(DType type, std::vector<int64_t> shape, std::span<const Scalar> elements);
@@ -65,5 +72,10 @@ WeightPtr packed_in_words(const WeightPtr& source, uint8_t flip);
 WeightPtr summed_rows(const WeightPtr& source);
 /// Any of those four.
 WeightPtr packed_by(const Recipe& recipe);
+
+/// Gives the bytes of one source of a recipe from those of its result. It holds no weight.
+using Unpack = std::function<void(const std::byte* packed, std::byte* source)>;
+/// Empty if the recipe loses them.
+Unpack inverse_of(const Recipe& recipe, size_t source);
 
 }  // namespace reprise

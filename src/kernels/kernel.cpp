@@ -1,42 +1,18 @@
 #include "kernels/kernel.h"
 
-#include <algorithm>
-
 #include "base/error.h"
+#include "ir/strides.h"
 #include "kernels/gemm/gemm.h"
 
 namespace reprise {
-namespace {
-
-/// The offset that `x[index]` comes from, in the largest stored tensor that it reads.
-int64_t source_offset(const Job& job, Tensor x, Index index) {
-  while (!job.format_of(x) && !x->inputs.empty() && !x->is(Primitive::dequantize)) {
-    if (x->is(Primitive::elementwise) || x->is(Primitive::concat) || x->is(Primitive::normalize)) {
-      const auto is_whole = [](Tensor input) {
-        return !input->is(Primitive::fill) && !input->is(Primitive::broadcast);
-      };
-      const auto whole = std::ranges::find_if(x->inputs, is_whole);
-      x = whole == x->inputs.end() ? x->inputs[0] : *whole;
-    } else {
-      index = source_index(*x, index);
-      x = x->inputs[0];
-    }
-  }
-  return flatten(index, x->shape).hint();
-}
-
-}  // namespace
 
 bool runs_along(const Job& job, Tensor x, int first, int second) {
   const auto stride = [&](int axis) {
     if (x->dim(axis) == 1) return INT64_MAX;
-    Index index(x->shape.size(), 0);
-    const int64_t origin = source_offset(job, x, index);
     // Up to 16 quantised neighbours share a word.
     for (const int distance : {1, 16}) {
       if (distance > 1 && !provably_at_most(distance + 1, x->dim(axis))) break;
-      index[axis < 0 ? axis + x->rank() : axis] = distance;
-      const int64_t step = std::abs(source_offset(job, x, index) - origin);
+      const int64_t step = stride_of(x, axis, job.reads(), distance);
       if (step != 0) return step * 16 / distance;
     }
     return INT64_MAX;
@@ -66,6 +42,10 @@ Kernel make_kernel(const Job& job) {
       return search_kernel(job);
     case Primitive::suppress:
       return suppress_kernel(job);
+    case Primitive::recur:
+      return recurrence_kernel(job);
+    case Primitive::linear_attention:
+      return linear_attention_kernel(job);
     default:
       fail(Fault::internal, "no kernel computes ", job.anchor->primitive());
   }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ir/fused.h"
+#include "ir/strides.h"
 #include "kernels/tuning.h"
 #include "shader/storage.h"
 
@@ -32,10 +33,15 @@ struct Job {
   /// How a tensor is stored. Nothing for one that has to be computed where it is read.
   std::function<std::optional<shader::Format>(Tensor)> format_of;
   Fused fused;
+
+  /// Tells the tensors that the kernel loads from those that it computes.
+  IsStored reads() const {
+    return [this](Tensor x) { return x != root && format_of(x); };
+  }
 };
 
 struct KernelBinding {
-  enum class Kind : uint8_t { tensor, scratch, error_record };
+  enum class Kind : uint8_t { tensor, scratch, counters, error_record };
   Kind kind;
   Tensor tensor;
   int segment = 0;
@@ -66,9 +72,12 @@ struct Launch {
   Cost cost;
   /// See `Emitter::rounds`: how many there are, and the first of its two parameters.
   std::optional<std::pair<Dim, int>> rounds;
+  Dim repeats = 1;        ///< how often it is dispatched
+  bool prepares = false;  ///< for the next launch, which does the work
 };
 
-/// One way to compute the job. A second launch sums what the first left in the scratch tensor.
+/// One way to compute the job. Unless the first launch `prepares`, a second sums what that left in
+/// the scratch tensor.
 struct Schedule {
   std::vector<Launch> launches;
   Dim scratch_floats = 0;
@@ -101,6 +110,8 @@ Kernel scan_kernel(const Job& job);
 Kernel merge_kernel(const Job& job);
 Kernel search_kernel(const Job& job);
 Kernel suppress_kernel(const Job& job);
+Kernel recurrence_kernel(const Job& job);
+Kernel linear_attention_kernel(const Job& job);
 
 /// Finishes split-K: adds up the `splits` partial results in the scratch tensor, and applies the
 /// epilogue.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <queue>
+#include <set>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -10,11 +11,37 @@
 
 namespace reprise {
 
+Foreign foreign_tensor(int64_t code) {
+  if (code == kFloat64Code) return {Foreign::Kind::float64, code, DType::i64};
+  if (code >= kFirstFloat8 && code <= kLastFloat8) return {Foreign::Kind::float8, code, DType::u8};
+  return {};
+}
+
+std::string to_string(Foreign::Kind kind) {
+  constexpr std::array kNames{"a tensor", "float64", "float8", "a sequence", "an optional"};
+  return kNames.at(static_cast<size_t>(kind));
+}
+
 std::vector<ValueId> reads_of(const OnnxNode& node) {
   std::vector<ValueId> reads = node.inputs;
   reads.insert(reads.end(), node.captures.begin(), node.captures.end());
   std::erase(reads, kAbsent);
   return reads;
+}
+
+std::vector<ValueId> captures_of(const OnnxNode& node) {
+  std::set<ValueId> captures;
+  for (const auto& [name, body] : node.bodies) {
+    std::set<ValueId> read(body.outputs.begin(), body.outputs.end());
+    for (const OnnxNodePtr& inner : body.nodes)
+      std::ranges::copy(reads_of(*inner), std::inserter(read, read.end()));
+    for (const ValueId input : body.inputs) read.erase(input);
+    for (const OnnxNodePtr& inner : body.nodes) {
+      for (const ValueId output : inner->outputs) read.erase(output);
+    }
+    captures.merge(read);
+  }
+  return {captures.begin(), captures.end()};
 }
 
 std::optional<Subgraph> remainder(const Subgraph& whole, std::vector<OnnxNodePtr> nodes) {

@@ -13,7 +13,7 @@ class Expansion {
 
   const OnnxNode& original() const { return original_; }
   ValueTable& values() const { return values_; }
-  DType type_of(ValueId id) const { return *values_[id].type; }
+  DType type_of(ValueId id) const { return values_.at(id).type.value(); }
 
   ValueId value(DType type, std::optional<std::vector<int64_t>> shape = std::nullopt);
   ValueId scalar(DType type) { return value(type, std::vector<int64_t>{}); }

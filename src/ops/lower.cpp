@@ -60,9 +60,10 @@ class Lowerer {
     const int64_t hint = real ? float_bits(value.real) : value.integer;
     auto [known, is_new] = elements_.try_emplace({number, position});
     if (is_new) {
-      const Range range = real                           ? kAnyFloat
-                          : input.type == DType::boolean ? Range{hint, hint}
-                                                         : class_of(hint);
+      const Range range = real                                           ? kAnyFloat
+                          : values_[subgraph_.inputs[number]].is_float64 ? kAnyBits
+                          : input.type == DType::boolean                 ? Range{hint, hint}
+                                                                         : class_of(hint);
       known->second = symbol({number, position, true}, hint, range);
     }
     const Dim dim = info_->symbols->resolve(known->second);

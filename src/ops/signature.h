@@ -25,6 +25,8 @@ class Signature {
   Signature& flags(std::string_view names);
   /// A text of which it knows these values.
   Signature& choice(std::string_view name, std::string_view values);
+  /// Integers of which it knows only this value.
+  Signature& number(std::string_view names, int64_t value) { return add(names, {value}); }
   /// Those that cannot change a result of the device, such as a hint to use less precision.
   Signature& ignores(std::string_view names) { return reads(names); }
   /// How many inputs it knows. The version of a standard operator says that already.

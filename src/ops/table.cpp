@@ -31,19 +31,26 @@ const OperatorTable& operators() {
   static const OperatorTable& table = *[] {
     auto* all = new OperatorTable;
     add_attention_operators(*all);
+    add_microsoft_attention_operators(*all);
     add_block_quantized_operators(*all);
     add_control_flow_operators(*all);
     add_convolution_operators(*all);
     add_determinant_operators(*all);
     add_einsum_operators(*all);
     add_elementwise_operators(*all);
+    add_float64_operators(*all);
+    add_float8_operators(*all);
     add_gather_operators(*all);
     add_group_query_attention_operators(*all);
+    add_linear_attention_operators(*all);
     add_loss_operators(*all);
     add_machine_learning_operators(*all);
     add_microsoft_operators(*all);
+    add_mixture_of_experts_operators(*all);
     add_movement_operators(*all);
     add_normalization_operators(*all);
+    add_optional_operators(*all);
+    add_paged_attention_operators(*all);
     add_pooling_operators(*all);
     add_product_operators(*all);
     add_qlinear_operators(*all);
@@ -60,6 +67,7 @@ const OperatorTable& operators() {
     add_scan_operators(*all);
     add_scatter_operators(*all);
     add_selection_operators(*all);
+    add_sequence_operators(*all);
     add_signal_operators(*all);
     add_source_operators(*all);
     add_transposed_convolution_operators(*all);

@@ -47,8 +47,7 @@ std::optional<Scores> match_scores(Tensor logits, size_t most_sides) {
   }
   if (!scores.product) return std::nullopt;
   Graph& graph = *logits->graph;
-  scores.placeholder = graph.add(
-      {prim::Scores{static_cast<int>(graph.size())}, scores.product->type, scores.product->shape});
+  scores.placeholder = placeholder(graph, scores.product->type, scores.product->shape);
   std::map<int, Tensor> rebuilt{{scores.product->id, scores.placeholder}};
   std::map<int, Tensor> sides;
   const auto on_path = [&](Tensor x) { return rebuilt.contains(x->id); };
@@ -125,7 +124,18 @@ struct Attention {
       op(ScalarOp::equal, {reduction(Reduction::max, logits), exactly(-INFINITY)});
 };
 
-Tensor match_attention(Tensor root, int64_t widest_head, NearMisses& misses) {
+/// Flash-decoding takes wider heads, if its partial results are sure to fit a binding.
+bool has_kernel(Symbols& symbols, const Node& attention, Dim head, const Limits& limits) {
+  if (!head.is_constant()) return false;
+  if (head.hint() <= prim::Attention::widest_head(limits.workgroup_bytes)) return true;
+  const int64_t threads =
+      prim::Attention::decoding_threads(limits.workgroup_bytes, limits.workgroup_threads);
+  const int64_t bytes_each = (head.hint() + 8) * 4 * prim::Attention::kFewestSplits;
+  return head.hint() <= 4 * threads && is_decoding(attention) &&
+         symbols.at_most(product(part(attention.shape, 0, -1)), limits.binding_bytes / bytes_each);
+}
+
+Tensor match_attention(Tensor root, const Limits& limits, NearMisses& misses) {
   static const Attention& attention = *new Attention;
   const Match found = attention.whole.match(root);
   if (!found) return {};
@@ -146,17 +156,17 @@ Tensor match_attention(Tensor root, int64_t widest_head, NearMisses& misses) {
                        "with few other operands");
   }
   const Tensor query = scores->product[prim::MatMul::kLeft];
-  for (const Dim head : {query->dim(-1), root->dim(-1)}) {
-    if (head.is_constant() && head.hint() <= widest_head) continue;
-    return misses.note(root, "attention",
-                       cat("its heads are not of a fixed size up to ", widest_head));
-  }
-
   Node fused{attributes,
              root->type,
              root->shape,
              {query, scores->product[prim::MatMul::kRight], root[prim::MatMul::kRight],
               scores->modified, scores->placeholder}};
+  for (const Dim head : {query->dim(-1), root->dim(-1)}) {
+    if (has_kernel(root->graph->symbols(), fused, head, limits)) continue;
+    return misses.note(root, "attention",
+                       cat("its heads are not of a fixed size up to ",
+                           prim::Attention::widest_head(limits.workgroup_bytes)));
+  }
   if (first || last) {
     const auto everywhere = [&](int64_t key) {
       return fill(*root->graph, DType::i32, (first ? first : last)->shape, {.integer = key});
@@ -173,11 +183,9 @@ Tensor match_attention(Tensor root, int64_t widest_head, NearMisses& misses) {
 }  // namespace
 
 GraphPtr recognize_attention(const Graph& graph, const Limits& limits) {
-  // The kernel keeps 8 queries and 16 keys, at least, in workgroup memory.
-  const int64_t widest_head = std::min(256, limits.workgroup_bytes / 128);
   NearMisses misses;
   GraphPtr result = rewrite(graph, [&](Tensor, Tensor x) {
-    const Tensor attention = match_attention(x, widest_head, misses);
+    const Tensor attention = match_attention(x, limits, misses);
     return attention ? attention : x;
   });
   misses.report(*result);

@@ -23,8 +23,12 @@ constexpr size_t kLongestEpilogue = 40;
 
 bool in_memory(Tensor x) { return x->is(Primitive::input) || x->is(Primitive::constant); }
 
-bool dequantizes(Tensor anchor) {
-  return anchor->is(Primitive::matmul) && is_quantized_weight(anchor[prim::MatMul::kRight]);
+/// What a product's matrix takes beyond its own binding: scales, zero points, and a choice.
+int decoding_bindings(Tensor anchor) {
+  if (!anchor->is(Primitive::matmul)) return 0;
+  const Tensor matrix = anchor[prim::MatMul::kRight];
+  if (!is_quantized_weight(matrix)) return chooses_matrices(matrix) ? 1 : 0;
+  return chooses_matrices(beneath_views(matrix)[prim::Dequantize::kWords]) ? 3 : 2;
 }
 
 std::vector<Tensor> isolate_outputs(Graph& graph, const Limits& limits, bool fuse) {
@@ -59,17 +63,19 @@ class Fuser {
         state_(graph.size()) {
     for (const Tensor output : outputs) of(output).materialized = !output->empty();
     for (const Tensor node : order_) {
-      const auto of_scores = [&](Tensor input) { return of(input).internal; };
+      const auto is_internal = [&](Tensor input) { return of(input).internal; };
       of(node).internal =
-          node->is(Primitive::scores) ||
-          (node->is(Primitive::elementwise) && std::ranges::any_of(node->inputs, of_scores));
+          node->is(Primitive::placeholder) ||
+          (node->is(Primitive::elementwise) && std::ranges::any_of(node->inputs, is_internal));
       // A sort needs the same bits each time that it reads a key. Two computations may round apart.
       if (node->is(Primitive::merge)) {
         const Tensor keys = beneath_views(node[prim::Merge::kKeys]);
         if (!is_source(keys->primitive())) of(keys).materialized = true;
       }
-      // Its kernel works in its result, which leaves no place for an epilogue.
-      if (node->is(Primitive::suppress)) of(node).materialized = true;
+      // These kernels work in their results, which leaves no place for an epilogue.
+      if (node->is(Primitive::suppress) || node->is(Primitive::recur) ||
+          node->is(Primitive::linear_attention))
+        of(node).materialized = true;
     }
   }
 
@@ -163,7 +169,7 @@ class Fuser {
     size_t length = 1;
     // Kept free: the operands, the result and the error record.
     int room = limits_.storage_bindings - 1 - bindings(anchor) - reserved_bindings(anchor) -
-               (anchor->is(Primitive::attention) ? 6 : 2) - (dequantizes(anchor) ? 2 : 0);
+               (anchor->is(Primitive::attention) ? 6 : 2) - decoding_bindings(anchor);
     std::string obstacle = "a value on the way has to be stored";
     while (fuses_ && !of(members.back()).materialized) {
       pending.insert(consumers_[members.back()->id].begin(), consumers_[members.back()->id].end());
@@ -288,6 +294,8 @@ class Fuser {
         case Primitive::attention:
         case Primitive::merge:
         case Primitive::suppress:
+        case Primitive::recur:
+        case Primitive::linear_attention:
           return true;
         case Primitive::normalize:
           return of(reader).prologue != Prologue::none;
@@ -328,8 +336,8 @@ class Fuser {
       // A quantised weight is decoded where it is read: storing it would undo its small size.
       const bool decodes = is_quantized_weight(node) ||
                            (state.quantized && !state.varies && state.cost <= kCostliestDequantize);
-      const bool expensive =
-          !decodes && !state.read_once && (state.cost > kCheap || state.many_leaves);
+      const bool expensive = !decodes && !state.read_once && !chooses_matrices(node) &&
+                             (state.cost > kCheap || state.many_leaves);
       if (state.size > kMostInlined && !consumers_[node->id].empty()) {
         materialize(node,
                     cat("a kernel takes expressions of at most ", kMostInlined, " operations"));
@@ -372,29 +380,40 @@ class Fuser {
 
   int bindings(const Group& group) const {
     const bool checks = std::ranges::any_of(group.nodes, &Node::is_checked_gather);
-    int total = bindings(group.root) + (checks ? 1 : 0);
+    const bool counts = group.root->is(Primitive::recur);
+    int total = bindings(group.root) + (checks ? 1 : 0) + (counts ? 1 : 0);
     for (const Tensor read : group.reads) total += bindings(read);
     for (const Tensor output : group.fused.side_outputs)
       total += output->is(Primitive::copy) ? bindings(output) : 0;
     return total;
   }
 
-  /// Stores the part of `group` that frees the most bindings and still fits a kernel itself.
+  /// Stores the part of `group` that frees the most bindings and still fits a kernel itself. Parts
+  /// that are as good and have nothing in common with it follow, until the rest should fit.
   bool split(const Group& group) {
-    Tensor best;
-    int best_gain = 0;
+    std::vector<Group> best;
+    int best_gain = 1;
     for (const Tensor node : group.nodes) {
       if (node == group.root || of(node).internal || is_source(node->primitive())) continue;
-      const Group piece = group_of(node);
-      const int gain = bindings(piece) - 2 * bindings(node);
-      if (piece.reads.size() > 1 && gain > best_gain &&
-          bindings(piece) <= limits_.storage_bindings) {
-        best = node;
-        best_gain = gain;
-      }
+      Group piece = group_of(node);
+      const int needed = bindings(piece);
+      const int gain = needed - 2 * bindings(node);
+      if (piece.reads.size() <= 1 || gain < best_gain || needed > limits_.storage_bindings)
+        continue;
+      if (gain > std::exchange(best_gain, gain)) best.clear();
+      best.push_back(std::move(piece));
     }
-    if (best) materialize(best, cat("a kernel has only ", limits_.storage_bindings, " bindings"));
-    return static_cast<bool>(best);
+    std::set<Tensor, ById> taken;
+    int excess = bindings(group) - limits_.storage_bindings;
+    for (const Group& piece : best) {
+      if (excess <= 0 ||
+          std::ranges::any_of(piece.reads, [&](Tensor x) { return taken.contains(x); }))
+        continue;
+      materialize(piece.root, cat("a kernel has only ", limits_.storage_bindings, " bindings"));
+      taken.insert(piece.reads.begin(), piece.reads.end());
+      excess -= best_gain;
+    }
+    return !best.empty();
   }
 
   /// False if a group had to be split, which may have changed the others.

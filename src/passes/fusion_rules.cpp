@@ -20,6 +20,15 @@ bool writes_cache(Tensor root) {
 
 bool is_gemv(Tensor x) { return has_few_rows(*x) && is_float(x->type) && x->rank() == 2; }
 
+bool chooses_matrices(Tensor x) {
+  x = beneath_views(x);
+  if (!x->is(Primitive::gather) || x->inputs.size() != 2 || x->rank() < 3) return false;
+  const Tensor positions = x[prim::Gather::positions(0)];
+  return positions->is(Primitive::broadcast) && positions->inputs[0]->dim(-1) == 1 &&
+         positions->inputs[0]->dim(-2) == 1 &&
+         is_source(beneath_views(x[prim::Gather::kData])->primitive());
+}
+
 int bindings_to_spare(const Limits& limits) {
   constexpr int kSpare = 8;
   return limits.storage_bindings >= 2 * kSpare ? kSpare : 0;

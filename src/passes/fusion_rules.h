@@ -12,6 +12,10 @@ using Consumers = std::vector<std::vector<Tensor>>;
 /// Whether `x` is a product that can take a prologue and siblings.
 bool is_gemv(Tensor x);
 
+/// Whether `x` is whole matrices of a weight, chosen by data, as a token's experts are. A product
+/// reads those where they lie: storing them would cost more than the product.
+bool chooses_matrices(Tensor x);
+
 /// How many siblings a product takes.
 constexpr size_t kMostSiblings = 2;
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <unordered_set>
 
 #include "ir/build.h"
 #include "passes/passes.h"
@@ -53,8 +54,14 @@ GraphPtr sink_views(const Graph& graph) {
     const auto found = latest.find(x->id);
     return found == latest.end() ? -1 : found->second;
   };
+  std::unordered_set<int> pinned;  // functions of placeholders, which an anchor evaluates
   return rewrite(graph, [&](Tensor, Tensor node) {
+    if (node->is(Primitive::placeholder)) pinned.insert(node->id);
     if (!node->is(Primitive::elementwise)) return node;
+    if (std::ranges::any_of(node->inputs, [&](Tensor x) { return pinned.contains(x->id); })) {
+      pinned.insert(node->id);
+      return node;
+    }
     const Chain chain(*std::ranges::max_element(
         node->inputs, {}, [&](Tensor x) { return anchor_of(Chain(x).base); }));
     const int anchor = anchor_of(chain.base);

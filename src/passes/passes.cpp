@@ -17,8 +17,10 @@ GraphPtr verified(GraphPtr graph) {
 
 GraphPtr optimize(const Graph& graph, const Limits& limits) {
   GraphPtr result = verified(recognize_patterns(graph));
+  result = verified(arrange_reductions(std::move(result)));
   result = verified(sink_views(*result));
   result = verified(recognize_attention(*result, limits));
+  result = verified(split_long_softmaxes(std::move(result)));
   result = verified(merge_projections(*result));
   return pack_weights(*result);
 }

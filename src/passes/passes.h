@@ -14,12 +14,19 @@ GraphPtr optimize(const Graph& graph, const Limits& limits);
 /// result.
 GraphPtr recognize_patterns(const Graph& graph);
 
+/// Reductions take their rows in the order of memory. Those of long rows, and norms of long rows,
+/// become several stages that fill the device.
+GraphPtr arrange_reductions(GraphPtr graph);
+
 /// Moves element-wise work across reshapes and transposes, towards the anchor that feeds it. It
 /// then fuses into that anchor's store, and the transposes around convolutions meet and cancel.
 GraphPtr sink_views(const Graph& graph);
 
 /// Softmax between two products becomes attention, which never stores the scores.
 GraphPtr recognize_attention(const Graph& graph, const Limits& limits);
+
+/// The softmaxes that are left become stages too, where their rows are long or lie across memory.
+GraphPtr split_long_softmaxes(GraphPtr graph);
 
 /// Products of one tensor with several weights become one product.
 GraphPtr merge_projections(const Graph& graph);

@@ -8,10 +8,12 @@
 #include "base/arithmetic.h"
 #include "base/contains.h"
 #include "base/error.h"
+#include "base/parallel.h"
 #include "passes/fusion.h"
 #include "passes/passes.h"
 #include "plan/aliases.h"
 #include "plan/layout.h"
+#include "plan/outline.h"
 #include "plan/program.h"
 #include "plan/submits.h"
 
@@ -54,6 +56,7 @@ class Planner {
         computing_.insert(node->origins.begin(), node->origins.end());
     }
     for (const Group& group : fusion_.groups) add_step(group);
+    print_shaders();
     assign_slots(program_);
     program_.notes = std::exchange(graph_.info()->notes, {});
     std::ranges::move(fusion_.notes, std::back_inserter(program_.notes));
@@ -64,6 +67,13 @@ class Planner {
   struct Stored {
     int tensor;
     shader::Format format;
+  };
+
+  /// A kernel whose shaders the Program has.
+  struct Generated {
+    Kernel kernel;
+    /// For each launch of each schedule, with no bindings.
+    std::vector<std::vector<Program::Dispatch>> dispatches;
   };
 
   int add_tensor(Program::Tensor tensor) {
@@ -170,35 +180,72 @@ class Planner {
       if (node->is_checked_gather()) note_check(node);
       note_flattened(node);
     }
-    Kernel kernel = make_kernel({target_, group.root, group.anchor,
-                                 [&](Tensor x) {
-                                   const auto found = stored_.find(x->id);
-                                   return found == stored_.end()
-                                              ? std::nullopt
-                                              : std::optional(found->second.format);
-                                 },
-                                 group.fused});
-    for (Schedule& schedule : kernel.schedules) {
-      Program::Variant& variant = step.variants.emplace_back();
-      if (schedule.scratch_floats != 0)
-        variant.scratch = add_tensor({Place::slot, 0, {schedule.scratch_floats}, 32, name});
-      for (Launch& launch : schedule.launches) {
-        support_only(std::ssize(launch.bindings) <= target_.limits.storage_bindings, "node '", name,
-                     "' (", step.op, ") needs ", launch.bindings.size(), " bindings of ",
-                     target_.limits.binding_bytes, " bytes for ", hints(group.root->shape),
-                     ", and the device has ", target_.limits.storage_bindings);
-        variant.dispatches.push_back(dispatch_of(launch, variant, kernel.flops));
-      }
+    const Job job{target_, group.root, group.anchor,
+                  [&](Tensor x) {
+                    const auto found = stored_.find(x->id);
+                    return found == stored_.end() ? std::nullopt
+                                                  : std::optional(found->second.format);
+                  },
+                  group.fused};
+    const Outline outline(group, job);
+    if (const auto known = generated_.find(outline); known != generated_.end()) {
+      add_variants(step, known->second, name,
+                   [&](Tensor x) { return outline.counterpart(known->first, x); });
+    } else {
+      Generated made = generate(job, name, step.op);
+      add_variants(step, made, name, std::identity());
+      if (outline.describes(made.kernel)) generated_.emplace(outline, std::move(made));
     }
     if (const int input = aliases_.input_of(group.root);
         input >= 0 && output_of_.contains(group.root->id)) {
       step.copies_alias = static_cast<int>(program_.aliases.size());
       program_.aliases.push_back({input, output_of_[group.root->id]});
     }
-    step.measure = kernel.measure;
-    step.choices = std::move(kernel.choices);
-    step.flops = kernel.flops;
     program_.steps.push_back(std::move(step));
+  }
+
+  Generated generate(const Job& job, const std::string& name, const std::string& op) {
+    Generated made{make_kernel(job)};
+    for (Schedule& schedule : made.kernel.schedules) {
+      std::vector<Program::Dispatch>& dispatches = made.dispatches.emplace_back();
+      for (Launch& launch : schedule.launches) {
+        support_only(std::ssize(launch.bindings) <= target_.limits.storage_bindings, "node '", name,
+                     "' (", op, ") needs ", launch.bindings.size(), " bindings of ",
+                     target_.limits.binding_bytes, " bytes for ", hints(job.root->shape),
+                     ", and the device has ", target_.limits.storage_bindings);
+        dispatches.push_back(
+            dispatch_of(launch, !dispatches.empty() && !dispatches[0].prepares, made.kernel.flops));
+      }
+    }
+    return made;
+  }
+
+  /// `own` gives this step's tensor for each that the kernel was generated with.
+  void add_variants(Program::Step& step, const Generated& made, const std::string& name,
+                    const std::function<Tensor(Tensor)>& own) {
+    for (const Schedule& schedule : made.kernel.schedules) {
+      Program::Variant variant{made.dispatches[step.variants.size()]};
+      if (schedule.scratch_floats != 0)
+        variant.scratch = add_tensor({Place::slot, 0, {schedule.scratch_floats}, 32, name});
+      for (size_t i = 0; i < schedule.launches.size(); ++i) {
+        for (const auto& [kind, tensor, segment] : schedule.launches[i].bindings) {
+          const int bound = tensor ? stored_.at(own(tensor)->id).tensor
+                            : kind == KernelBinding::Kind::error_record ? error_record()
+                                                                        : variant.scratch;
+          variant.dispatches[i].bindings.push_back({bound, segment});
+        }
+      }
+      step.variants.push_back(std::move(variant));
+    }
+    step.measure = made.kernel.measure;
+    step.choices = made.kernel.choices;
+    step.flops = made.kernel.flops;
+  }
+
+  int error_record() {
+    if (error_record_ < 0)
+      error_record_ = add_tensor({Place::error_record, 0, {sizeof(ErrorRecord) / 4}});
+    return error_record_;
   }
 
   void note_flattened(Tensor node) {
@@ -221,36 +268,47 @@ class Planner {
     }
   }
 
-  Program::Dispatch dispatch_of(Launch& launch, const Program::Variant& variant, Dim flops) {
+  Program::Dispatch dispatch_of(Launch& launch, bool finishes_split, Dim flops) {
     Program::Dispatch dispatch{launch.kernel, launch.variant};
     dispatch.groups = launch.groups;
-    dispatch.finishes_split = !variant.dispatches.empty();
+    dispatch.finishes_split = finishes_split;
+    dispatch.prepares = launch.prepares;
+    dispatch.repeats = launch.repeats;
     dispatch.cost = launch.cost;
     allow_slices(launch, dispatch, flops);
-    shader::Source source = target_.print(launch.module);
-    const auto [shader, is_new] =
-        shader_of_.emplace(source.code, static_cast<int>(program_.shaders.size()));
-    if (is_new) {
-      source.kernel = cat(launch.kernel, ' ', launch.variant);
-      if (lists_) source.listing = target_.list ? target_.list(launch.module).code : source.code;
-      program_.shaders.push_back(std::move(source));
-    }
-    dispatch.shader = shader->second;
+    dispatch.shader = static_cast<int>(unprinted_.size());
+    unprinted_.emplace_back(cat(launch.kernel, ' ', launch.variant), std::move(launch.module));
     if (auto& blocks = program_.parameter_blocks; !launch.parameters.empty()) {
       dispatch.parameters =
           block_of_.emplace(launch.parameters, static_cast<int>(blocks.size())).first->second;
       if (dispatch.parameters == std::ssize(blocks)) blocks.push_back(launch.parameters);
     }
-    for (const KernelBinding& binding : launch.bindings) {
-      if (binding.kind == KernelBinding::Kind::error_record && error_record_ < 0) {
-        error_record_ = add_tensor({Place::error_record, 0, {sizeof(ErrorRecord) / 4}});
-      }
-      const int own =
-          binding.kind == KernelBinding::Kind::scratch ? variant.scratch : error_record_;
-      dispatch.bindings.push_back(
-          {binding.tensor ? stored_.at(binding.tensor->id).tensor : own, binding.segment});
-    }
     return dispatch;
+  }
+
+  /// Until now a dispatch's shader is a position in `unprinted_`.
+  void print_shaders() {
+    std::vector<shader::Source> sources(unprinted_.size());
+    const auto print = [&](size_t i) {
+      const auto& [kernel, module] = unprinted_[i];
+      sources[i] = target_.print(module);
+      sources[i].kernel = kernel;
+      if (lists_) sources[i].listing = target_.list ? target_.list(module).code : sources[i].code;
+    };
+    parallel_for(sources.size(), print, std::clamp<size_t>(sources.size() / 4, 1, 8));
+    std::unordered_map<std::string_view, int> by_code;
+    std::vector<int> numbers;
+    for (const shader::Source& source : sources) {
+      const auto [known, is_new] = by_code.emplace(source.code, static_cast<int>(by_code.size()));
+      if (is_new) program_.shaders.push_back(source);
+      numbers.push_back(known->second);
+    }
+    for (Program::Step& step : program_.steps) {
+      for (Program::Variant& variant : step.variants) {
+        for (Program::Dispatch& dispatch : variant.dispatches)
+          dispatch.shader = numbers[dispatch.shader];
+      }
+    }
   }
 
   Graph& graph_;
@@ -262,7 +320,8 @@ class Planner {
   Program program_;
   std::unordered_map<int, int> output_of_;
   std::unordered_map<int, Stored> stored_;
-  std::unordered_map<std::string, int> shader_of_;
+  std::unordered_map<Outline, Generated, Outline::Hash> generated_;
+  std::vector<std::pair<std::string, shader::Module>> unprinted_;  ///< each with its kernel
   std::unordered_map<std::vector<Dim>, int, BlockHash> block_of_;
   std::unordered_set<uint64_t> noted_;
   std::unordered_set<int> computing_;  ///< the operators that do more than move data

@@ -33,12 +33,12 @@ std::string shapes_text(const Program::Step& step, const Sizes& sizes) {
   return text;
 }
 
-int64_t bytes_moved(const Layout& layout, const Program::Dispatch& dispatch) {
+int64_t bytes_moved(const Layout& layout, const Program::Dispatch& dispatch, const Sizes& sizes) {
   int64_t bytes = 0;
   for (const Program::Binding& binding : dispatch.bindings) {
     if (binding.segment == 0) bytes += layout.tensor_bytes[binding.tensor];
   }
-  return bytes;
+  return bytes / sizes(dispatch.repeats);
 }
 
 std::string explain(const Program& program, const Sizes& sizes) {
@@ -54,8 +54,8 @@ std::string explain(const Program& program, const Sizes& sizes) {
                           {"op", step->op},
                           {"nodes", step->nodes},
                           {"shapes", shapes_text(*step, sizes)},
-                          {"flops", dispatch->finishes_split ? 0 : sizes(step->flops)},
-                          {"bytes", bytes_moved(layout, *dispatch)},
+                          {"flops", flops_of(*step, *dispatch, sizes)},
+                          {"bytes", bytes_moved(layout, *dispatch, sizes)},
                           {"groups", groups},
                           {"finishes_split", dispatch->finishes_split},
                           {"shader", program.shaders[dispatch->shader].listing}});

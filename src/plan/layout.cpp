@@ -36,20 +36,35 @@ std::vector<std::vector<int64_t>> output_shapes(const Program& program, const Si
   return shapes;
 }
 
+int64_t flops_of(const Program::Step& step, const Program::Dispatch& dispatch, const Sizes& sizes) {
+  if (dispatch.finishes_split || dispatch.prepares) return 0;
+  const int64_t flops = sizes(step.flops);
+  return flops < 0 ? flops : flops / sizes(dispatch.repeats);  // A count that has wrapped stays so.
+}
+
+const Program::Variant& chosen_variant(const Program::Step& step, const Sizes& sizes) {
+  const int64_t measure = sizes(step.measure);
+  const auto choice =
+      std::ranges::find_if(step.choices, [&](const Choice& c) { return measure <= c.up_to; });
+  return step.variants[choice->schedule];
+}
+
 Layout bind(const Program& program, const Sizes& sizes, const std::vector<bool>& shared) {
+  constexpr int64_t kMostRepeats = 1 << 21;
   Layout layout;
   std::vector<bool> unused(program.tensors.size());
   for (const Program::Step& step : program.steps) {
     if (step.copies_alias >= 0 && !shared.empty() && shared[step.copies_alias]) continue;
-    const int64_t measure = sizes(step.measure);
-    const auto choice =
-        std::ranges::find_if(step.choices, [&](const Choice& c) { return measure <= c.up_to; });
-    const Program::Variant& chosen = step.variants[choice->schedule];
+    const Program::Variant& chosen = chosen_variant(step, sizes);
     for (const Program::Variant& variant : step.variants) {
       if (variant.scratch >= 0) unused[variant.scratch] = &variant != &chosen;
     }
     for (const Program::Dispatch& dispatch : chosen.dispatches) {
-      layout.dispatches.push_back({&step, &dispatch, sizes(dispatch.groups)});
+      const int64_t repeats = sizes(dispatch.repeats);
+      support_only(repeats <= kMostRepeats, step.op, " needs ", repeats,
+                   " dispatches for a sequence this long, and may have ", kMostRepeats);
+      layout.dispatches.insert(layout.dispatches.end(), repeats,
+                               {&step, &dispatch, sizes(dispatch.groups)});
     }
   }
 

@@ -23,6 +23,11 @@ struct Layout {
   std::vector<int64_t> parameter_offsets;  ///< in bytes; one more than there are blocks
 };
 
+/// The share of the step's flops that one dispatch does.
+int64_t flops_of(const Program::Step& step, const Program::Dispatch& dispatch, const Sizes& sizes);
+
+const Program::Variant& chosen_variant(const Program::Step& step, const Sizes& sizes);
+
 /// Evaluates the sizes and chooses the variants. Fails if a tensor is too large for the device.
 /// `shared` says which of the Program's aliases the caller shares; empty for none.
 Layout bind(const Program& program, const Sizes& sizes, const std::vector<bool>& shared = {});

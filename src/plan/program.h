@@ -44,6 +44,8 @@ struct Program {
     /// does. The units are its `rounds` if it has any, and else its workgroups.
     int slice_parameter = -1;
     std::optional<Dim> rounds;
+    Dim repeats = 1;
+    bool prepares = false;  ///< for the next one
   };
 
   struct Variant {

@@ -46,7 +46,7 @@ std::vector<Submit> cut_into_submits(const Program& program, const Layout& layou
   std::vector<Submit> submits(1);
   for (size_t i = 0; i < layout.dispatches.size(); ++i) {
     const auto& [step, dispatch, groups] = layout.dispatches[i];
-    const double seconds = estimate(program, *dispatch, sizes(step->flops), groups);
+    const double seconds = estimate(program, *dispatch, flops_of(*step, *dispatch, sizes), groups);
     const int64_t units = dispatch->rounds ? sizes(*dispatch->rounds) : groups;
     const int64_t length = seconds > kLongestSubmit && dispatch->slice_parameter >= 0
                                ? slice_length(program, *dispatch, units, seconds)
@@ -72,7 +72,8 @@ double least_seconds(const Program& program, const Layout& layout, const Sizes& 
   double flops = 0;
   for (const Layout::Dispatch& planned : layout.dispatches) {
     const Cost& cost = planned.dispatch->cost;
-    if (cost.of_flop > 0 && !cost.may_skip) flops += amount(sizes(planned.step->flops));
+    if (cost.of_flop > 0 && !cost.may_skip)
+      flops += amount(flops_of(*planned.step, *planned.dispatch, sizes));
   }
   return flops / (program.pace.flops * kPeakOverPace);
 }

@@ -5,6 +5,7 @@
 
 #include "base/counters.h"
 #include "base/json.h"
+#include "device/open_devices.h"
 #include "device/routes.h"
 #include "engine/tuning_file.h"
 #include "ops/table.h"
@@ -98,7 +99,7 @@ Json backends_json() {
 Json operators_json() {
   Json records = Json::array();
   for (const auto& [key, row] : operators().rows()) {
-    if (key.first != kInternalDomain)
+    if (!key.first.starts_with(kInternalDomain))
       records.push_back({{"domain", key.first}, {"name", key.second}, {"since", row.since}});
   }
   return records;
@@ -109,8 +110,23 @@ Json operators_json() {
 
 void RepriseGetStats(RepriseStats* stats, size_t size) {
   const reprise::Counters& c = reprise::counters();
-  const RepriseStats now{c.shader_compilations, c.captures,     c.replays, c.dispatches,  c.submits,
-                         c.buffers_created,     c.device_bytes, c.waits,   c.bytes_staged};
+  // A forked child has none of the threads that would finish them.
+  const uint64_t pending = reprise::has_inherited_devices() ? 0 : c.pending_compilations.load();
+  const RepriseStats now{c.shader_compilations,
+                         c.captures,
+                         c.replays,
+                         c.dispatches,
+                         c.submits,
+                         c.buffers_created,
+                         c.device_bytes,
+                         c.waits,
+                         c.bytes_staged,
+                         c.background_compilations,
+                         pending,
+                         c.programs_compiled,
+                         c.programs_loaded,
+                         c.bytes_uploaded,
+                         c.bytes_downloaded};
   if (stats != nullptr) std::memcpy(stats, &now, std::min(size, sizeof now));
 }
 

@@ -9,14 +9,13 @@
 
 #include "base/platform.h"
 #include "provider/addresses.h"
+#include "provider/offers.h"
 
 namespace reprise {
 namespace {
 
 /// "REPR", which is beyond PCI's 16 bits.
 constexpr uint32_t kOwnVendor = 0x52455052;
-
-constexpr std::string_view kMicrosoftsName = "WebGpuExecutionProvider";
 
 std::atomic<bool> came_second = false;
 
@@ -47,7 +46,9 @@ OrtAllocator* share_microsofts_allocator() {
   size_t count = 0;
   check(ort().GetEpDevices(env.get(), &devices, &count));
   for (const OrtEpDevice* device : std::span(devices, count)) {
-    if (ort().EpDevice_EpName(device) != kMicrosoftsName) continue;
+    if (std::string_view(ort().EpDevice_EpName(device)) != kMicrosoftsName ||
+        std::string_view(ort().EpDevice_EpVendor(device)) == kVendor)
+      continue;
     return get<OrtAllocator*>(ort().CreateSharedAllocator, env.get(), device,
                               OrtDeviceMemoryType_DEFAULT, OrtDeviceAllocator, nullptr);
   }
@@ -57,6 +58,14 @@ OrtAllocator* share_microsofts_allocator() {
 }  // namespace
 
 void choose_memory_vendor() { came_second = plugin_is_loaded() || is_built_in(); }
+
+const char* provider_name(std::string_view registered) {
+  if (registered != kMicrosoftsName) return kProviderName;
+  require(!plugin_is_loaded() && !is_built_in(), "Microsoft's provider already has the name ",
+          kMicrosoftsName, " in this process. Register Reprise as ", kProviderName,
+          ", or do not load Microsoft's");
+  return kMicrosoftsName;
+}
 
 uint32_t memory_vendor() { return came_second ? kOwnVendor : kWebGpuVendor; }
 

@@ -13,6 +13,9 @@ namespace reprise {
 
 constexpr uint32_t kWebGpuVendor = 0;
 
+/// What Reprise answers to, given the name that its library is registered under.
+const char* provider_name(std::string_view registered);
+
 /// Called at registration: leaves "webgpu" to Microsoft's provider if that came first.
 void choose_memory_vendor();
 uint32_t memory_vendor();

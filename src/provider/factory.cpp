@@ -5,6 +5,7 @@
 
 #include "device/open_devices.h"
 #include "provider/coexistence.h"
+#include "provider/compatibility.h"
 #include "provider/offers.h"
 #include "provider/provider.h"
 #include "provider/transfer.h"
@@ -13,20 +14,13 @@
 namespace reprise {
 namespace {
 
-std::map<std::string, std::string> options_of(const OrtSessionOptions* session) {
-  std::string prefix = cat("ep.", kProviderName, '.');
+std::map<std::string, std::string> options_of(const OrtSessionOptions* session,
+                                              const char* provider) {
+  std::string prefix = cat("ep.", provider, '.');
   std::ranges::transform(prefix, prefix.begin(), [](unsigned char c) { return std::tolower(c); });
-  const Owned<OrtKeyValuePairs> entries(
-      get<OrtKeyValuePairs*>(ort().GetSessionOptionsConfigEntries, session),
-      ort().ReleaseKeyValuePairs);
-  const char* const* keys = nullptr;
-  const char* const* values = nullptr;
-  size_t count = 0;
-  ort().GetKeyValuePairs(entries.get(), &keys, &values, &count);
   std::map<std::string, std::string> options;
-  for (size_t i = 0; i < count; ++i) {
-    if (std::string_view(keys[i]).starts_with(prefix))
-      options.emplace(keys[i] + prefix.size(), values[i]);
+  for (const auto& [key, value] : entries_of(session)) {
+    if (key.starts_with(prefix)) options.emplace(key.substr(prefix.size()), value);
   }
   return options;
 }
@@ -48,9 +42,12 @@ const Adapter& adapter_for_tensors(size_t id) {
 
 class Factory : public OrtEpFactory {
  public:
-  Factory() : OrtEpFactory{kHeaderVersion}, copy_kernels_(make_copy_kernels()) {
+  explicit Factory(const char* name)
+      : OrtEpFactory{kHeaderVersion}, name_(name), copy_kernels_(make_copy_kernels(name)) {
     choose_memory_vendor();
-    GetName = [](const OrtEpFactory*) noexcept { return kProviderName; };
+    GetName = [](const OrtEpFactory* self) noexcept {
+      return static_cast<const Factory*>(self)->name_;
+    };
     GetVendor = [](const OrtEpFactory*) noexcept { return kVendor; };
     GetVendorId = [](const OrtEpFactory*) noexcept { return uint32_t{0}; };
     GetVersion = [](const OrtEpFactory*) noexcept -> const char* { return REPRISE_VERSION; };
@@ -68,8 +65,8 @@ class Factory : public OrtEpFactory {
                                                            options, logger);
       });
     };
-    ReleaseEp = [](OrtEpFactory*, OrtEp* ep) noexcept {
-      if (ep != idle_provider()) delete static_cast<Provider*>(ep);
+    ReleaseEp = [](OrtEpFactory* self, OrtEp* ep) noexcept {
+      if (ep != &static_cast<Factory*>(self)->idle_) delete static_cast<Provider*>(ep);
     };
     CreateAllocator = [](OrtEpFactory*, const OrtMemoryInfo* info, const OrtKeyValuePairs*,
                          OrtAllocator** allocator) noexcept {
@@ -87,19 +84,33 @@ class Factory : public OrtEpFactory {
     CreateDataTransfer = [](OrtEpFactory*, OrtDataTransferImpl** transfer) noexcept {
       return guarded([&] { *transfer = make_data_transfer(); });
     };
+    ValidateCompiledModelCompatibilityInfo = [](OrtEpFactory* self,
+                                                const OrtHardwareDevice* const* devices,
+                                                size_t count, const char* info,
+                                                OrtCompiledModelCompatibility* answer) noexcept {
+      return guarded([&] {
+        *answer = compatibility_of(info == nullptr ? "" : info, [&](const std::string& backend) {
+          const Offers& offers = static_cast<Factory*>(self)->offers_;
+          return as_last_opened(
+                     find_device(backend,
+                                 offers.device_of(count > 0 ? devices[0] : nullptr, backend)))
+              .adapters[0];
+        });
+      });
+    };
   }
 
  private:
   OrtEp* create_provider(const OrtHardwareDevice* chosen, const OrtSessionOptions* session,
                          const OrtLogger* logger) {
-    if (offers_.is_decoy(chosen)) return idle_provider();
-    Options options = parse_options(options_of(session));
+    if (offers_.is_decoy(chosen)) return &idle_;
+    Options options = parse_options(options_of(session, name_));
     const std::optional<size_t> id = requested_device(options);
     const Adapter& adapter = choose_adapter(
         options, id ? *id : offers_.device_of(chosen, options.backend),
         [logger](const std::string& text) { log(logger, ORT_LOGGING_LEVEL_WARNING, text); });
     const char* backend = options.backend == kAutoBackend ? kAutoBackend : adapter.backend.c_str();
-    auto provider = std::make_unique<Provider>(std::move(options), adapter, session,
+    auto provider = std::make_unique<Provider>(name_, std::move(options), adapter, session,
                                                copy_kernels_.get(), logger);
     last_backend = backend;
     if (find_device(backend, 0).first().capabilities.kind == AdapterKind::software) {
@@ -112,6 +123,8 @@ class Factory : public OrtEpFactory {
     return provider.release();
   }
 
+  const char* name_;
+  IdleProvider idle_{name_};
   Owned<OrtKernelRegistry> copy_kernels_;
   Offers offers_;
   std::once_flag software_warning_;
@@ -122,7 +135,7 @@ class Factory : public OrtEpFactory {
 
 extern "C" {
 
-REPRISE_API OrtStatus* CreateEpFactories(const char* /*name*/, const OrtApiBase* base,
+REPRISE_API OrtStatus* CreateEpFactories(const char* name, const OrtApiBase* base,
                                          const OrtLogger* /*logger*/, OrtEpFactory** factories,
                                          size_t room, size_t* count) {
   *count = 0;
@@ -131,7 +144,7 @@ REPRISE_API OrtStatus* CreateEpFactories(const char* /*name*/, const OrtApiBase*
   return reprise::guarded([&] {
     reprise::pin_this_library();
     reprise::require(room > 0, "there is no room for Reprise's factory");
-    factories[0] = new reprise::Factory;
+    factories[0] = new reprise::Factory(reprise::provider_name(name == nullptr ? "" : name));
     *count = 1;
   });
 }

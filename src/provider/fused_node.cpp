@@ -1,5 +1,6 @@
 #include "provider/fused_node.h"
 
+#include "ops/foreign/foreign.h"
 #include "provider/addresses.h"
 #include "provider/current_run.h"
 #include "provider/import.h"
@@ -11,7 +12,9 @@ namespace {
 
 DeviceTensor device_tensor(const OrtValue* value) {
   TensorInfo info = info_of(value);
-  DeviceTensor tensor{dtype_from_onnx(info.type).value(), std::move(info.shape)};
+  const std::optional<DType> type = dtype_from_onnx(info.type);
+  require(type.has_value(), "the device lacks ONNX's element type ", static_cast<int>(info.type));
+  DeviceTensor tensor{*type, std::move(info.shape)};
   if (tensor.bytes() == 0) return tensor;
   Location location = locate(get<const void*>(ort().GetTensorData, value), tensor.bytes());
   tensor.allocation = std::move(location.allocation);
@@ -19,21 +22,35 @@ DeviceTensor device_tensor(const OrtValue* value) {
   return tensor;
 }
 
-Model load(const OrtGraph* graph, const OrtNode* fused, Engine& engine) {
-  Importer importer(Importer::Weights::copy, engine.options().second_rotary_table);
-  Subgraph subgraph{importer.table()};
-  for (const OrtNode* node : nodes_of(graph)) subgraph.nodes.push_back(importer.node(node));
-  subgraph.inputs = importer.values(inputs_of(fused));
-  subgraph.outputs = importer.values(outputs_of(fused));
-  return engine.load(std::move(subgraph), *importer.table());
+std::vector<std::optional<size_t>> positions_of(const std::vector<std::string>& names,
+                                                const std::vector<const OrtValueInfo*>& infos) {
+  std::unordered_map<std::string, size_t> known;
+  size_t count = 0;
+  for (const std::string& name : names_of(infos)) known.emplace(name, count++);
+  std::vector<std::optional<size_t>> positions(names.size());
+  for (size_t i = 0; i < names.size(); ++i) {
+    if (const auto found = known.find(names[i]); found != known.end() && !names[i].empty())
+      positions[i] = found->second;
+  }
+  return positions;
 }
 
 }  // namespace
 
-FusedNode::FusedNode(const OrtGraph* graph, const OrtNode* fused, Engine& engine)
+FusedNode::FusedNode(const OrtNode* fused, Model model, const std::vector<std::string>& inputs,
+                     const std::vector<std::string>& outputs, Session& session)
     : OrtNodeComputeInfo{kHeaderVersion},
-      session_(engine.session()),
-      model_(load(graph, fused, engine)) {
+      session_(session),
+      model_(std::move(model)),
+      inputs_(positions_of(inputs, inputs_of(fused))),
+      outputs_(positions_of(outputs, outputs_of(fused))) {
+  for (size_t i = 0; i < inputs_.size(); ++i)
+    require(inputs_[i] || !model_.reads(i), "its input ", i, " is missing");
+  for (const OrtValueInfo* info : inputs_of(fused)) {
+    const Foreign foreign = info == nullptr ? Foreign() : declared(info).foreign;
+    optionals_.push_back(foreign.kind == Foreign::Kind::optional ? std::optional(foreign.type)
+                                                                 : std::nullopt);
+  }
   CreateState = [](OrtNodeComputeInfo*, OrtNodeComputeContext*, void** state) -> OrtStatus* {
     *state = nullptr;
     return nullptr;
@@ -54,18 +71,33 @@ void FusedNode::compute(OrtKernelContext* context) {
   run.trace().profile = current_profile(session_.id);
   std::vector<DeviceTensor> inputs(model_.input_count());
   for (size_t i = 0; i < inputs.size(); ++i) {
-    if (model_.reads(i))
-      inputs[i] = device_tensor(get<const OrtValue*>(ort().KernelContext_GetInput, context, i));
+    if (model_.reads(i)) inputs[i] = input(context, *inputs_[i]);
   }
   model_
       .run(run, inputs,
-           [&](size_t output, DType, const std::vector<int64_t>& shape) {
-             const auto* made = get<OrtValue*>(ort().KernelContext_GetOutput, context, output,
-                                               shape.data(), shape.size());
-             if (!pinned_allocator_.exchange(true)) pin_allocator(context, made);
-             return device_tensor(made);
+           [&](size_t number, DType type, const std::vector<int64_t>& shape) {
+             return output(context, number, type, shape);
            })
       .get();
+}
+
+DeviceTensor FusedNode::input(const OrtKernelContext* context, size_t position) const {
+  const auto* value = get<const OrtValue*>(ort().KernelContext_GetInput, context, position);
+  const std::optional<DType> optional = optionals_[position];
+  if (optional && (value == nullptr || get<int>(ort().HasValue, value) == 0))
+    return {*optional, shape_of_no_element()};
+  return device_tensor(value);
+}
+
+DeviceTensor FusedNode::output(OrtKernelContext* context, size_t number, DType type,
+                               const std::vector<int64_t>& shape) {
+  if (!outputs_[number]) return DeviceTensor::allocate(session_.memory, type, shape);
+  const auto* made = get<OrtValue*>(ort().KernelContext_GetOutput, context, *outputs_[number],
+                                    shape.data(), shape.size());
+  if (!pinned_allocator_.exchange(true)) pin_allocator(context, made);
+  DeviceTensor tensor = device_tensor(made);
+  require(tensor.type == type, "an output is declared as ", tensor.type, ", but it is ", type);
+  return tensor;
 }
 
 }  // namespace reprise

@@ -2,21 +2,29 @@
 
 #include <algorithm>
 
+#include "base/files.h"
+
 namespace reprise {
 namespace {
 
 std::string name_of(const OrtValueInfo* info) {
-  return get<const char*>(ort().GetValueInfoName, info);
+  return info == nullptr ? "" : get<const char*>(ort().GetValueInfoName, info);
 }
 
-WeightPtr weight_from(const OrtValue* tensor, Importer::Weights weights) {
+using MakeWeight = WeightPtr (*)(DType, std::vector<int64_t>, std::span<const std::byte>);
+
+/// Its bytes are taken as `type`, if that is given.
+WeightPtr weight_from(const OrtValue* tensor, MakeWeight make, std::optional<DType> type = {}) {
   TensorInfo info = info_of(tensor);
-  const auto type = dtype_from_onnx(info.type);
+  if (!type) type = dtype_from_onnx(info.type);
   if (!type) return nullptr;
   const std::span data(static_cast<const std::byte*>(get<const void*>(ort().GetTensorData, tensor)),
                        get<size_t>(ort().GetTensorSizeInBytes, tensor));
-  return (weights == Importer::Weights::copy ? copied_weight : borrowed_weight)(
-      *type, std::move(info.shape), data);
+  return make(*type, std::move(info.shape), data);
+}
+
+std::vector<const OrtOpAttr*> attributes_of(const OrtNode* node) {
+  return get_list<OrtOpAttr>(ort().Node_GetNumAttributes, ort().Node_GetAttributes, node);
 }
 
 template <class T>
@@ -59,7 +67,7 @@ Attribute attribute_from(const OrtOpAttr* attribute) {
     case ORT_OP_ATTR_TENSOR: {
       const Owned<OrtValue> tensor(
           get<OrtValue*>(ort().OpAttr_GetTensorAttributeAsOrtValue, attribute), ort().ReleaseValue);
-      if (WeightPtr weight = weight_from(tensor.get(), Importer::Weights::copy)) return weight;
+      if (WeightPtr weight = weight_from(tensor.get(), copied_weight)) return weight;
       return {};
     }
     default:
@@ -67,13 +75,12 @@ Attribute attribute_from(const OrtOpAttr* attribute) {
   }
 }
 
-void read_type(const OrtValueInfo* info, OnnxValue& value) {
-  const OrtTypeInfo* type = nullptr;
-  ort().ReleaseStatus(ort().GetValueInfoTypeInfo(info, &type));
-  if (type == nullptr || get<ONNXType>(ort().GetOnnxTypeFromTypeInfo, type) != ONNX_TYPE_TENSOR)
-    return;
+void read_tensor_type(const OrtTypeInfo* type, OnnxValue& value) {
+  if (get<ONNXType>(ort().GetOnnxTypeFromTypeInfo, type) != ONNX_TYPE_TENSOR) return;
   const auto* tensor = get<const OrtTensorTypeAndShapeInfo*>(ort().CastTypeInfoToTensorInfo, type);
-  value.type = dtype_from_onnx(get<ONNXTensorElementDataType>(ort().GetTensorElementType, tensor));
+  const auto code = get<ONNXTensorElementDataType>(ort().GetTensorElementType, tensor);
+  value.type = dtype_from_onnx(code);
+  value.foreign = foreign_tensor(code);
   if (!ort().TensorTypeAndShape_HasShape(tensor)) return;
   std::vector<int64_t>& shape = value.shape.emplace(get<size_t>(ort().GetDimensionsCount, tensor));
   check(ort().GetDimensions(tensor, shape.data(), shape.size()));
@@ -81,6 +88,39 @@ void read_type(const OrtValueInfo* info, OnnxValue& value) {
 }
 
 }  // namespace
+
+OnnxValue declared(const OrtValueInfo* info) {
+  OnnxValue value{name_of(info)};
+  const OrtTypeInfo* type = nullptr;
+  ort().ReleaseStatus(ort().GetValueInfoTypeInfo(info, &type));
+  if (type == nullptr) return value;
+  const auto kind = get<ONNXType>(ort().GetOnnxTypeFromTypeInfo, type);
+  if (kind == ONNX_TYPE_SEQUENCE) value.foreign.kind = Foreign::Kind::sequence;
+  if (kind == ONNX_TYPE_OPTIONAL) {
+    const auto* optional =
+        get<const OrtOptionalTypeInfo*>(ort().CastTypeInfoToOptionalTypeInfo, type);
+    const Owned<OrtTypeInfo> contained(
+        get<OrtTypeInfo*>(ort().GetOptionalContainedTypeInfo, optional), ort().ReleaseTypeInfo);
+    OnnxValue element;
+    read_tensor_type(contained.get(), element);
+    if (element.type) value.foreign = {.kind = Foreign::Kind::optional, .type = *element.type};
+  }
+  read_tensor_type(type, value);
+  return value;
+}
+
+Attribute attribute_of(const OrtNode* node, std::string_view name) {
+  for (const OrtOpAttr* attribute : attributes_of(node)) {
+    if (get<const char*>(ort().OpAttr_GetName, attribute) == name) return attribute_from(attribute);
+  }
+  return {};
+}
+
+std::vector<std::string> names_of(const std::vector<const OrtValueInfo*>& infos) {
+  std::vector<std::string> names(infos.size());
+  std::ranges::transform(infos, names.begin(), name_of);
+  return names;
+}
 
 std::vector<const OrtNode*> nodes_of(const OrtGraph* graph) {
   return get_list<OrtNode>(ort().Graph_GetNumNodes, ort().Graph_GetNodes, graph);
@@ -94,17 +134,38 @@ std::vector<const OrtValueInfo*> outputs_of(const OrtNode* node) {
   return get_list<OrtValueInfo>(ort().Node_GetNumOutputs, ort().Node_GetOutputs, node);
 }
 
+WeightPtr Importer::initializer(const OrtValueInfo* info, std::optional<DType> type) const {
+  // This maps external data, and so checks its path and its size.
+  const auto* tensor = get<const OrtValue*>(ort().ValueInfo_GetInitializerValue, info);
+  WeightPtr mapped = weight_from(tensor, borrowed_weight, type);
+  if (!mapped || weights_ == Weights::borrow) return mapped;
+  const Owned<OrtExternalInitializerInfo> external(
+      get<OrtExternalInitializerInfo*>(ort().ValueInfo_GetExternalInitializerInfo, info),
+      ort().ReleaseExternalInitializerInfo);
+  // Reading the mapping would keep all of it in the process's memory, so the file is read instead.
+  if (external && !model_.empty()) {
+    return lent_weight(
+        mapped->type, mapped->shape,
+        [file = model_.parent_path() / ort().ExternalInitializerInfo_GetFilePath(external.get()),
+         offset = ort().ExternalInitializerInfo_GetFileOffset(external.get())](
+            size_t first, std::span<std::byte> bytes) {
+          read_file(file, offset + static_cast<int64_t>(first), bytes);
+        });
+  }
+  return lent_weight(mapped->type, mapped->shape, mapped->data);
+}
+
 ValueId Importer::define(const OrtValueInfo* info) {
-  OnnxValue value{name_of(info)};
-  read_type(info, value);
+  OnnxValue value = declared(info);
   const bool is_constant = get<bool>(ort().ValueInfo_IsConstantInitializer, info);
   value.is_initializer = is_constant || get<bool>(ort().ValueInfo_IsOptionalGraphInput, info);
-  if (value.type && is_constant) {
-    const auto* tensor = get<const OrtValue*>(ort().ValueInfo_GetInitializerValue, info);
-    if (const WeightPtr weight = weight_from(tensor, weights_)) {
+  const bool is_foreign = value.foreign.code != 0;
+  if (is_constant && (value.type || is_foreign)) {
+    if (const WeightPtr weight =
+            initializer(info, is_foreign ? std::optional(value.foreign.type) : std::nullopt)) {
       auto named = std::make_shared<Weight>(*weight);
       named->name = value.name;
-      value.constant = std::move(named);
+      (is_foreign ? value.foreign.constant : value.constant) = std::move(named);
     }
   }
   const auto id = static_cast<ValueId>(table_->size());
@@ -114,7 +175,7 @@ ValueId Importer::define(const OrtValueInfo* info) {
 }
 
 ValueId Importer::value(const OrtValueInfo* info) {
-  const std::string name = info == nullptr ? "" : name_of(info);
+  const std::string name = name_of(info);
   if (name.empty()) return kAbsent;
   for (auto scope = scopes_.rbegin(); scope != scopes_.rend(); ++scope) {
     if (const auto found = scope->find(name); found != scope->end()) return found->second;
@@ -169,13 +230,12 @@ OnnxNodePtr Importer::node(const OrtNode* node) {
     result->name =
         cat(result->type, '_', named == result->outputs.end() ? "" : (*table_)[*named].name);
   }
-  for (const auto* attribute :
-       get_list<OrtOpAttr>(ort().Node_GetNumAttributes, ort().Node_GetAttributes, node)) {
+  // It may hold a whole model.
+  if (result->type == "EPContext") return result;
+  for (const auto* attribute : attributes_of(node)) {
     result->attributes.emplace(get<const char*>(ort().OpAttr_GetName, attribute),
                                attribute_from(attribute));
   }
-  if (result->type == "GroupQueryAttention" && second_rotary_table_ > 0)
-    result->attributes.emplace("second_rotary_table", second_rotary_table_);
   std::vector<const OrtGraph*> graphs(get<size_t>(ort().Node_GetNumSubgraphs, node));
   if (graphs.empty()) return result;
   result->captures = values(

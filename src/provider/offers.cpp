@@ -86,15 +86,13 @@ size_t Offers::device_of(const OrtHardwareDevice* device, const std::string& bac
   fail(Fault::invalid, "backend=", backend, " has no adapter ", name, ": choose one with deviceId");
 }
 
-OrtEp* idle_provider() {
-  static OrtEp provider = [] {
-    OrtEp made{kHeaderVersion};
-    made.GetName = [](const OrtEp*) noexcept { return kProviderName; };
-    made.GetCapability = [](OrtEp*, const OrtGraph*,
-                            OrtEpGraphSupportInfo*) noexcept -> OrtStatus* { return nullptr; };
-    return made;
-  }();
-  return &provider;
+IdleProvider::IdleProvider(const char* name) : OrtEp{kHeaderVersion}, name_(name) {
+  GetName = [](const OrtEp* self) noexcept {
+    return static_cast<const IdleProvider*>(self)->name_;
+  };
+  GetCapability = [](OrtEp*, const OrtGraph*, OrtEpGraphSupportInfo*) noexcept -> OrtStatus* {
+    return nullptr;
+  };
 }
 
 }  // namespace reprise

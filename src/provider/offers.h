@@ -35,7 +35,13 @@ class Offers {
   Owned<OrtHardwareDevice> decoy_{nullptr, nullptr};
 };
 
-/// The decoy's provider. It lives as long as the process.
-OrtEp* idle_provider();
+/// The decoy's provider.
+class IdleProvider : public OrtEp {
+ public:
+  explicit IdleProvider(const char* name);
+
+ private:
+  const char* name_;
+};
 
 }  // namespace reprise

@@ -62,6 +62,24 @@ void log(const OrtLogger* logger, OrtLoggingLevel level, const std::string& mess
                                               0, kProviderName));
 }
 
+std::map<std::string, std::string> entries_of(const OrtSessionOptions* session) {
+  const Owned<OrtKeyValuePairs> pairs(
+      get<OrtKeyValuePairs*>(ort().GetSessionOptionsConfigEntries, session),
+      ort().ReleaseKeyValuePairs);
+  const char* const* keys = nullptr;
+  const char* const* values = nullptr;
+  size_t count = 0;
+  ort().GetKeyValuePairs(pairs.get(), &keys, &values, &count);
+  std::map<std::string, std::string> entries;
+  for (size_t i = 0; i < count; ++i) entries.emplace(keys[i], values[i]);
+  return entries;
+}
+
+std::filesystem::path model_path(const OrtGraph* graph) {
+  const auto* path = get<const ORTCHAR_T*>(ort().Graph_GetModelPath, graph);
+  return path == nullptr ? std::filesystem::path() : path;
+}
+
 TensorInfo info_of(const OrtValue* tensor) {
   TensorInfo info{};
   const int64_t* sizes = nullptr;

@@ -3,6 +3,8 @@
 
 #include <onnxruntime_c_api.h>
 
+#include <filesystem>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -12,6 +14,8 @@
 namespace reprise {
 
 constexpr const char* kProviderName = "RepriseExecutionProvider";
+/// Registered under this name, the library answers to it instead.
+constexpr const char* kMicrosoftsName = "WebGpuExecutionProvider";
 
 /// The headers are those of API 26. Version 27 only appends to the structures, and `Provider`
 /// declares what it appends.
@@ -62,6 +66,10 @@ template <class T>
 using Owned = std::unique_ptr<T, void(ORT_API_CALL*)(T*)>;
 
 void log(const OrtLogger* logger, OrtLoggingLevel level, const std::string& message);
+
+std::map<std::string, std::string> entries_of(const OrtSessionOptions* session);
+/// Of the model that holds `graph`. Empty if that was given as bytes.
+std::filesystem::path model_path(const OrtGraph* graph);
 
 struct TensorInfo {
   ONNXTensorElementDataType type;

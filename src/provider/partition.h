@@ -18,6 +18,8 @@ struct Placement {
   std::vector<Node> nodes;
   /// As few and as large as they can be without a cycle through the CPU's nodes.
   std::vector<std::vector<const OrtNode*>> partitions;
+  /// The EPContext nodes, each of which is a partition already.
+  std::vector<const OrtNode*> compiled;
   /// Set if the device could have run nodes that it does not, which a user would not expect.
   std::string warning;
 
@@ -25,6 +27,9 @@ struct Placement {
   std::string explain() const;
 };
 
-Placement place_nodes(const OrtGraph* graph, const Engine& engine, SharedWeights& shared);
+/// `provider` is the name that Reprise answers to. `saves` says that the partitions become those of
+/// a compiled model.
+Placement place_nodes(const OrtGraph* graph, std::string_view provider, const Engine& engine,
+                      SharedWeights& shared, bool saves);
 
 }  // namespace reprise

@@ -6,7 +6,6 @@
 #include "base/parse.h"
 #include "provider/coexistence.h"
 #include "provider/current_run.h"
-#include "provider/fused_node.h"
 #include "provider/partition.h"
 #include "provider/profiler.h"
 #include "provider/transfer.h"
@@ -37,16 +36,18 @@ int graph_id_of(const OrtRunOptions* options) {
 
 }  // namespace
 
-Provider::Provider(Options options, const Adapter& adapter,
+Provider::Provider(const char* name, Options options, const Adapter& adapter,
                    const OrtSessionOptions* session_options, const OrtKernelRegistry* copy_kernels,
                    const OrtLogger* logger)
     : OrtEp27{{kProviderVersion}},
+      name_(name),
       engine_(std::move(options), adapter,
               [logger](const std::string& text) { log(logger, ORT_LOGGING_LEVEL_WARNING, text); }),
       shared_weights_(session_options),
+      loader_(engine_, adapter, session_options, shared_weights_),
       copy_kernels_(copy_kernels),
       logger_(logger) {
-  GetName = [](const OrtEp*) noexcept { return kProviderName; };
+  GetName = [](const OrtEp* ep) noexcept { return self(ep).name_; };
   install_graph_callbacks();
   install_run_callbacks();
 }
@@ -56,15 +57,14 @@ void Provider::install_graph_callbacks() {
     return guarded([&] { self(ep).claim(graph, support); });
   };
   Compile = [](OrtEp* ep, const OrtGraph** graphs, const OrtNode** fused, size_t count,
-               OrtNodeComputeInfo** infos, OrtNode**) noexcept {
+               OrtNodeComputeInfo** infos, OrtNode** contexts) noexcept {
     return guarded([&] {
       const Turn turn;
-      std::vector<std::unique_ptr<FusedNode>> nodes(count);
-      for (size_t i = 0; i < count; ++i) {
-        nodes[i] = std::make_unique<FusedNode>(graphs[i], fused[i], self(ep).engine_);
-      }
-      for (size_t i = 0; i < count; ++i) infos[i] = nodes[i].release();
+      self(ep).loader_.load({graphs, count}, fused, infos, contexts);
     });
+  };
+  GetCompiledModelCompatibilityInfo = [](OrtEp* ep, const OrtGraph*) noexcept {
+    return self(ep).loader_.compatibility().c_str();
   };
   ReleaseNodeComputeInfos = [](OrtEp*, OrtNodeComputeInfo** infos, size_t count) noexcept {
     for (size_t i = 0; i < count; ++i) delete static_cast<FusedNode*>(infos[i]);
@@ -129,7 +129,7 @@ void Provider::claim(const OrtGraph* graph, OrtEpGraphSupportInfo* support) {
   // The body of an If or a Loop is offered before its parent. It is taken with the parent, or not
   // at all.
   if (get<const OrtNode*>(ort().Graph_GetParentNode, graph) != nullptr) return;
-  const Placement placement = place_nodes(graph, engine_, shared_weights_);
+  const Placement placement = place_nodes(graph, name_, engine_, shared_weights_, loader_.saves());
   if (!placement.warning.empty() &&
       std::exchange(placement_warning_, placement.warning) != placement.warning)
     log(logger_, ORT_LOGGING_LEVEL_WARNING, placement.warning);
@@ -137,6 +137,10 @@ void Provider::claim(const OrtGraph* graph, OrtEpGraphSupportInfo* support) {
   for (const auto& nodes : placement.partitions) {
     check(ort_ep().EpGraphSupportInfo_AddNodesToFuse(support, nodes.data(), nodes.size(), &fusion));
   }
+  // The saved subgraph takes as an input even what ONNX Runtime has since found to be constant.
+  const OrtNodeFusionOptions with_constants{kHeaderVersion, false};
+  for (const OrtNode* node : placement.compiled)
+    check(ort_ep().EpGraphSupportInfo_AddNodesToFuse(support, &node, 1, &with_constants));
   const std::set<std::string> told(cpu_nodes_.begin(), cpu_nodes_.end());
   cpu_nodes_.clear();
   for (const Placement::Node& node : placement.nodes) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/engine.h"
+#include "provider/loader.h"
 #include "provider/ort.h"
 #include "provider/workarounds.h"
 
@@ -17,9 +18,10 @@ static_assert(ORT_API_VERSION == kHeaderVersion, "newer headers declare these me
 
 class Provider : public OrtEp27 {
  public:
-  /// `copy_kernels` and `logger` outlive the provider.
-  Provider(Options options, const Adapter& adapter, const OrtSessionOptions* session_options,
-           const OrtKernelRegistry* copy_kernels, const OrtLogger* logger);
+  /// `name`, `copy_kernels` and `logger` outlive the provider.
+  Provider(const char* name, Options options, const Adapter& adapter,
+           const OrtSessionOptions* session_options, const OrtKernelRegistry* copy_kernels,
+           const OrtLogger* logger);
 
   uint64_t session_id() const { return engine_.session().id; }
 
@@ -31,8 +33,10 @@ class Provider : public OrtEp27 {
   bool names_graphs() const;
   void warn_if_capture_is_limited() const;
 
+  const char* name_;
   Engine engine_;
   SharedWeights shared_weights_;
+  Loader loader_;
   const OrtKernelRegistry* copy_kernels_;
   const OrtLogger* logger_;
   std::vector<std::string> cpu_nodes_;

@@ -159,7 +159,7 @@ OrtDataTransferImpl* make_data_transfer() {
   return transfer;
 }
 
-Owned<OrtKernelRegistry> make_copy_kernels() {
+Owned<OrtKernelRegistry> make_copy_kernels(const char* provider) {
   const OrtEpApi& api = ort_ep();
   Owned<OrtKernelRegistry> registry(get<OrtKernelRegistry*>(api.CreateKernelRegistry),
                                     api.ReleaseKernelRegistry);
@@ -170,7 +170,7 @@ Owned<OrtKernelRegistry> make_copy_kernels() {
                                                from_host ? "MemcpyFromHost" : "MemcpyToHost"));
     check(api.KernelDefBuilder_SetDomain(builder.get(), ""));
     check(api.KernelDefBuilder_SetSinceVersion(builder.get(), 1, 1));
-    check(api.KernelDefBuilder_SetExecutionProvider(builder.get(), kProviderName));
+    check(api.KernelDefBuilder_SetExecutionProvider(builder.get(), provider));
     check(from_host ? api.KernelDefBuilder_SetInputMemType(builder.get(), 0, OrtMemTypeCPUInput)
                     : api.KernelDefBuilder_SetOutputMemType(builder.get(), 0, OrtMemTypeCPUOutput));
     const Owned<OrtKernelDef> definition(

@@ -19,6 +19,6 @@ void release_allocator(OrtAllocator* allocator);
 OrtDataTransferImpl* make_data_transfer();
 
 /// MemcpyFromHost and MemcpyToHost. ONNX Runtime's own would leave the data on the host.
-Owned<OrtKernelRegistry> make_copy_kernels();
+Owned<OrtKernelRegistry> make_copy_kernels(const char* provider);
 
 }  // namespace reprise

@@ -77,6 +77,7 @@ Debugging FrameOptions::needs() const {
 FrameCapture::FrameCapture(uint64_t session, std::shared_ptr<Device> device, FrameOptions options,
                            const std::function<void(const std::string&)>& warn)
     : session_(session), device_(std::move(device)), options_(std::move(options)) {
+  if (kIsWeb) return;
   if (!options_.folder.empty()) {
     require(device_->debugging() == Debugging::renderdoc,
             "it is too late for captureFrames: RenderDoc must load before the device opens, and an "

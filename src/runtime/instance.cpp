@@ -1,6 +1,7 @@
 #include "runtime/instance.h"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 #include <unordered_set>
 #include <utility>
@@ -131,7 +132,7 @@ std::vector<bool> Instance::shared_aliases(std::span<const DeviceTensor> inputs,
   return shared;
 }
 
-void Instance::bind_sizes(const Sizes& sizes, const RunClock& clock) {
+void Instance::bind_sizes(const Sizes& sizes, RunClock& clock) {
   Layout layout = reprise::bind(program_, sizes, shared_);
   if (const double least = least_seconds(program_, layout, sizes); clock.would_pass(least))
     clock.expect(least, "the model, at these sizes,");
@@ -267,7 +268,7 @@ DispatchCommand Instance::command_for(const Layout::Dispatch& planned,
   }
   Bound& bound = bound_[&dispatch];
   if (bound.ranges != ranges)
-    bound = {ranges, memory_->device()->bind(executable_->pipelines[dispatch.shader], ranges)};
+    bound = {ranges, memory_->device()->bind((*executable_->pipelines)[dispatch.shader], ranges)};
   DispatchCommand command{bound.bindings, planned.groups};
   if (has_labels()) {
     command.label =
@@ -359,6 +360,9 @@ Task Instance::run(const std::vector<int64_t>& symbols, const Sizes& sizes,
   if (std::vector<bool> shared = shared_aliases(inputs, outputs); !symbols_ || shared != shared_) {
     symbols_.reset();
     shared_ = std::move(shared);
+    const int64_t start = host_time();
+    co_await executable_->require_pipelines(sizes);
+    clock.leave_out({start, host_time()});
     bind_sizes(sizes, clock);
     symbols_ = symbols;
   }
@@ -395,7 +399,9 @@ Task Instance::run(const std::vector<int64_t>& symbols, const Sizes& sizes,
   replay.prepare();
   if (!reads_errors) co_return;
   co_await Wait(staging_->request_map());
-  check_error_record(program_, sizes, staging_->map());
+  std::array<std::byte, sizeof(ErrorRecord)> record{};
+  staging_->read(0, record);
+  check_error_record(program_, sizes, record);
 }
 
 }  // namespace reprise

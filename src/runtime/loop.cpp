@@ -1,5 +1,6 @@
 #include "runtime/loop.h"
 
+#include "base/contains.h"
 #include "base/error.h"
 #include "runtime/stack.h"
 
@@ -30,7 +31,10 @@ class LoopStage final : public Stage {
     co_await read_only_value(given[0], most);
     co_await read_only_value(given[1], condition);
     std::vector<DeviceTensor> carried(given.begin() + 2, given.end());
-    std::vector stacks(plan_.stacked_if_empty.size(), Stack(memory, plan_.name));
+    std::vector<Stack> stacks;
+    stacks.reserve(plan_.stacked_if_empty.size());
+    for (int64_t i = 0; i < std::ssize(plan_.stacked_if_empty); ++i)
+      stacks.emplace_back(memory, plan_.name, !contains(plan_.joined, i));
     (frame.values[plan_.body_inputs[1]] = given[1]).shape = plan_.condition_shape;
     RunClock& clock = frame.run.clock();
     std::optional<Forecast> forecast = condition != 0 ? forecast_for(most, clock) : std::nullopt;

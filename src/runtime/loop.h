@@ -13,6 +13,7 @@ struct LoopPlan {
   std::vector<int> body_outputs;  ///< the condition, then one for each output
   std::unordered_map<int, WeightPtr> constants;  ///< those of `inputs` that are not in the frame
   std::vector<DeviceTensor> stacked_if_empty;    ///< types and shapes for a loop that never runs
+  std::vector<int64_t> joined;                   ///< which of the stacked outputs get no new axis
   /// As the body declares them: no axis, or one of size 1.
   std::vector<int64_t> iteration_shape;
   std::vector<int64_t> condition_shape;

@@ -61,7 +61,7 @@ BufferPtr Memory::take(int64_t bytes) {
   {
     const std::lock_guard lock(mutex_);
     reused = static_cast<bool>(drop_something_);
-    auto found = spare_.lower_bound({bytes, nullptr});
+    auto found = spare_.lower_bound({bytes, 0});
     // Under a budget, every byte that a tensor does not need may fail the run.
     const int64_t most = has_budget() ? round_up(bytes, kBufferGranule) : largest_for(bytes);
     const bool fits = found != spare_.end() && found->first.first <= most;
@@ -88,7 +88,7 @@ void Memory::give_back(BufferPtr buffer) {
   if (!drop_something_ || spare_.size() >= kMostSpareBuffers || spare_bytes_ > kMostSpareBytes)
     return;
   spare_bytes_ += buffer->size();
-  const std::pair key(buffer->size(), buffer.get());
+  const std::pair key(buffer->size(), buffer->serial());
   spare_.emplace(key, Spare{std::move(buffer)});
 }
 

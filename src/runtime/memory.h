@@ -52,7 +52,8 @@ class Memory : public std::enable_shared_from_this<Memory> {
 
   std::mutex mutex_;
   std::function<bool()> drop_something_;
-  std::map<std::pair<int64_t, Buffer*>, Spare> spare_;
+  /// By size and serial, so that a run takes its buffers in the order in which the first made them.
+  std::map<std::pair<int64_t, int64_t>, Spare> spare_;
   int64_t spare_bytes_ = 0;
 };
 

@@ -5,38 +5,50 @@
 namespace reprise {
 
 void Stack::push(DeviceTensor step) {
-  constexpr int64_t kJoinedAtOnce = 64;
-  constexpr int64_t kLargestJoined = 128 << 10;
-  if (steps_++ == 0) each_ = {step.type, step.shape};
-  require(step.shape == each_.shape, "node '", loop_, "' (Loop): cannot stack the shapes ",
-          each_.shape, " and ", step.shape);
-  const int64_t bytes = step.bytes();
-  if (bytes == 0) return;
+  if (new_axis_) step.shape.insert(step.shape.begin(), 1);
+  require(!step.shape.empty(), "node '", loop_, "' (Loop): cannot join scalars");
+  const std::vector<int64_t> row(step.shape.begin() + 1, step.shape.end());
+  const int64_t rows = step.shape[0];
+  if (steps_++ == 0 || (rows_ == 0 && rows > 0)) row_ = {step.type, row};
+  if (rows == 0) return;
+  require(row == row_.shape, "node '", loop_, "' (Loop): cannot stack the shapes ", row_.shape,
+          " and ", row);
+  rows_ += rows;
+  if (step.bytes() == 0) return;
   const int64_t most = memory_->device()->capabilities().limits.buffer_bytes;
-  if (steps_ * bytes > most) {
-    fail(Fault::unsupported, "node '", loop_, "' (Loop): ", steps_, " steps give ", steps_ * bytes,
+  if (const int64_t bytes = rows_ * row_.bytes(); bytes > most) {
+    fail(Fault::unsupported, "node '", loop_, "' (Loop): ", steps_, " steps give ", bytes,
          " bytes, and the device holds at most ", most, " in one tensor");
   }
-  pieces_.push_back(std::move(step));
-  // The pieces are like the digits of `steps_`, in which a carry joins the last ones.
-  for (int64_t size = 1; steps_ % (size * kJoinedAtOnce) == 0 && size * bytes <= kLargestJoined;
-       size *= kJoinedAtOnce) {
-    const size_t first = pieces_.size() - kJoinedAtOnce;
-    pieces_[first] = join(first, size * kJoinedAtOnce);
-    pieces_.resize(first + 1);
+  pieces_.push_back({std::move(step)});
+  join_small_pieces();
+}
+
+/// The pieces are like the digits of a count, in which a carry joins the last ones.
+void Stack::join_small_pieces() {
+  constexpr size_t kJoinedAtOnce = 64;
+  constexpr int64_t kLargestJoined = 8 << 20;
+  while (pieces_.size() >= kJoinedAtOnce) {
+    const auto last = std::span(pieces_).last(kJoinedAtOnce);
+    int64_t rows = 0;
+    for (const Piece& piece : last) {
+      if (piece.joins != last[0].joins) return;
+      rows += piece.tensor.shape[0];
+    }
+    if (rows * row_.bytes() > kLargestJoined) return;
+    last[0] = {join(last, rows), last[0].joins + 1};
+    pieces_.resize(pieces_.size() - kJoinedAtOnce + 1);
   }
 }
 
-DeviceTensor Stack::joined() const { return join(0, steps_); }
-
-DeviceTensor Stack::join(size_t first, int64_t steps) const {
-  std::vector<int64_t> shape = each_.shape;
-  shape.insert(shape.begin(), steps);
-  DeviceTensor all = DeviceTensor::allocate(memory_, each_.type, shape);
+DeviceTensor Stack::join(std::span<const Piece> pieces, int64_t rows) const {
+  std::vector<int64_t> shape = row_.shape;
+  shape.insert(shape.begin(), rows);
+  DeviceTensor all = DeviceTensor::allocate(memory_, row_.type, shape);
   const std::shared_ptr<Device>& device = memory_->device();
   std::vector<Command> copies;
   int64_t offset = 0;
-  for (const DeviceTensor& piece : std::span(pieces_).subspan(first)) {
+  for (const auto& [piece, joins] : pieces) {
     copies.emplace_back(
         CopyCommand{{piece.allocation->buffer_on(device), piece.offset, piece.bytes()},
                     all.allocation->buffer_on(device),

@@ -1,6 +1,7 @@
-// What the steps of a Loop give, joined along a new first axis.
+// What the steps of a Loop give, joined along the first axis.
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -11,23 +12,31 @@ namespace reprise {
 /// A small tensor has a buffer many times its size, so small ones are joined as they come.
 class Stack {
  public:
-  Stack(std::shared_ptr<Memory> memory, std::string loop)
-      : memory_(std::move(memory)), loop_(std::move(loop)) {}
+  /// With `new_axis`, each step is one row. Without, the steps may differ in their numbers of rows.
+  Stack(std::shared_ptr<Memory> memory, std::string loop, bool new_axis)
+      : memory_(std::move(memory)), loop_(std::move(loop)), new_axis_(new_axis) {}
 
   bool empty() const { return steps_ == 0; }
   /// Its elements are whole words. Fails if the stack outgrows a buffer.
   void push(DeviceTensor step);
-  DeviceTensor joined() const;
+  DeviceTensor joined() const { return join(pieces_, rows_); }
 
  private:
-  /// The pieces from `first` on, which come to `steps`.
-  DeviceTensor join(size_t first, int64_t steps) const;
+  struct Piece {
+    DeviceTensor tensor;
+    int joins = 0;  ///< how often its rows have been copied
+  };
+
+  void join_small_pieces();
+  DeviceTensor join(std::span<const Piece> pieces, int64_t rows) const;
 
   std::shared_ptr<Memory> memory_;
   std::string loop_;
-  DeviceTensor each_;  ///< the type and the shape of a step
+  bool new_axis_;
+  DeviceTensor row_;  ///< its type and shape
   int64_t steps_ = 0;
-  std::vector<DeviceTensor> pieces_;  ///< each has one step or several
+  int64_t rows_ = 0;
+  std::vector<Piece> pieces_;
 };
 
 }  // namespace reprise

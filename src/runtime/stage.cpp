@@ -124,12 +124,18 @@ Task ProgramStage::find_or_compile(Session& session, RunInfo run, StageInputs& i
 
   if (session.tracer.verbose().shows_dispatch()) explain_misses(session.tracer, inputs);
   Compiled compiled = compile_(inputs);
-  std::vector<HostCopy::Bytes> sources;
-  co_await session.weights.read_sources(compiled.program.weights, sources);
+  std::vector<BufferPtr> repacked;
+  co_await session.weights.repack(compiled.program.weights, repacked);
   auto entry = std::make_shared<Entry>();
+  const std::shared_ptr<Device>& device = session.memory->device();
+  const auto symbols = symbol_values(compiled.program, inputs);
+  ensure(symbols.has_value(), "a Program does not take the inputs that it was compiled for");
+  const Sizes sizes(*compiled.program.symbols, *symbols);
+  // The log has a line for each pipeline.
+  const bool builds_all = session.tracer.verbose().shows_create();
   entry->executable =
-      std::make_shared<Executable>(std::move(compiled.program), session.memory->device(),
-                                   session.weights, session.options.checked_shaders);
+      std::make_shared<Executable>(std::move(compiled.program), builds_all ? nullptr : &sizes,
+                                   device, session.weights, session.options.checked_shaders);
   entry->outputs = std::move(compiled.outputs);
   entry->next = std::move(compiled.next);
   entry->last_used = ++clock_;
@@ -178,8 +184,6 @@ Task ProgramStage::run(Frame& frame, StagePtr& next) {
     co_await reading;
   }
   const Entry& entry = *found->entry;
-  for (const SignalPtr& compiled : entry.executable->compilations) co_await Wait(compiled);
-
   frame.in_last_stage = !entry.next && frame.open_chains == 1;
   const OutputProvider provide = [&](size_t number, DType type, const std::vector<int64_t>& shape) {
     return frame.define(entry.outputs[number], type, shape);

@@ -3,35 +3,43 @@
 #include <algorithm>
 
 #include "base/arithmetic.h"
-#include "base/copy.h"
+#include "base/counters.h"
 #include "base/error.h"
 #include "shape/shape.h"
 
 namespace reprise {
 namespace {
 
-/// Shapes, indices and token ids up to this size stay known to the host.
-constexpr int64_t kLargestHostCopy = 64 << 10;
+MappedSink sink_into(std::span<std::byte> data) {
+  return [data](Buffer& mapped, int64_t from, int64_t to, int64_t size) {
+    mapped.read(from, data.subspan(to, size));
+  };
+}
 
-}  // namespace
-
-Task read_buffer(Device& device, BufferPtr buffer, int64_t offset, std::span<std::byte> data) {
+Task read_pieces(Device& device, BufferPtr buffer, int64_t offset, int64_t bytes, MappedSink sink) {
   constexpr int64_t kPiece = 64 << 20;
-  const int64_t end = round_up(offset + std::ssize(data), 4);
+  counters().bytes_downloaded += bytes;
+  const int64_t end = round_up(offset + bytes, 4);
   int64_t first = offset / 4 * 4;
   const BufferPtr staging = device.create_buffer(
       std::clamp(round_up(end - first, kBufferGranule), kBufferGranule, kPiece),
       Buffer::Usage::readback, "download");
-  for (; !data.empty(); first += kPiece) {
+  for (int64_t done = 0; done < bytes; first += kPiece) {
     const int64_t size = std::min(end - first, kPiece);
     device.record({CopyCommand{{buffer, first, size}, staging, 0}})->submit();
     const int64_t skipped = std::max<int64_t>(offset - first, 0);
-    const int64_t taken = std::min<int64_t>(size - skipped, std::ssize(data));
+    const int64_t taken = std::min(size - skipped, bytes - done);
     co_await Wait(staging->request_map());
-    copy_from_mapped(staging->map().subspan(skipped, taken), data.first(taken));
+    sink(*staging, skipped, done, taken);
     staging->unmap();
-    data = data.subspan(taken);
+    done += taken;
   }
+}
+
+}  // namespace
+
+Task read_buffer(Device& device, BufferPtr buffer, int64_t offset, std::span<std::byte> data) {
+  return read_pieces(device, std::move(buffer), offset, std::ssize(data), sink_into(data));
 }
 
 Allocation::~Allocation() {
@@ -53,6 +61,7 @@ BufferPtr Allocation::buffer_on(const std::shared_ptr<Device>& device) {
       read_buffer(*memory_->device(), buffer_, 0, data).get();
       const BufferPtr moved = memory->take(size_);
       device->write(*moved, 0, data);
+      counters().bytes_uploaded += data.size();
       // The old one is not given back, since a run on the old device may be about to read it.
       buffer_ = moved;
     }
@@ -102,29 +111,38 @@ void Allocation::upload(int64_t offset, std::span<const std::byte> data) {
     std::ranges::copy(data, words.begin() + (offset - first));
     home->write(*buffer, first, words);
   }
+  counters().bytes_uploaded += data.size();
   replace(std::move(copy));
 }
 
 Task Allocation::download(int64_t offset, std::span<std::byte> data) {
-  const std::shared_ptr<Device> home = device();
-  home->check();
-  const Shortcut known = shortcut(offset, std::ssize(data));
-  if (known.host) {
-    std::ranges::copy(*known.host, data.begin());
+  device()->check();
+  if (const HostBytes known = host_copy(offset, std::ssize(data))) {
+    std::ranges::copy(*known, data.begin());
     co_return;
   }
-  const auto readback = known.ticket.readback.lock();
+  const Task reading = download(offset, std::ssize(data), sink_into(data));
+  co_await reading;
+}
+
+Task Allocation::download(int64_t offset, int64_t bytes, MappedSink sink) {
+  const std::shared_ptr<Device> home = device();
+  home->check();
+  const Ticket ticket = shortcut(offset, bytes).ticket;
+  const auto readback = ticket.readback.lock();
   // Whoever holds the mutex may be waiting for the device.
   if (readback && readback->mutex.try_lock()) {
     const std::lock_guard lock(readback->mutex, std::adopt_lock);
-    readback->fetched[known.ticket.output] = true;
-    if (readback->run == known.ticket.run && known.ticket.offset >= 0) {
+    readback->fetched[ticket.output] = true;
+    if (readback->run == ticket.run && ticket.offset >= 0) {
+      counters().bytes_downloaded += bytes;
       co_await Wait(readback->buffer->request_map());
-      copy_from_mapped(readback->buffer->map().subspan(known.ticket.offset, data.size()), data);
+      sink(*readback->buffer, ticket.offset, 0, bytes);
       co_return;
     }
   }
-  co_await read_buffer(*home, buffer_on(home), offset, data);
+  const Task reading = read_pieces(*home, buffer_on(home), offset, bytes, std::move(sink));
+  co_await reading;
 }
 
 DeviceTensor DeviceTensor::allocate(const std::shared_ptr<Memory>& memory, DType type,

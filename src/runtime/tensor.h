@@ -10,6 +10,9 @@ namespace reprise {
 
 using HostBytes = std::shared_ptr<const std::vector<std::byte>>;
 
+/// Shapes, indices and token ids up to this size stay known to the host.
+constexpr int64_t kLargestHostCopy = 64 << 10;
+
 /// The staging buffer that an Instance's recording copies results into, so that fetching them takes
 /// no second submit. A run cannot know which results will be fetched: it stages those that were
 /// last time.
@@ -28,6 +31,9 @@ struct Ticket {
   int64_t offset = -1;  ///< negative if it was not staged
 };
 
+/// Takes `size` bytes at `from` in a mapped buffer, which are those at `to` of what was asked for.
+using MappedSink = std::function<void(Buffer& mapped, int64_t from, int64_t to, int64_t size)>;
+
 /// Waits for the device. The staging buffer is not charged to a budget: fetching a result must not
 /// fail for lack of one.
 Task read_buffer(Device& device, BufferPtr buffer, int64_t offset, std::span<std::byte> data);
@@ -38,6 +44,11 @@ class Allocation {
  public:
   Allocation(std::shared_ptr<Memory> memory, int64_t size)
       : size_(size), memory_(std::move(memory)) {}
+  /// In a buffer that stays its maker's.
+  Allocation(const std::shared_ptr<Device>& device, int64_t size, BufferPtr buffer)
+      : size_(size),
+        memory_(std::make_shared<Memory>(device, Memory::kNoBudget)),
+        buffer_(std::move(buffer)) {}
   Allocation(const Allocation&) = delete;
   Allocation& operator=(const Allocation&) = delete;
   ~Allocation();
@@ -55,6 +66,8 @@ class Allocation {
   /// Waits for the device unless it `owns_words`.
   void upload(int64_t offset, std::span<const std::byte> data);
   Task download(int64_t offset, std::span<std::byte> data);
+  /// The same, for bytes that have no `host_copy`.
+  Task download(int64_t offset, int64_t bytes, MappedSink sink);
   /// The bytes, if they can be had without the device.
   HostBytes host_copy(int64_t offset, int64_t bytes);
   /// Tells that submitted work writes this range.

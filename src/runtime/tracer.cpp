@@ -32,8 +32,8 @@ KernelInfo describe(const Program::Step& step, const Program::Dispatch& dispatch
           dispatch.variant,
           step.nodes,
           shapes_text(step, sizes),
-          dispatch.finishes_split ? 0 : sizes(step.flops),
-          bytes_moved(layout, dispatch),
+          flops_of(step, dispatch, sizes),
+          bytes_moved(layout, dispatch, sizes),
           tiled_product(step, dispatch, sizes)};
 }
 
@@ -119,21 +119,33 @@ bool Tracer::submit_timed(Recording& recording, const RunTrace& trace, const Ker
     shared_->fall_back(error.what());
     return false;
   }
-  post_delivery(
-      [shared = shared_, pending, submit = submit, profile = trace.profile,
-       inject = trace.inject_failure]() mutable {
-        try {
-          submit.times = pending->read();
-          if (inject) fail(Fault::device, "injected by a run option");
-        } catch (const Error& error) {
-          shared->fall_back(
-              cat("the times of run ", submit.run.number, " were lost (", error.what(), ')'));
-          return;
-        }
-        shared->deliver(std::move(submit), profile.get());
-      },
-      submit.kernels->size());
+  std::function<void()> delivery = [shared = shared_, pending, submit = submit,
+                                    profile = trace.profile,
+                                    inject = trace.inject_failure]() mutable {
+    try {
+      submit.times = pending->read();
+      if (inject) fail(Fault::device, "injected by a run option");
+    } catch (const Error& error) {
+      shared->fall_back(
+          cat("the times of run ", submit.run.number, " were lost (", error.what(), ')'));
+      return;
+    }
+    shared->deliver(std::move(submit), profile.get());
+  };
+  if (SignalPtr arrived = pending->arrived()) {
+    late_.emplace_back(std::move(arrived), std::move(delivery));
+  } else {
+    post_delivery(std::move(delivery), submit.kernels->size());
+  }
   return true;
+}
+
+Task Tracer::deliver_late() {
+  const auto late = std::exchange(late_, {});
+  for (const auto& entry : late) {
+    co_await Wait(entry.first);
+    entry.second();
+  }
 }
 
 std::vector<Interval> Tracer::run_one_by_one(const std::vector<Command>& commands) const {
@@ -196,7 +208,7 @@ void Tracer::compiled(const Executable& executable, const std::vector<int64_t>& 
     for (const Program::Variant& variant : step.variants) {
       for (const Program::Dispatch& dispatch : variant.dispatches) {
         // Every user of a shader but the first gets it for nothing.
-        const auto& [cached, time] = executable.creations[dispatch.shader];
+        const auto& [cached, time] = executable.pipelines->creation(dispatch.shader);
         const bool again = seen[dispatch.shader];
         seen[dispatch.shader] = true;
         verbose().create(run, describe(step, dispatch, layout, sizes), cached || again,

@@ -45,6 +45,9 @@ class Tracer {
   void submit(Recording& recording, const std::vector<Command>& commands, const RunTrace& trace,
               KernelList kernels, bool replayed);
 
+  /// On a device that cannot block, this must follow a run that was timed.
+  Task deliver_late();
+
   /// Logs what compiling a Program decided, and what each of its shaders cost.
   void compiled(const Executable& executable, const std::vector<int64_t>& symbols,
                 const RunInfo& run) const;
@@ -71,6 +74,7 @@ class Tracer {
   std::function<void(const std::string&)> warn_;
   std::shared_ptr<Shared> shared_ = std::make_shared<Shared>();
   std::atomic<bool> used_ = false;
+  std::vector<std::pair<SignalPtr, std::function<void()>>> late_;  ///< deliveries
 };
 
 }  // namespace reprise

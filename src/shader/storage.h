@@ -20,6 +20,7 @@ struct Format {
   int segments = 1;
 
   int element_bits() const { return widened ? 32 : bits(type); }
+  bool operator==(const Format&) const = default;
 };
 
 /// An element's offset. Where it is known to be `4 * base + lane`, four elements share one access.

@@ -1,6 +1,7 @@
 // The WGSL printer.
 #include <algorithm>
 #include <bit>
+#include <cfloat>
 #include <cmath>
 
 #include "shader/printer.h"
@@ -19,10 +20,15 @@ class WgslPrinter final : public TextPrinter {
 
  private:
   std::string shader(const std::string& body) override {
-    return cat(bindings(), "\n@compute @workgroup_size(", module().threads, ")\n",
-               "fn main(@builtin(local_invocation_index) thread: u32, "
+    // Nothing else promises how a workgroup's invocations are dealt to its subgroups.
+    const bool shuffles = module().subgroup > 0;
+    return cat(bindings(), "\n@compute @workgroup_size(", module().threads, ")\nfn main(",
+               shuffles ? "@builtin(subgroup_id) subgroup: u32, "
+                          "@builtin(subgroup_invocation_id) lane: u32, "
+                        : "@builtin(local_invocation_index) thread: u32, ",
                "@builtin(workgroup_id) group: vec3<u32>,\n"
                "        @builtin(num_workgroups) groups: vec3<u32>) {\n",
+               shuffles ? cat("  let thread = subgroup * ", module().subgroup, "u + lane;\n") : "",
                body, "}\n");
   }
 
@@ -30,6 +36,8 @@ class WgslPrinter final : public TextPrinter {
     std::string text;
     if (std::ranges::count(module().declarations, Type::f16, &Declaration::type) > 0)
       text += "enable f16;\n";
+    // A whole team takes a branch or leaves it, which the compiler cannot see.
+    if (module().subgroup > 0) text += "enable subgroups;\ndiagnostic(off, subgroup_uniformity);\n";
     int binding = 0;
     if (module().parameters > 0) {
       text += cat("@group(0) @binding(", binding++, ") var<uniform> sizes: array<vec4<u32>, ",
@@ -62,7 +70,9 @@ class WgslPrinter final : public TextPrinter {
     if (in.type == Type::u32) return cat(in.number, 'u');
     if (in.type == Type::i32) return cat("i32(", static_cast<int32_t>(in.number), ')');
     const auto value = std::bit_cast<float>(in.number);
-    return std::signbit(value) ? cat('(', value, "f)") : cat(value, 'f');
+    // The shortest text of the largest float is above it, which Chromium refuses.
+    const std::string size = std::abs(value) == FLT_MAX ? "0x1.fffffep+127" : cat(std::abs(value));
+    return std::signbit(value) ? cat("(-", size, "f)") : cat(size, 'f');
   }
 
   std::string load(const Instruction& in) const {
@@ -87,6 +97,8 @@ class WgslPrinter final : public TextPrinter {
         return cat("pack2x16float(vec2(", bare(in, 0), ", 0f))");
       case Op::dot_bytes:
         return cat("bitcast<u32>(", call("dot4I8Packed", in), ')');
+      case Op::shuffle_xor:
+        return call("subgroupShuffleXor", in);
       case Op::select:
         return cat("select(", bare(in, 2), ", ", bare(in, 1), ", ", bare(in, 0), ')');
       case Op::convert:

@@ -12,11 +12,6 @@
 namespace reprise {
 namespace {
 
-struct Division {
-  Dim quotient;
-  Dim remainder;
-};
-
 std::optional<Term> divide_exactly(const Term& a, const Term& b) {
   const auto by_id = [](const Atom* x, const Atom* y) { return x->id < y->id; };
   if (floor_modulo(a.coefficient, b.coefficient) != 0 ||
@@ -71,11 +66,7 @@ std::optional<Division> cancel_common_factor(Dim a, Dim b) {
   return std::nullopt;
 }
 
-Division divide(Dim a, Dim b) {
-  if (b == 0 || (a.is_constant() && b.is_constant())) {
-    return {floor_divide(a.hint(), b.hint()), floor_modulo(a.hint(), b.hint())};
-  }
-  if (b == 1) return {a, 0};
+Division divide_anew(Dim a, Dim b) {
   Division split = take_multiples(a, b);
   if (split.remainder == 0) return split;
   bool natural = provably_at_most(0, split.remainder);
@@ -95,6 +86,18 @@ Division divide(Dim a, Dim b) {
   Symbols& symbols = *(rest.is_constant() ? b : rest).polynomial()->owner;
   return {split.quotient + symbols.operation(Atom::Kind::divide, rest, b),
           symbols.operation(Atom::Kind::modulo, rest, b)};
+}
+
+Division divide(Dim a, Dim b) {
+  if (b == 0 || (a.is_constant() && b.is_constant())) {
+    return {floor_divide(a.hint(), b.hint()), floor_modulo(a.hint(), b.hint())};
+  }
+  if (b == 1) return {a, 0};
+  Symbols::Divisions& known = (a.is_constant() ? b : a).polynomial()->owner->divisions;
+  if (const auto found = known.find({a, b}); found != known.end()) return found->second;
+  const Division result = divide_anew(a, b);
+  known.emplace(std::pair(a, b), result);
+  return result;
 }
 
 std::optional<Dim> recombine_once(Dim dim) {

@@ -22,6 +22,11 @@ struct Guard {
 
 std::string to_string(const Guard& guard);
 
+struct Division {
+  Dim quotient;
+  Dim remainder;
+};
+
 /// Not synchronised: arithmetic on Dims interns new ones. Once compiled, it is only read.
 class Symbols {
  public:
@@ -58,6 +63,14 @@ class Symbols {
   Dim intern(std::vector<Term> terms);
   Dim operation(Atom::Kind kind, Dim a, Dim b);
   Dim computed(const Formula& formula, Dim a, Dim b, int number);
+  struct PairHash {
+    size_t operator()(const std::pair<Dim, Dim>& pair) const {
+      return pair.first.hash() * 31 + pair.second.hash();
+    }
+  };
+  using Divisions = std::unordered_map<std::pair<Dim, Dim>, Division, PairHash>;
+  /// An unrolled kernel asks for the same ones many times.
+  Divisions divisions;
 
  private:
   friend class Sizes;

@@ -130,7 +130,7 @@ ReadbackBuffer::ReadbackBuffer(std::shared_ptr<Staging> staging, int64_t size)
 
 ReadbackBuffer::~ReadbackBuffer() { staging_->give_back(std::move(block_)); }
 
-void ReadbackBuffer::read(cl_command_queue queue, const BufferRange& from, int64_t offset) {
+void ReadbackBuffer::enqueue_read(cl_command_queue queue, const BufferRange& from, int64_t offset) {
   cl_event transfer = nullptr;
   staging_->context().check(
       api().EnqueueReadBuffer(queue, DeviceBuffer::handle(*from.buffer), CL_FALSE, from.offset,

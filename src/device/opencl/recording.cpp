@@ -25,7 +25,7 @@ struct Enqueuer {
     const BufferRange& from = command.from;
     if (from.size == 0) return;
     if (auto* readback = dynamic_cast<ReadbackBuffer*>(command.to.get()))
-      return readback->read(queue, from, command.offset);
+      return readback->enqueue_read(queue, from, command.offset);
     context.check(api().EnqueueCopyBuffer(queue, DeviceBuffer::handle(*from.buffer),
                                           DeviceBuffer::handle(*command.to), from.offset,
                                           command.offset, from.size, 0, nullptr, nullptr),

@@ -28,7 +28,7 @@ class ReadbackBuffer final : public Buffer {
   ReadbackBuffer(std::shared_ptr<Staging> staging, int64_t size);
   ~ReadbackBuffer() override;
 
-  void read(cl_command_queue queue, const BufferRange& from, int64_t offset);
+  void enqueue_read(cl_command_queue queue, const BufferRange& from, int64_t offset);
   std::span<const std::byte> map() override;
   void unmap() override {}
 

@@ -22,7 +22,7 @@ class VulkanDevice final : public Device {
         size, usage == Buffer::Usage::readback ? Block::Place::readback : Block::Place::device);
     // A caller may read a tensor that nothing has written.
     if (usage == Buffer::Usage::storage || usage == Buffer::Usage::weight) {
-      block->is_fresh = usage == Buffer::Usage::weight;
+      block->is_weight = usage == Buffer::Usage::weight;
       queue_->clear(block);
     }
     if (context_->has_labels()) {
@@ -68,6 +68,8 @@ class VulkanDevice final : public Device {
   void write(Buffer& buffer, int64_t offset, std::span<const std::byte> data) override {
     queue_->write(VulkanBuffer::block(buffer), offset, data);
   }
+
+  bool takes_pieces() const override { return true; }
 
   void finish() override { queue_->wait(queue_->submit(nullptr)); }
 

@@ -39,8 +39,8 @@ class Block : public Resource {
 
   /// Of a readback block: the last submit that wrote it.
   std::atomic<uint64_t> writer = 0;
-  /// Of a weight that has not been written: no work can be using it.
-  std::atomic<bool> is_fresh = false;
+  /// No work can be using it while it is written.
+  bool is_weight = false;
 
  private:
   std::shared_ptr<Allocator> allocator_;

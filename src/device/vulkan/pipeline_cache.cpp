@@ -1,7 +1,5 @@
 #include "device/vulkan/pipeline_cache.h"
 
-#include <fstream>
-
 #include "base/files.h"
 #include "base/paths.h"
 
@@ -29,11 +27,7 @@ std::string first_line(std::string_view data) {
 
 /// Empty unless the file is whole.
 std::string read_data(const fs::path& path) {
-  std::error_code error;
-  const uintmax_t size = fs::file_size(path, error);
-  if (error || size > 2 * kLargest) return {};
-  std::string text(size, '\0');
-  std::ifstream(path, std::ios::binary).read(text.data(), std::ssize(text));
+  const std::string text = read_file(path, 2 * kLargest);
   std::string data = text.substr(text.find('\n') + 1);
   return text.starts_with(first_line(data)) ? data : "";
 }

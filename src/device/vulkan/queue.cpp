@@ -108,7 +108,7 @@ void Queue::write_piece(const BlockPtr& target, int64_t offset, std::span<const 
 
 bool Queue::host_may_write(Block& target) {
   if (!target.is_mapped()) return false;
-  if (target.is_fresh.exchange(false)) return true;
+  if (target.is_weight) return true;
   const std::lock_guard lock(mutex_);
   release_completed();
   return running_.empty() && std::ranges::none_of(held_, [&](const Write& earlier) {
@@ -134,7 +134,7 @@ void Queue::write(const BlockPtr& target, int64_t offset, std::span<const std::b
 void Queue::clear(const BlockPtr& target) {
   if (!target->is_mapped()) return hold({nullptr, {target, 0, target->size()}});
   // A weight's write covers all but the end of its last granule.
-  std::ranges::fill(target->bytes().last(target->is_fresh ? kBufferGranule : target->size()),
+  std::ranges::fill(target->bytes().last(target->is_weight ? kBufferGranule : target->size()),
                     std::byte{0});
 }
 

@@ -148,6 +148,12 @@ uint64_t Context::keep(std::unique_ptr<Encoded> commands) {
   return last_ticket_;
 }
 
+bool Context::may_keep() {
+  constexpr int kMostWaiting = 256;
+  const std::lock_guard lock(kept_mutex_);
+  return std::ssize(kept_) + put_off_ < kMostWaiting;
+}
+
 std::unique_ptr<Encoded> Context::redeem(uint64_t ticket) {
   const std::lock_guard lock(kept_mutex_);
   auto found = kept_.extract(ticket);

@@ -63,6 +63,10 @@ class Context : public Health {
   /// Keeps commands that were encoded ahead of their submit, and returns their ticket. Each holds a
   /// pool that wgpu-native reuses but never frees, so only the latest are kept.
   uint64_t keep(std::unique_ptr<Encoded> commands);
+  /// Not while too many wait to be submitted, since Metal limits them.
+  bool may_keep();
+  /// Counts the commands whose discarding has been put off.
+  void note_put_off(int change) { put_off_ += change; }
   /// Null if they are gone.
   std::unique_ptr<Encoded> redeem(uint64_t ticket);
 
@@ -84,6 +88,7 @@ class Context : public Health {
   std::atomic<bool> lost_to_driver_ = false;
   DeviceHandle device_;
   QueueHandle queue_;
+  std::atomic<int> put_off_ = 0;
   std::mutex kept_mutex_;
   uint64_t last_ticket_ = 0;
   std::map<uint64_t, std::unique_ptr<Encoded>> kept_;

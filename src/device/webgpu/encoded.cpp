@@ -34,14 +34,17 @@ void ReadbackClaim::claim() {
 void ReadbackClaim::release() {
   const std::lock_guard lock(mutex_);
   claimed_ = false;
-  for (IndirectCommands& each : std::exchange(unwanted_, {}))
+  for (IndirectCommands& each : std::exchange(unwanted_, {})) {
     webgpu::discard(context_, std::move(each));
+    context_.note_put_off(-1);
+  }
 }
 
 void ReadbackClaim::discard(IndirectCommands unwanted) {
   const std::lock_guard lock(mutex_);
-  if (claimed_) return unwanted_.push_back(std::move(unwanted));
-  webgpu::discard(context_, std::move(unwanted));
+  if (!claimed_) return webgpu::discard(context_, std::move(unwanted));
+  unwanted_.push_back(std::move(unwanted));
+  context_.note_put_off(1);
 }
 
 Encoded::~Encoded() {

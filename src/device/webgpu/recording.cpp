@@ -133,7 +133,7 @@ class WebRecording final : public Recording {
 
   void prepare() override {
     // Most that have been submitted only once are for sizes that will not come again.
-    if (submits_ < 2 || ticket_ != 0 || evicted_) return;
+    if (submits_ < 2 || ticket_ != 0 || evicted_ || !context().may_keep()) return;
     if (timed_ && !context().stamps_inside_passes()) return;  // It has too many passes.
     if (!ahead_) ahead_ = find_ahead();
     if (ahead_->empty()) return;

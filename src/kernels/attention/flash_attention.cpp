@@ -390,7 +390,9 @@ Kernel attention_kernel(const Job& job) {
                 .flops = queries * node[Attention::kKey]->dim(-1) *
                          (node[Attention::kQuery]->dim(-1) + node.dim(-1)) * 2};
   const Dim length = node.dim(-2);
-  if (auto split = is_decoding(node) ? flash_decoding(job, length) : std::nullopt) {
+  const bool is_wide = std::max(node[Attention::kQuery]->dim(-1).hint(), node.dim(-1).hint()) >
+                       Attention::widest_head(job.target.limits.workgroup_bytes);
+  if (auto split = is_decoding(node) || is_wide ? flash_decoding(job, length) : std::nullopt) {
     kernel.schedules = {std::move(*split)};
     return kernel;
   }

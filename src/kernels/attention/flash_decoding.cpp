@@ -43,11 +43,12 @@ class FlashDecoding {
   FlashDecoding(const Job& job, const Splits& splits)
       : node_(*job.anchor),
         splits_(splits),
-        e_(job, job.target.limits.workgroup_bytes >= (32 << 10) ? job.target.wide_group() : 128),
+        e_(job, Attention::decoding_threads(job.target.limits.workgroup_bytes,
+                                            job.target.limits.workgroup_threads)),
         members_(power_of_two(
             ceil_divide(std::max(node_.dim(-1).hint(), node_[Attention::kQuery]->dim(-1).hint()),
                         4),
-            1, 64)),
+            1, e_.k.threads())),
         teams_(e_.k.threads() / members_),
         count_(queries_of(node_)),
         member_(named("member", e_.k.local_index() % members_)),
@@ -265,10 +266,14 @@ std::optional<Schedule> flash_decoding(const Job& job, Dim length) {
   // The number of splits does not follow the length, so a growing cache changes only parameters.
   const int64_t to_fill =
       job.target.device.saturation().decoding_groups / std::max<int64_t>(heads, 1);
-  const Splits splits(node, static_cast<int>(std::clamp<int64_t>(to_fill, 2, 32)));
-  const Dim floats = splits.sums(product(part(node.shape, 0, -2)) * length, 0);
-  if (!node.graph->symbols().at_most(floats, job.target.limits.binding_bytes / 4))
-    return std::nullopt;
+  constexpr int kFewest = Attention::kFewestSplits;
+  Splits splits(node, static_cast<int>(std::clamp<int64_t>(to_fill, kFewest, 32)));
+  const Dim queries = product(part(node.shape, 0, -2)) * length;
+  while (!node.graph->symbols().at_most(splits.sums(queries, 0),
+                                        job.target.limits.binding_bytes / 4)) {
+    if (splits.count == kFewest) return std::nullopt;
+    splits.count = std::max(splits.count / 4, kFewest);
+  }
   return Schedule{{FlashDecoding(job, splits).build(), join_splits(job, splits)},
                   splits.sums(splits.queries, 0)};
 }

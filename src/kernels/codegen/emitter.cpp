@@ -65,7 +65,9 @@ const shader::Storage& Emitter::storage(KernelBinding binding, Access access) {
   if (const auto known = storages_.find(key); known != storages_.end()) return known->second;
   const bool real_sums = binding.kind == Kind::scratch && is_float(job_.anchor->type);
   shader::Format format{real_sums ? DType::f32 : DType::u32};
-  std::string name = binding.kind == Kind::scratch ? "partial_sums" : "error_record";
+  std::string name = binding.kind == Kind::scratch    ? "partial_sums"
+                     : binding.kind == Kind::counters ? "counters"
+                                                      : "error_record";
   if (binding.tensor) {
     format = *job_.format_of(binding.tensor);
     if (in_words_[binding.tensor->id]) format.type = DType::u32;
@@ -94,6 +96,14 @@ Number Emitter::read(Tensor x, const Index& index, Tensor placeholder, const Num
   if (!placeholder)
     longest_read_ = std::max(longest_read_, k.module().instructions.size() - before);
   return result;
+}
+
+Number Emitter::read(Tensor x, const Index& index,
+                     std::span<const std::pair<Tensor, Value>> given) {
+  known_.clear();
+  for (const auto& [placeholder, value] : given)
+    known_.emplace(placeholder->id, std::pair(index, Number{DType::f32, value}));
+  return element(x, index);
 }
 
 Number Emitter::finish(const Index& index, const Number& anchor) {
@@ -237,9 +247,10 @@ Number Emitter::dequantized(const Node& node, const Index& index) {
   using prim::Dequantize;
   const auto& format = node.as<Dequantize>();
   const int per_word = 32 / format.bits;
-  const Value word = element(node[Dequantize::kWords], {index[0], index[1] / per_word}).low;
-  const Value bit = at.value(index[1] % per_word * format.bits);
-  const Index block{index[0], index[1] / format.block};
+  const Index row = part(index, 0, -1);
+  const Value word = element(node[Dequantize::kWords], joined(row, {index.back() / per_word})).low;
+  const Value bit = at.value(index.back() % per_word * format.bits);
+  const Index block = joined(row, {index.back() / format.block});
   const Value zero = convert(element(node[Dequantize::kZeroPoints], block).low, shader::Type::f32);
   const Value scale = element(node[Dequantize::kScales], block).low;
   return {node.type, centred_level(node, word, bit, zero) * scale};
@@ -348,6 +359,18 @@ std::pair<Value, Value> Emitter::rounds(Dim count) {
   rounds_.emplace(count, static_cast<int>(at.parameters().size()));
   const Value first = at.variable_parameter(0);
   return {first, at.variable_parameter(count)};
+}
+
+Value Emitter::count_dispatch(Dim invocation) {
+  const shader::Storage& counters = storage({Kind::counters}, Access::write);
+  const Value count = named("dispatch", counters.load(address(invocation)).low);
+  counters.store(address(invocation), std::array{Number{DType::u32, count + 1}});
+  return count;
+}
+
+void Emitter::clear_count(Dim invocation) {
+  storage({Kind::counters}, Access::write)
+      .store(address(invocation), std::array{Number{DType::u32, 0}});
 }
 
 Launch Emitter::launch(std::string kernel, std::string variant, double reads) {

@@ -36,6 +36,8 @@ class Emitter {
   /// An element of `x`, which is loaded or computed on the spot. `given` stands for the element of
   /// `placeholder` at the same index.
   Number read(Tensor x, const Index& index, Tensor placeholder = {}, const Number& given = {});
+  /// The same with several placeholders, which are f32.
+  Number read(Tensor x, const Index& index, std::span<const std::pair<Tensor, Value>> given);
   /// The root's element, from the anchor's.
   Number finish(const Index& index, const Number& anchor);
 
@@ -68,6 +70,11 @@ class Emitter {
   /// The first and the end of those of `count` rounds that this dispatch does. A long launch is
   /// then sliced by rounds, and not by workgroups.
   std::pair<Value, Value> rounds(Dim count);
+  /// How often this invocation has been dispatched before, in a launch that `repeats`. Each counts
+  /// for itself in the scratch tensor, so that all the dispatches can be the same command.
+  Value count_dispatch(Dim invocation);
+  /// In the launch before that one.
+  void clear_count(Dim invocation);
   /// The data may spare the kernel most of its flops.
   void may_skip() { may_skip_ = true; }
 

@@ -1,19 +1,15 @@
 #include "kernels/codegen/half_tile.h"
 
 namespace reprise {
-namespace {
 
 using shader::Vec4;
 
-/// The type that the values of `x` had before they were widened.
 DType type_in_model(Tensor x) {
   if (x->type != DType::f32) return x->type;
   if (x->is(Primitive::dequantize)) return x[prim::Dequantize::kScales]->type;
   const bool widens = x->is(ScalarOp::cast) && is_float(x->inputs[0]->type);
   return is_view(x->primitive()) || widens ? type_in_model(x->inputs[0]) : x->type;
 }
-
-}  // namespace
 
 bool may_be_halves(const Job& job, Tensor x) {
   const DType type = type_in_model(x);

@@ -6,6 +6,9 @@
 
 namespace reprise {
 
+/// The type that the values of `x` had before they were widened.
+DType type_in_model(Tensor x);
+
 /// Whether the matrix unit may take `x` as an operand: the model holds it in f16, or the user has
 /// allowed rounding it.
 bool may_be_halves(const Job& job, Tensor x);

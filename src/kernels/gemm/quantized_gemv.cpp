@@ -19,9 +19,8 @@ using prim::Dequantize;
 Tensor packed_matrix(const Job& job, Tensor product) {
   const Tensor matrix = product[prim::MatMul::kRight];
   const Tensor packed = quantized_weight(matrix);
-  const bool fits = packed && product->rank() == 2 && !job.format_of(matrix) &&
-                    !job.format_of(packed) &&
-                    provably_multiple(packed[Dequantize::kWords]->dim(1), 4);
+  const bool fits = packed && !job.format_of(matrix) && !job.format_of(packed) &&
+                    provably_multiple(packed[Dequantize::kWords]->dim(-1), 4);
   return fits ? packed : Tensor();
 }
 
@@ -35,7 +34,7 @@ struct Blocking {
 };
 
 int unit_of(Tensor matrix) { return 128 / bits_of(matrix); }
-int64_t units_of(Tensor matrix) { return ceil_divide(matrix->dim(1).constant(), unit_of(matrix)); }
+int64_t units_of(Tensor matrix) { return ceil_divide(matrix->dim(-1).constant(), unit_of(matrix)); }
 
 class QuantizedVector {
  public:
@@ -52,10 +51,13 @@ class QuantizedVector {
 
   Launch build() {
     // The vectors are neighbours in the grid, so that all but one find the matrix in a cache.
-    const Shape grid{ceil_divide(job_.anchor->dim(1), span_), job_.anchor->dim(0)};
+    const Node& node = *job_.anchor;
+    const Shape grid =
+        joined(part(node.shape, 0, -2), {ceil_divide(node.dim(-1), span_), node.dim(-2)});
     const Index cell = unflatten(e_.group(product(grid)), grid);
-    first_row_ = named("first_row", e_.at.value(cell[0]) * span_);
-    vector_ = cell[1];
+    batch_ = part(cell, 0, -2);
+    first_row_ = named("first_row", e_.at.value(cell[cell.size() - 2]) * span_);
+    vector_ = cell.back();
     stretch_ = e_.k.shared("vector", shader::Type::f32, int64_t{4} * b_.stretch * pitch());
     for (size_t i = 0; i < matrices_.size() * b_.rows; ++i)
       sums_.push_back(e_.k.variable("sum", 0.0));
@@ -95,11 +97,13 @@ class QuantizedVector {
     for (size_t line = 0; line < sums_.size(); ++line) {
       const Tensor matrix = matrices_[line / b_.rows];
       const Dim n =
-          e_.at.masked(first_row_ + team_ * b_.rows + line % b_.rows, matrix->dim(0), span_).index;
+          e_.at.masked(first_row_ + team_ * b_.rows + line % b_.rows, matrix->dim(-2), span_).index;
       for (int i = 0; i < 4; ++i)
-        values.push_back(e_.read(matrix[Dequantize::kWords], {n, unit * 4 + i}).low);
+        values.push_back(
+            e_.read(matrix[Dequantize::kWords], joined(batch_, {n, unit * 4 + i})).low);
       for (int first = 0; first < unit_; first += block_of(matrix)) {
-        const Index at{n, (unit * unit_ + first) / matrix->as<Dequantize>().block};
+        const Index at =
+            joined(batch_, {n, (unit * unit_ + first) / matrix->as<Dequantize>().block});
         values.push_back(e_.read(matrix[Dequantize::kScales], at).low);
         values.push_back(
             convert(e_.read(matrix[Dequantize::kZeroPoints], at).low, shader::Type::f32));
@@ -111,10 +115,11 @@ class QuantizedVector {
   /// Zeros past the end.
   Vec4 read_vector(Value vec4) {
     const Tensor x = job_.anchor[prim::MatMul::kLeft];
-    const MaskedIndex4 lanes = e_.at.masked4(vec4, x->dim(1), int64_t{4} * vec4s());
+    const MaskedIndex4 lanes = e_.at.masked4(vec4, x->dim(-1), int64_t{4} * vec4s());
     Vec4 values;
     for (size_t i = 0; i < 4; ++i)
-      values[i] = select(lanes[i].inside, e_.read(x, {vector_, lanes[i].index}).low, 0.0);
+      values[i] =
+          select(lanes[i].inside, e_.read(x, joined(batch_, {vector_, lanes[i].index})).low, 0.0);
     return values;
   }
 
@@ -173,9 +178,9 @@ class QuantizedVector {
     e_.k.loop("result", e_.k.local_index(), span_, b_.threads, [&](Value result) {
       Words totals(matrices_.size());
       for (size_t i = 0; i < totals.size(); ++i) totals[i] = partial.sum(result + i * span_)[0];
-      const MaskedIndex column = e_.at.masked(first_row_ + result, job_.anchor->dim(1), span_);
+      const MaskedIndex column = e_.at.masked(first_row_ + result, job_.anchor->dim(-1), span_);
       for (size_t i = 1; i < totals.size(); ++i) e_.provide(job_.fused.siblings[i - 1], totals[i]);
-      e_.write({vector_}, {&column, 1}, {totals.data(), 1});
+      e_.write(joined(batch_, {vector_}), {&column, 1}, {totals.data(), 1});
       e_.flush();
     });
   }
@@ -189,6 +194,7 @@ class QuantizedVector {
   int span_;  ///< the rows of a workgroup
   Value member_;
   Value team_;
+  Index batch_;
   Value first_row_;
   Dim vector_;
   shader::Array stretch_;
@@ -204,7 +210,8 @@ Blocking choose_blocking(const Job& job, const std::vector<Tensor>& matrices) {
   const int lines = std::max(products, 2);  // of an invocation, in all the matrices together
   Blocking b{device.unroll ? job.target.wide_group() : 64, 0, lines / products};
   // Small teams share a vector among more rows. They grow only to give every core enough to do.
-  const int64_t teams = ceil_divide(matrices[0]->dim(0).constant(), b.rows);
+  const int64_t teams = product(part(job.anchor->shape, 0, -2)).range().low *
+                        ceil_divide(matrices[0]->dim(-2).constant(), b.rows);
   const int64_t to_fill = ceil_divide(device.saturation().dequantizing_threads, teams);
   b.members = power_of_two(std::min(units, std::max<int64_t>(to_fill, 8)), 4, 64);
   // The sums and the norm's statistics take a few words of each invocation.

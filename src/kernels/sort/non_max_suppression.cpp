@@ -1,4 +1,5 @@
-// Greedy suppression of overlapping boxes. One workgroup takes one list.
+// Greedy suppression of overlapping boxes, a block of boxes at a time: a workgroup settles the
+// block, and then all the later boxes that its kept ones overlap are dropped.
 #include "kernels/codegen/emitter.h"
 #include "kernels/codegen/team.h"
 #include "shader/math.h"
@@ -6,87 +7,279 @@
 namespace reprise {
 namespace {
 
-constexpr int kThreads = 64;
-constexpr uint32_t kNone = ~0U;
+using shader::Op;
+using shader::Type;
+using shader::Variable;
 
-// A box's state, which is kept in the result. One invocation alone reads and writes each.
+// A box's state, which is kept in the result. While one invocation writes it, no other reads it.
 constexpr uint32_t kDropped = 0;
 constexpr uint32_t kKept = 1;
 constexpr uint32_t kUndecided = 2;
 
 /// The low corner, then the high one.
-using Box = std::array<Value, 4>;
+using Box = shader::Vec4;
 
-Value overlaps(const Box& a, const Box& b, Value limit) {
-  const auto area = [](const Box& box) { return (box[2] - box[0]) * (box[3] - box[1]); };
-  const Box common{max(a[0], b[0]), max(a[1], b[1]), min(a[2], b[2]), min(a[3], b[3])};
-  const Value either = area(a) + area(b) - area(common);
-  return (common[0] < common[2]) & (common[1] < common[3]) & (either > 0.0F) &
-         (shader::exact_divide(area(common), either) > limit);
+Value first_state(Emitter& e, const Node& node, const Index& box) {
+  return select(e.read(node[prim::Suppress::kEligible], box).low, kUndecided, kDropped);
 }
 
-}  // namespace
+/// The lists, and the blocks of each.
+Shape grid_of(const Node& node, int block) {
+  return joined(part(node.shape, 0, -1), {ceil_divide(node.dim(-1), block)});
+}
 
-/// Each round keeps the first undecided box. Then every invocation drops those of its own that
-/// overlap it, and so finds its first that is still undecided.
-Kernel suppress_kernel(const Job& job) {
+/// Prepares `by_blocks`.
+Launch start(const Job& job, Dim invocations) {
   const Node& node = *job.anchor;
-  const Dim width = node.dim(-1);
-  const Shape rows = part(node.shape, 0, -1);
-  Emitter e(job, kThreads);
-  Team team(e.k, kThreads, true);
-  const Index row = unflatten(e.group(product(rows)), rows);
-  const auto at = [&](Value column) { return joined(row, {e.at.index(column, width)}); };
-  const auto offset = [&](Value column) { return flatten(at(column), node.shape); };
-  const auto set_state = [&](Value column, Value state) {
-    e.store(offset(column), {{DType::i32, state}});
+  Emitter e(job, 128);
+  const Dim item = e.invocation(invocations);
+  e.clear_count(item);
+  e.k.when(e.at.value(item) < e.at.value(node.count()), [&] {
+    const Dim box = e.at.index(e.at.value(item), node.count());
+    e.store(box, {{DType::i32, first_state(e, node, unflatten(box, node.shape))}});
     e.flush();
-  };
-  const auto box_at = [&](Value column) {
+  });
+  Launch launch = e.launch("suppress", "start");
+  launch.prepares = true;
+  return launch;
+}
+
+class Suppression {
+ public:
+  explicit Suppression(const Job& job)
+      : node_(*job.anchor),
+        threads_(job.target.wide_group()),
+        words_(threads_ / 32),
+        e_(job, threads_),
+        team_(e_.k, threads_, true),
+        lane_(e_.k.local_index()),
+        boxes_(e_.k.shared("boxes", Type::f32, int64_t{4} * threads_)),
+        states_(e_.k.shared("states", Type::u32, threads_)),
+        clashes_(e_.k.shared("clashes", Type::u32, int64_t{words_} * threads_)),
+        kept_count_(e_.k.shared("kept_count", Type::u32, 1)) {}
+
+  /// One workgroup takes a whole list, in one dispatch.
+  Launch by_lists() {
+    const Shape rows = part(node_.shape, 0, -1);
+    row_ = unflatten(e_.group(product(rows)), rows);
+    limit_ = e_.read(node_[prim::Suppress::kOverlap], {}).low;
+    const auto [first_round, last_round] = e_.rounds(ceil_divide(node_.dim(-1), threads_));
+    const Variable end = e_.k.variable("end", 0);
+    const Value kept_earlier = survey(equal(first_round, 0), end);
+    const Variable room =
+        e_.k.variable("room", e_.at.value(node_.as<prim::Suppress>().most_kept) - kept_earlier);
+
+    // The loop is not left early: a barrier may not depend on what was read from memory.
+    e_.k.loop("round", first_round, last_round, 1, [&](Value round) {
+      const Value column = named("column", round * threads_ + lane_);
+      const Value is_open = load_block(column, (column < end.get()) & (room.get() > 0));
+      settle(column, is_open, room.get());
+      const Value kept = kept_count_.load(0);
+      room.set(room.get() - kept);
+      e_.k.when((kept > 0) & (room.get() > 0),
+                [&] { drop_later(column + threads_, end.get(), kept); });
+      e_.k.barrier();
+    });
+    e_.may_skip();
+    return e_.launch("suppress", "", 1);
+  }
+
+  /// Each block has a workgroup, and a dispatch in which it is settled. Until then it is checked
+  /// against the block that was settled last. An undecided state also counts the boxes kept so far.
+  Launch by_blocks() {
+    const Shape grid = grid_of(node_, threads_);
+    const Dim group = e_.group(product(grid));
+    const Index place = unflatten(group, grid);
+    row_ = part(place, 0, -1);
+    limit_ = e_.read(node_[prim::Suppress::kOverlap], {}).low;
+    const Value turn = e_.count_dispatch(group * threads_ + e_.at.index(lane_, threads_));
+    const Value block = e_.at.value(place.back());
+    const Value column = named("column", block * threads_ + lane_);
+    const Value most = e_.at.value(node_.as<prim::Suppress>().most_kept);
+
+    const Variable state = e_.k.variable("state", kDropped);
+    e_.k.when((block >= turn) & (column < e_.at.value(node_.dim(-1))),
+              [&] { state.set(state_of(column)); });
+    const Value follows = (block >= turn) & (turn > 0);
+    e_.k.when(follows, [&] {
+      const Value earlier = (turn - 1) * threads_ + lane_;
+      states_.store(lane_, state_of(earlier));
+      boxes_.store_vec4(lane_, box_at(earlier));
+    });
+    e_.k.barrier();
+    e_.k.when(follows & (state.get() >= kUndecided), [&] {
+      const Box own = box_at(column);
+      const Variable is_dropped = e_.k.variable("is_dropped", false);
+      e_.k.loop("earlier", 0, threads_, 1, [&](Value earlier) {
+        e_.k.when(equal(states_.load(earlier), kKept), [&] {
+          state.set(state.get() + 1);
+          when_overlapping(boxes_.load_vec4(earlier), own, [&] { is_dropped.set(true); });
+        });
+      });
+      state.set(
+          select(is_dropped.get() | (state.get() - kUndecided >= most), kDropped, state.get()));
+      set_state(column, state.get());
+    });
+    e_.k.barrier();
+    settle(column, load_block(column, equal(block, turn) & (state.get() >= kUndecided)),
+           most - (state.get() - kUndecided));
+    e_.may_skip();
+    Launch launch = e_.launch("suppress", "blocks", 1);
+    launch.repeats = grid.back();
+    return launch;
+  }
+
+ private:
+  Index at(Value column) { return joined(row_, {e_.at.index(column, node_.dim(-1))}); }
+  Value state_of(Value column) { return e_.read_result(flatten(at(column), node_.shape)).low; }
+
+  void set_state(Value column, Value state) {
+    e_.store(flatten(at(column), node_.shape), {{DType::i32, state}});
+    e_.flush();
+  }
+
+  Box box_at(Value column) {
     Box box;
     for (int i = 0; i < 4; ++i)
-      box[i] = e.read(node[prim::Suppress::kBoxes], joined(at(column), {i})).low;
+      box[i] = e_.read(node_[prim::Suppress::kBoxes], joined(at(column), {i})).low;
     return box;
-  };
+  }
 
-  const Value limit = e.read(node[prim::Suppress::kOverlap], {}).low;
-  const shader::Variable next = e.k.variable("next", kNone);
-  const shader::Variable end = e.k.variable("end", 0);
-  const auto [first_round, last_round] = e.rounds(node.as<prim::Suppress>().most_kept);
-  const Value starts = equal(first_round, 0);
-  e.k.loop("box", team.member(), e.at.value(width), kThreads, [&](Value column) {
-    e.k.when(starts, [&] {
-      set_state(column, select(e.read(node[prim::Suppress::kEligible], at(column)).low, kUndecided,
-                               kDropped));
+  void when_overlapping(const Box& a, const Box& b, const std::function<void()>& body) {
+    const auto area = [](const Box& box) { return (box[2] - box[0]) * (box[3] - box[1]); };
+    const Box common{max(a[0], b[0]), max(a[1], b[1]), min(a[2], b[2]), min(a[3], b[3])};
+    // Most pairs do not meet, and are spared the division.
+    e_.k.when((common[0] < common[2]) & (common[1] < common[3]), [&] {
+      const Value either = area(a) + area(b) - area(common);
+      e_.k.when((either > 0.0F) & (shader::exact_divide(area(common), either) > limit_), body);
     });
-    e.k.when(equal(e.read_result(offset(column)).low, kUndecided), [&] {
-      next.set(min(next.get(), column));
-      end.set(column + 1);
-    });
-  });
+  }
 
-  // The loop is not left early: a barrier may not depend on what was read from memory.
-  e.k.loop("round", first_round, last_round, 1, [&](Value) {
-    const Value chosen = team.combine({next.get()}, wordwise(shader::Op::min))[0];
-    e.k.barrier();
-    e.k.when(next.get() < kNone, [&] {
-      const Box kept = box_at(chosen);
-      const Value begin = named("begin", next.get());
-      next.set(kNone);
-      e.k.loop("box", begin, end.get(), kThreads, [&](Value column) {
-        e.k.when(equal(e.read_result(offset(column)).low, kUndecided), [&] {
-          const Value state =
-              select(equal(column, chosen), kKept,
-                     select(overlaps(kept, box_at(column), limit), kDropped, kUndecided));
-          set_state(column, state);
-          next.set(min(next.get(), select(equal(state, kUndecided), column, kNone)));
+  /// Sets the states if this dispatch `starts` the list, and `end` past this invocation's last
+  /// undecided box. Returns how many earlier dispatches have kept.
+  Value survey(Value starts, const Variable& end) {
+    const Variable kept = e_.k.variable("kept", 0);
+    e_.k.loop("box", lane_, e_.at.value(node_.dim(-1)), threads_, [&](Value column) {
+      e_.k.when(starts, [&] { set_state(column, first_state(e_, node_, at(column))); });
+      const Value state = state_of(column);
+      e_.k.when(equal(state, kUndecided), [&] { end.set(column + 1); });
+      kept.set(kept.get() + select(equal(state, kKept), 1, 0));
+    });
+    return Team(e_.k, threads_, true).combine({kept.get()}, wordwise(Op::add))[0];
+  }
+
+  /// Decides the boxes that `load_block` found open. Those agree on the `room` for kept ones.
+  void settle(Value column, Value is_open, Value room) {
+    const Words bounds =
+        team_.combine({select(is_open, lane_ + 1, 0), select(is_open, room, 0)}, wordwise(Op::max));
+    e_.k.barrier();
+    e_.k.when(is_open, [&] { find_clashes(); });
+    e_.k.barrier();
+    e_.k.when(equal(lane_, 0), [&] { settle_block(bounds[0], bounds[1]); });
+    e_.k.barrier();
+    e_.k.when(is_open, [&] { set_state(column, states_.load(lane_)); });
+  }
+
+  /// Returns whether this invocation's box is undecided.
+  Value load_block(Value column, Value may_be_open) {
+    const Variable is_open = e_.k.variable("is_open", false);
+    e_.k.when(may_be_open, [&] {
+      is_open.set(state_of(column) >= kUndecided);
+      boxes_.store_vec4(lane_, box_at(column));
+    });
+    states_.store(lane_, select(is_open.get(), kUndecided, kDropped));
+    return is_open.get();
+  }
+
+  /// A bit for each earlier box of the block that would drop this invocation's, if it were kept.
+  void find_clashes() {
+    const Box own = boxes_.load_vec4(lane_);
+    e_.k.loop("word", 0, words_, 1, [&](Value word) {
+      const Variable bits = e_.k.variable("bits", 0);
+      e_.k.loop("earlier", word * 32, min(word * 32 + 32, lane_), 1, [&](Value earlier) {
+        e_.k.when(equal(states_.load(earlier), kUndecided), [&] {
+          when_overlapping(boxes_.load_vec4(earlier), own,
+                           [&] { bits.set(bits.get() | Value(1) << earlier % 32); });
+        });
+      });
+      clashes_.store(word * threads_ + lane_, bits.get());
+    });
+  }
+
+  /// By one invocation, in order. The boxes that it keeps move to the front.
+  void settle_block(Value length, Value room) {
+    std::vector<Variable> kept;
+    kept.reserve(words_);
+    for (int word = 0; word < words_; ++word) kept.push_back(e_.k.variable("kept", 0));
+    const Variable count = e_.k.variable("count", 0);
+    e_.k.loop("box", 0, length, 1, [&](Value box) {
+      e_.k.when(equal(states_.load(box), kUndecided), [&] {
+        Value clash = 0;
+        for (int word = 0; word < words_; ++word)
+          clash = clash | (clashes_.load(box + word * threads_) & kept[word].get());
+        const Value keeps = equal(clash, 0) & (count.get() < room);
+        states_.store(box, select(keeps, kKept, kDropped));
+        e_.k.when(keeps, [&] {
+          for (int word = 0; word < words_; ++word)
+            kept[word].set(kept[word].get() |
+                           select(equal(box / 32, word), Value(1) << box % 32, 0));
+          boxes_.store_vec4(count.get(), boxes_.load_vec4(box));
+          count.set(count.get() + 1);
         });
       });
     });
-  });
-  e.may_skip();
-  return {.schedules = {{{e.launch("suppress", "", 1)}}},
-          .flops = node.count() * node.as<prim::Suppress>().most_kept};
+    kept_count_.store(0, count.get());
+  }
+
+  void drop_later(Value begin, Value end, Value kept) {
+    e_.k.loop("later", begin, end, threads_, [&](Value column) {
+      e_.k.when(equal(state_of(column), kUndecided), [&] {
+        const Box own = box_at(column);
+        const Variable is_dropped = e_.k.variable("is_dropped", false);
+        e_.k.loop("kept", 0, kept, 1, [&](Value box) {
+          when_overlapping(boxes_.load_vec4(box), own, [&] { is_dropped.set(true); });
+        });
+        e_.k.when(is_dropped.get(), [&] { set_state(column, kDropped); });
+      });
+    });
+  }
+
+  const Node& node_;
+  int threads_;  ///< and the boxes in a block
+  int words_;
+  Emitter e_;
+  Team team_;
+  Value lane_;
+  Index row_;
+  Value limit_;
+  // Of the block.
+  shader::Array boxes_;
+  shader::Array states_;
+  shader::Array clashes_;
+  shader::Array kept_count_;
+};
+
+}  // namespace
+
+Kernel suppress_kernel(const Job& job) {
+  const Node& node = *job.anchor;
+  const int block = job.target.wide_group();
+  // Any round may be the one that keeps the most, so a slice of rounds is estimated as if all were.
+  const Dim in_a_round = min(node.as<prim::Suppress>().most_kept, block);
+  Kernel kernel{.schedules = {{{Suppression(job).by_lists()}}},
+                .flops = node.count() * in_a_round * ceil_divide(node.dim(-1), block)};
+
+  // A dispatch for each block pays where a few lists may each keep many boxes.
+  constexpr int64_t kFewKept = 512;
+  constexpr int64_t kFewLists = 16;
+  kernel.measure = min(node.as<prim::Suppress>().most_kept, node.dim(-1)) /
+                   ceil_divide(product(part(node.shape, 0, -1)), kFewLists);
+  if (provably_at_most(kernel.measure, kFewKept)) return kernel;
+  const Dim invocations = product(grid_of(node, block)) * block;
+  kernel.schedules.push_back(
+      {{start(job, invocations), Suppression(job).by_blocks()}, invocations});
+  kernel.choices = {{kFewKept, 0}, {INT64_MAX, 1}};
+  return kernel;
 }
 
 }  // namespace reprise

@@ -6,18 +6,13 @@
 #include <utility>
 
 #include "ops/compose.h"
+#include "ops/foreign/sequence_operators.h"
 #include "ops/table.h"
 
 namespace reprise {
 namespace {
 
 using Integers = std::vector<int64_t>;
-
-template <class T>
-T attribute(const OnnxNode& node, const char* name) {
-  const auto found = node.attributes.find(name);
-  return found == node.attributes.end() ? T{} : std::get<T>(found->second);
-}
 
 int64_t nth(const Integers& values, size_t position) {
   return position < values.size() ? values[position] : 0;
@@ -29,7 +24,8 @@ bool keeps_condition(const Subgraph& body, const ValueTable& values) {
   ValueId condition = body.outputs[0];
   for (const OnnxNodePtr& node : body.nodes | std::views::reverse) {
     const bool passes = node->domain.empty() && (node->type == "Identity" || node->type == "Cast");
-    if (passes && node->outputs[0] == condition && values[node->inputs[0]].type == DType::boolean)
+    if (passes && node->outputs[0] == condition &&
+        values.at(node->inputs.at(0)).type == DType::boolean)
       condition = node->inputs[0];
   }
   const WeightPtr& constant = values[condition].constant;
@@ -45,7 +41,8 @@ void add_loop(Expansion& e, OnnxNode loop, const Integers& axes = {},
   require(body.inputs.size() == carried + 2 &&
               body.outputs.size() > std::max(carried, loop.outputs.size()),
           "node '", loop.name, "' does not fit its body");
-  loop.attributes = {{"keeps_condition", int64_t{keeps_condition(body, e.values())}}};
+  loop.attributes = {{"keeps_condition", int64_t{keeps_condition(body, e.values())}},
+                     {"joined", attribute<Integers>(loop, kJoinedOutputs)}};
   if (loop.inputs[0] == kAbsent) loop.inputs[0] = e.constant(DType::i64, INT64_MAX);
   if (loop.inputs[1] == kAbsent) loop.inputs[1] = e.constant(DType::boolean, 1);
 

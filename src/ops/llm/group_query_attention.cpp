@@ -1,10 +1,15 @@
 // GroupQueryAttention. Its cache has a capacity, and each row of the batch has a length within it.
 #include <array>
+#include <optional>
 
 #include "ir/kv_cache.h"
 #include "ir/order.h"
+#include "ops/compose.h"
+#include "ops/llm/cache_format.h"
+#include "ops/llm/grouped_attention.h"
 #include "ops/llm/heads.h"
 #include "ops/llm/rotary.h"
+#include "ops/llm/window_cache.h"
 
 namespace reprise {
 namespace {
@@ -31,20 +36,20 @@ enum Input : uint8_t {
 
 void decline_variants(const Context& c) {
   support_only(c.integer("local_window_size", -1) != 0, "a window of no keys");
-  support_only(c.text("k_quant_type", "NONE") == "NONE" &&
-                   c.text("v_quant_type", "NONE") == "NONE" &&
-                   (!c.has(kPastKey) || c[kPastKey]->type == c[kQuery]->type),
-               "the cache is quantised");
-  support_only(!c.flag("sliding_window_cache"), "the cache holds only a window");
-  support_only(!c.wants(3), "GroupQueryAttention gives its scores");
-  support_only(!c.has(kQueryLengths), "GroupQueryAttention has query_seqlens");
+  support_only(!c.wants(3) || !c.flag("sliding_window_cache"),
+               "it gives the scores of a window-sized cache");
 }
 
 class GroupQueryAttention {
  public:
   explicit GroupQueryAttention(Context& c)
-      : c_(c), symbols_(c.symbols()), heads_(c.integer("num_heads")) {
+      : c_(c),
+        symbols_(c.symbols()),
+        formats_{CacheFormat(c, c.optional(kPastKey), "k_quant_type", kKeyScale),
+                 CacheFormat(c, c.optional(kPastValue), "v_quant_type", kValueScale)},
+        heads_(c.integer("num_heads")) {
     split_inputs();
+    sinks_ = GroupedAttention::sinks_of(c, kSink);
     find_positions();
     prepare(query_, kQueryNorm, "q_norm_epsilon");
     // A prompt's queries are stored, and matrix units take them only in f16.
@@ -53,26 +58,29 @@ class GroupQueryAttention {
   }
 
   Outputs lower() {
-    std::array<Tensor, 2> present;
-    std::array<Tensor, 2> seen;
-    for (size_t i = 0; i < 2; ++i) {
-      const Tensor fresh = cast(fresh_[i], c_[kQuery]->type);
-      const Tensor base = kept_past(kPastKey + i, fresh);
-      present[i] = update(base, fresh, start_ + count_up(fresh->dim(2), 2), 2);
-      // One token reads the cache as it was, so the append need not come before the attention.
-      seen[i] = decoding_ && !fresh->empty()
-                    ? where(less(count_up(keys_, 2), start_), widen(rows_of(base)), widen(fresh))
-                    : rows_of(present[i]);
-    }
-    // What lies beyond a row's length may be anything, and zero times NaN is NaN.
-    if (!decoding_ || has_sink() || fresh_[1]->empty())
-      seen[1] = where(less_equal(count_up(keys_, 2), last_key_), seen[1], 0);
-    const Tensor y = reshape(attend(seen[0], seen[1]), query_->shape);
-    return {join_heads(cast(y, c_[kQuery]->type)), present[0], present[1]};
+    Cache key = extend(0);
+    Cache value = extend(1);
+    const auto in_cache = [&](Tensor position) {
+      return window_ ? position - window_->first() : position;
+    };
+    // What lies beyond a row's length may be anything. A lone new token is read in its place.
+    const Tensor is_held = less_equal(count_up(keys_, 2), in_cache(last_key_));
+    if (sinks_) key.seen = where(is_held, key.seen, 0);
+    if (!decoding_ || sinks_ || fresh_[1]->empty()) value.seen = where(is_held, value.seen, 0);
+    const Tensor last = in_cache(decoding_ || !c_.flag("causal", true)
+                                     ? last_key_
+                                     : minimum(start_ + count_up(length_, 2), last_key_));
+    const GroupedAttention attention{query_, key.seen, value.seen, last, last, bias(), sinks_};
+    return {join_heads(cast(attention.attend(c_), c_[kQuery]->type)), key.present, value.present,
+            c_.wants(3) ? shown_scores(attention) : Tensor()};
   }
 
  private:
-  bool has_sink() const { return c_.has(kSink) || c_.integer("smooth_softmax", 0) == 1; }
+  struct Cache {
+    Tensor seen;  ///< by the queries, in floats
+    Tensor present;
+  };
+
   Tensor count_up(Dim size, int axis) const {
     return along(positions_along(c_.graph(), {size}, 0), axis, 4);
   }
@@ -98,6 +106,7 @@ class GroupQueryAttention {
     size_ = symbols_.fix(query_->dim(3));
     require(size_ > 0 && size_ % 8 == 0, "the size of a head must be a multiple of 8");
     decoding_ = single_out_token(symbols_, batch_, length_);
+    if (decoding_) query_ = reshape(query_, {batch_, heads_, 1, size_});
     const Dim added = fresh_[0]->empty() ? 0 : length_;
     for (const Tensor fresh : fresh_) {
       require(same_shape(symbols_, fresh->shape, {batch_, shared, added, size_}),
@@ -106,30 +115,60 @@ class GroupQueryAttention {
   }
 
   void find_positions() {
+    const bool in_window = c_.flag("sliding_window_cache");
+    const bool padded = c_.has(kQueryLengths);
     total_ = c_.dim(kTotal);
-    require(symbols_.at_most(max(length_, 1), total_) && symbols_.at_most(total_, INT32_MAX - 1),
+    require(symbols_.at_most(in_window && padded ? 1 : max(length_, 1), total_) &&
+                symbols_.at_most(total_, INT32_MAX - 1),
             "total_sequence_length is ", total_.hint(), ", and there are ", length_.hint(),
             " new tokens");
-    keys_ = has_sink() ? total_ + 1 : total_;
+    if (in_window || padded) {
+      require(
+          c_.has(kPastKey) && c_.has(kPastValue) && !fresh_[0]->empty() && c_.flag("causal", true),
+          "sliding_window_cache and query_seqlens need a past, new keys and a causal mask");
+      require_rank(c_[kPastKey], 4, 4);
+    }
     c_.advise(
-        "Each of seqlens_k must be less than total_sequence_length and count the new tokens, and "
-        "position_ids must be inside cos_cache");
+        padded
+            ? "Each of seqlens_k must be less than total_sequence_length and count its "
+              "query_seqlens, which must fit the queries and the cache, and position_ids must be "
+              "inside cos_cache"
+            : "Each of seqlens_k must be less than total_sequence_length and count the new "
+              "tokens, and position_ids must be inside cos_cache");
     const Tensor given = reshape(c_[kLastKeys], {batch_});
+    if (padded) real_tokens_ = reshape(c_[kQueryLengths], {batch_});
     // In the first prompt a row may be shorter than the batch. Later every new token counts.
-    later_ = min(total_ - length_, 1);
-    const Dim least = (length_ - 1) * later_;
+    later_ = padded ? 1 : min(total_ - length_, 1);
     if (c_.flag("do_rotary") && c_.has(kPositions)) {
       require_rank(c_[kCosines], 2, 2);
       add_cache_condition(given_positions(), c_[kCosines]->dim(0));
     }
-    const Tensor past = cache_starts(given - size_of(least), total_ - least);
-    start_ = along(
-        materialized(decoding_ ? past : where(equal(past, kNowhere), past, past * size_of(later_))),
-        0, 4);
-    last_key_ = decoding_ ? start_ : along(given, 0, 4);
+    start_ = along(materialized(padded ? padded_starts(given, in_window) : starts(given)), 0, 4);
+    last_key_ = decoding_ && !padded ? start_ : along(given, 0, 4);
+    rows_ = total_;
+    if (in_window) {
+      const Dim capacity = c_[kPastKey]->dim(2);
+      window_.emplace(capacity, c_.integer("local_window_size", -1), start_, last_key_);
+      rows_ = capacity + length_;
+    }
+    keys_ = sinks_ ? rows_ + 1 : rows_;
   }
 
-  /// Of the first prompt's positions, only the very first is read.
+  Tensor starts(Tensor last_keys) const {
+    const Dim least = (length_ - 1) * later_;
+    const Tensor past = cache_starts(last_keys - size_of(least), total_ - least);
+    return decoding_ ? past : where(equal(past, kNowhere), past, past * size_of(later_));
+  }
+
+  /// With query_seqlens, `total_` is only a bound.
+  Tensor padded_starts(Tensor last_keys, bool in_window) const {
+    add_cache_condition(real_tokens_, length_ + 1);
+    add_cache_condition(last_keys, total_);
+    return cache_starts(last_keys + 1 - real_tokens_,
+                        (in_window ? total_ : min(total_, c_[kPastKey]->dim(2))) + 1);
+  }
+
+  /// Of the first prompt's positions, only the very first is read. Those of padding are not.
   Tensor given_positions() const {
     const Tensor given = c_[kPositions];
     require_rank(given, 2, 2);
@@ -137,6 +176,7 @@ class GroupQueryAttention {
     const Tensor first = view(given, {1, 1}, {0, 0}) + cast(steps, DType::i64);
     const bool whole = same_shape(symbols_, given->shape, {batch_, length_});
     require(whole || symbols_.equal(later_, 0), "position_ids do not fit the queries");
+    if (real_tokens_) return where(less(steps, along(real_tokens_, 0, 2)), given, 0);
     if (!whole) return first;
     return given->count() == 1 ? given : where(equal(size_of(later_), 0), first, given);
   }
@@ -149,10 +189,7 @@ class GroupQueryAttention {
 
   void prepare(Tensor& x, Input norm, const char* epsilon) const {
     if (x->empty()) return;
-    if (c_.has(norm)) {
-      x = normalize(widen(x), c_.real(epsilon, c_.real("qk_norm_epsilon", 1e-6)), false) *
-          reshape(widen(c_[norm]), {size_});
-    }
+    x = normalized_heads(c_, x, norm, epsilon);
     if (!c_.flag("do_rotary")) return;
     require_rank(c_[kCosines], 2, 2);
     const Tensor steps = positions_along(c_.graph(), {1, length_}, 1);
@@ -175,16 +212,48 @@ class GroupQueryAttention {
     x = rotate(x, 2, rotation);
   }
 
-  /// The present before the new tokens are put in. As on the CPU, a new one is zero beyond them.
-  Tensor kept_past(size_t input, Tensor fresh) const {
+  /// Appends the new keys, for 0, or the new values.
+  Cache extend(size_t which) const {
+    const Tensor fresh = formats_[which].encode(fresh_[which]);
+    const auto decoded = [&](Tensor x) { return formats_[which].decode(x, decoding_); };
+    const Tensor past = past_for(kPastKey + which, fresh);
+    if (window_) {
+      require(symbols_.equal(past->dim(2), c_[kPastKey]->dim(2)),
+              "the two caches differ in length");
+      const auto [staged, present] = window_->append(past, fresh);
+      return {decoded(rows_of(staged)), present};
+    }
+    const Tensor base = kept(past, fresh);
+    const Tensor step = count_up(fresh->dim(2), 2);
+    const Tensor places =
+        real_tokens_ ? where(less(step, along(real_tokens_, 0, 4)), start_ + step, kNowhere)
+                     : start_ + step;
+    const Tensor present = update(base, fresh, places, 2);
+    // One token reads the cache as it was, so the append need not come before the attention.
+    return {decoding_ && !fresh->empty()
+                ? where(less(count_up(keys_, 2), start_), decoded(rows_of(base)), decoded(fresh))
+                : decoded(rows_of(present)),
+            present};
+  }
+
+  Tensor past_for(size_t input, Tensor fresh) const {
     Shape shape = fresh->shape;
     shape[2] = 0;
     const Tensor past = c_.has(input) ? c_[input] : fill(c_.graph(), fresh->type, shape, {});
     require_rank(past, 4, 4);
-    const Dim capacity = shape[2] = past->dim(2);
+    shape[2] = past->dim(2);
     require(same_shape(symbols_, past->shape, shape), "the cache does not fit the keys and values");
-    require(symbols_.at_most(total_ - fresh->dim(2), capacity), "the cache is too short: it has ",
-            capacity.hint(), " places, and total_sequence_length is ", total_.hint());
+    return past;
+  }
+
+  /// The present before the new tokens are put in. As on the CPU, a new one is zero beyond them.
+  Tensor kept(Tensor past, Tensor fresh) const {
+    Shape shape = fresh->shape;
+    const Dim capacity = past->dim(2);
+    require(real_tokens_ ? symbols_.equal(capacity, c_[kPastKey]->dim(2))
+                         : symbols_.at_most(total_ - fresh->dim(2), capacity),
+            "the cache is too short: it has ", capacity.hint(),
+            " places, and total_sequence_length is ", total_.hint());
     shape[2] = max(capacity, total_);
     const Tensor grown = past->empty() ? fill(c_.graph(), past->type, shape, {})
                                        : pad_axis(past, 2, 0, shape[2] - capacity);
@@ -197,64 +266,50 @@ class GroupQueryAttention {
     Shape shape = cache->shape;
     shape[2] = keys_;
     Index at = axis_variables(symbols_, shape);
-    if (has_sink()) at[2] = min(at[2], total_ - 1);
+    if (sinks_) at[2] = min(at[2], rows_ - 1);
     return view(cache, shape, at);
   }
 
-  /// `x`, which broadcasts to the scores, with its heads arranged as those of `query` are.
-  Tensor like_scores(Tensor x, Tensor query) const {
-    return reshape(broadcast_to(widen(x), {batch_, heads_, length_, x->dim(-1)}),
-                   joined(part(query->shape, 0, -1), {x->dim(-1)}));
+  /// output_qk. It is zero for a key that a query does not see.
+  Tensor shown_scores(const GroupedAttention& attention) const {
+    const int64_t kind = c_.integer("qk_output", 0);
+    require(kind == 1 || kind == 2, "output_qk needs a qk_output of 1 or 2");
+    const Tensor scores = attention.scores(c_);
+    const Tensor shown = kind == 1 ? where(equal(scores, kMasked), 0, scores) : softmax(scores);
+    const Tensor no_sink = where(less_equal(count_up(keys_, 3), attention.last), shown, 0);
+    return cast(slice(no_sink, 3, 0, total_), c_[kQuery]->type);
   }
 
-  Tensor attend(Tensor key, Tensor value) const {
-    // Heads that share their keys become the queries of one head, so that the keys are read once.
-    int64_t folded = decoding_ ? kFewQueries : 1;
-    while (heads_ / key->dim(1).hint() % folded != 0) --folded;
-    const Tensor query = reshape(query_, {batch_, heads_ / folded, length_ * folded, size_});
-    Tensor scores = capped_scores(c_, scaled_scores(c_, query, key));
-    if (c_.has(kBias)) {
-      const Tensor bias = c_[kBias];
-      require(bias->rank() == 4 && symbols_.at_most(total_, bias->dim(3)),
-              "attention_bias does not cover total_sequence_length");
-      const Tensor cut = slice(bias, 3, 0, total_);
-      scores = scores + like_scores(pad_axis(cut, 3, 0, keys_ - total_), query);
-    }
-    const Tensor place = count_up(keys_, 3);
-    const Tensor last = decoding_ || !c_.flag("causal", true)
-                            ? last_key_
-                            : minimum(start_ + count_up(length_, 2), last_key_);
-    const Tensor reached = less_equal(place, last);
-    const int64_t window = std::min<int64_t>(c_.integer("local_window_size", -1), INT32_MAX);
-    const Tensor recent = window < 0 ? Tensor() : less_equal(last - (window - 1), place);
-    if (has_sink()) {
-      // A sink is one more key, with a fixed score and a value of zero.
-      const Tensor sink = c_.has(kSink) ? like_scores(reshape(c_[kSink], {heads_, 1, 1}), query)
-                                        : literal(scores, 0);
-      scores = where(recent ? reached & recent : reached, scores,
-                     where(equal(place, size_of(total_)), sink, kMasked));
-    } else {
-      scores = where(reached, scores, kMasked);
-      if (recent) scores = where(recent, scores, kMasked);
-    }
-    return weighted_values(softmax(scores), value);
+  Tensor bias() const {
+    if (!c_.has(kBias)) return {};
+    const Tensor given = c_[kBias];
+    require(given->rank() == 4 && symbols_.at_most(total_, given->dim(3)),
+            "attention_bias does not cover total_sequence_length");
+    if (!window_) return pad_axis(slice(given, 3, 0, total_), 3, 0, keys_ - total_);
+    return take_along(broadcast_to(given, joined({batch_}, part(given->shape, 1))), 3,
+                      window_->first() + count_up(keys_, 3));
   }
 
   Context& c_;
   Symbols& symbols_;
+  std::array<CacheFormat, 2> formats_;
+  std::optional<WindowCache> window_;
   int64_t heads_;
   int64_t size_ = 0;
   Dim batch_;
   Dim length_;
   Dim total_;
+  Dim rows_;  ///< of a cache, that may hold a key
   Dim keys_;
   Dim later_;  ///< 0 in the first prompt, and 1 after it
   bool decoding_ = false;
   Tensor query_;
   std::array<Tensor, 2> fresh_;  ///< the new keys and values
+  Tensor sinks_;
   // For each row of the batch:
   Tensor start_;  ///< where its new tokens go
   Tensor last_key_;
+  Tensor real_tokens_;  ///< query_seqlens
 };
 
 Outputs group_query_attention(Context& c) {
@@ -268,10 +323,9 @@ void add_group_query_attention_operators(OperatorTable& table) {
   table.add("GroupQueryAttention", 1, group_query_attention, kMicrosoftDomain)
       .inputs(17)
       .reads(
-          "k_norm_epsilon k_quant_type kv_num_heads local_window_size num_heads "
-          "q_norm_epsilon qk_norm_epsilon scale smooth_softmax softcap v_quant_type")
-      .flags("causal do_rotary rotary_interleaved sliding_window_cache")
-      .ignores("kv_cache_bit_width qk_output");
+          "k_norm_epsilon k_quant_type kv_cache_bit_width kv_num_heads local_window_size num_heads "
+          "q_norm_epsilon qk_norm_epsilon qk_output scale smooth_softmax softcap v_quant_type")
+      .flags("causal do_rotary rotary_interleaved sliding_window_cache");
 }
 
 }  // namespace reprise

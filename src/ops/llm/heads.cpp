@@ -3,9 +3,7 @@
 #include <cmath>
 
 namespace reprise {
-namespace {
 
-/// Repeats each key or value head for the query heads that share it.
 Tensor share_heads(Tensor x, Dim heads) {
   Symbols& symbols = x->graph->symbols();
   require(symbols.at_most(1, x->dim(1)) && symbols.equal(heads % x->dim(1), 0),
@@ -16,8 +14,6 @@ Tensor share_heads(Tensor x, Dim heads) {
   return view(x, shape, index);
 }
 
-}  // namespace
-
 Tensor split_heads(Tensor x, int64_t heads) {
   require_rank(x, 3, 3);
   require(heads > 0, "three-axis inputs need their numbers of heads");
@@ -27,6 +23,15 @@ Tensor split_heads(Tensor x, int64_t heads) {
 Tensor join_heads(Tensor x) {
   return reshape(transpose(x, {0, 2, 1, 3}), {x->dim(0), x->dim(2), x->dim(1) * x->dim(3)});
 }
+
+Tensor after_past(const Context& c, size_t past, Tensor x) {
+  if (!c.has(past)) return x;
+  require_rank(c[past], 4, 4);
+  return concat({c[past], x}, 2);
+}
+
+Tensor key_positions(Tensor scores) { return iota(*scores->graph, {scores->dim(3)}, 0); }
+Tensor query_positions(Tensor scores) { return iota(*scores->graph, {scores->dim(2), 1}, 0); }
 
 Tensor scaled_scores(const Context& c, Tensor query, Tensor key) {
   // A scale of 0 stands for the usual one.

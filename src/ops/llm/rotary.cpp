@@ -1,5 +1,7 @@
 #include "ops/llm/rotary.h"
 
+#include <algorithm>
+
 #include "ir/kv_cache.h"
 #include "ir/rotary.h"
 #include "ops/table.h"
@@ -37,13 +39,40 @@ Tensor rotate_input(const Context& c, Tensor cosines, Tensor sines, Tensor posit
 Tensor rotary_embedding(Context& c) { return rotate_input(c, c[1], c[2], c.optional(3)); }
 
 Tensor microsoft_rotary_embedding(Context& c) {
-  support_only(!c.flag("is_packed_batching"), "the batch is packed");
   require_rank(c[0], 3, 4);
   // One position alone is where every row starts.
   const bool is_start = c[1]->rank() < 2;
   const Tensor positions =
       is_start ? reshape(c[1], {}) + iota(c.graph(), {1, c[0]->dim(-2)}, 1) : c[1];
   return rotate_input(c, c[2], c[3], positions);
+}
+
+/// A token has positions in time, height and width, and each pair turns by one of the three.
+Tensor multimodal_rotary_embedding(Context& c) {
+  const std::vector<int64_t> sections = c.integers("mrope_section");
+  require(sections.size() == 3 &&
+              std::ranges::all_of(sections, [](int64_t n) { return n >= 0 && n <= INT16_MAX; }),
+          "mrope_section needs three numbers of pairs");
+  require_rank(c[0], 3, 4);
+  const Shape shape{c[0]->dim(0), c[0]->dim(-2), sections[0] + sections[1] + sections[2]};
+  require(same_shape(c.symbols(), c[1]->shape, {3, shape[0], shape[1]}),
+          "position_ids need three positions for each token");
+  const Index at = axis_variables(c.symbols(), shape);
+  const auto below = [&](int64_t end) { return min(max(end - at[2], 0), 1); };
+  const Dim stream =
+      c.flag("mrope_layout")
+          ? at[2] % 3 % 2 * below(3 * sections[1]) + at[2] % 3 / 2 * 2 * below(3 * sections[2])
+          : 2 - below(sections[0]) - below(sections[0] + sections[1]);
+  const Tensor positions = view(c[1], shape, {min(stream, 2), at[0], at[1]});
+  const auto of_tokens = [&](Tensor cache) {
+    require(cache->rank() == 2 && c.symbols().at_most(shape[2], cache->dim(1)),
+            "the cache is narrower than mrope_section");
+    add_cache_condition(c[1], cache->dim(0));
+    return widen(gather(cache, shape, {0, at[2]}, {0}, {positions}, Bounds::natural)) *
+           c.real("scale", 1);
+  };
+  const Tensor cosines = of_tokens(c[2]);
+  return rotate_input(c, cosines, of_tokens(c[3]), {});
 }
 
 }  // namespace
@@ -86,8 +115,13 @@ void add_rotary_operators(OperatorTable& table) {
   table.add("RotaryEmbedding", 1, microsoft_rotary_embedding, kMicrosoftDomain)
       .inputs(4)
       .reads("num_heads rotary_embedding_dim")
-      .flags("interleaved is_packed_batching")
-      .ignores("scale");
+      .flags("interleaved")
+      .ignores("is_packed_batching scale");
+  table.add("MRotaryEmbedding", 1, multimodal_rotary_embedding, kMicrosoftDomain)
+      .inputs(4)
+      .reads("mrope_section num_heads rotary_embedding_dim scale")
+      .flags("interleaved mrope_layout")
+      .ignores("is_packed_batching");
 }
 
 }  // namespace reprise

@@ -60,7 +60,7 @@ void expand_determinant(Expansion& e) {
       .add(".DetStep", {body.inputs[2], body.inputs[3], body.inputs[0]}, body.outputs);
   const ValueId determinants = loop.outputs[1];
   e.add(std::move(loop));
-  e.add(".DetEnd", {determinants, node.inputs[0]}, node.outputs);
+  e.add(".DetEnd", {determinants, node.inputs.at(0)}, node.outputs);
 }
 
 }  // namespace

@@ -4,7 +4,6 @@
 
 #include "base/contains.h"
 #include "base/parse.h"
-#include "ops/math/reduction.h"
 #include "ops/table.h"
 
 namespace reprise {
@@ -69,7 +68,7 @@ struct Factor {
     std::vector<int> axes;
     for (const int label : among(labels, needed, false)) axes.push_back(axis_of(labels, label));
     if (axes.empty()) return *this;
-    return {squeeze(reduce_in_stages(Reduction::sum, widen(x), axes), axes), among(labels, needed)};
+    return {squeeze(reduce(Reduction::sum, widen(x), axes), axes), among(labels, needed)};
   }
 };
 

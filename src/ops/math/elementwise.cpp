@@ -12,7 +12,10 @@ namespace {
 /// An operator that is one scalar operation, folded over all of its inputs.
 Lowering direct(ScalarOp op) {
   return [op](Context& c) {
-    if (c.inputs().size() == 1 && op < ScalarOp::add) return apply(op, {c[0]});
+    const size_t operands = op < ScalarOp::add ? 1 : 2;
+    support_only(c.inputs().size() == operands || op == ScalarOp::min || op == ScalarOp::max,
+                 "it takes ", operands, " inputs, not ", c.inputs().size());
+    if (operands == 1) return apply(op, {c[0]});
     Tensor result = c[0];
     for (size_t i = 1; i < c.inputs().size(); ++i) result = apply(op, {result, c[i]});
     return result;
@@ -228,7 +231,7 @@ void add_elementwise_operators(OperatorTable& table) {
       .ignores("round_mode saturate");
   table.add("Identity", 1, [](Context& c) { return c[0]; });
   table.add("BitCast", 26, bit_cast).reads("to");
-  // Optional values stay on the CPU. These two also take plain tensors.
+  // These two also take plain tensors. For optional values, see ops/foreign.
   table.add("OptionalGetElement", 18, [](Context& c) { return c[0]; });
   table.add("OptionalHasElement", 18, [](Context& c) {
     return fill(c.graph(), DType::boolean, {}, {.integer = c.has(0) ? 1 : 0});

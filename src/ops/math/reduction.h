@@ -1,13 +1,9 @@
-// Reductions whose axes may be very long.
+// The statistics that norms give as outputs.
 #pragma once
 
 #include "ir/build.h"
 
 namespace reprise {
-
-/// `reduce`, in two kernels where there are few results of very many elements each. Floats that
-/// are summed must be f32.
-Tensor reduce_in_stages(Reduction reduction, Tensor x, const std::vector<int>& axes);
 
 struct Moments {
   Tensor mean;

@@ -2,8 +2,6 @@
 // cancel, which is how a whole network comes to run in that layout.
 #include "ops/nn/convolution.h"
 
-#include "ops/compose.h"
-#include "ops/delegate.h"
 #include "ops/nn/window.h"
 #include "ops/table.h"
 
@@ -50,22 +48,6 @@ Tensor convolution(Context& c) {
   return channels_first(c.has(2) ? y + reshape(c[2], {y->dim(-1)}) : y);
 }
 
-/// A depthwise convolution over time, which goes on from the inputs that the last run ended with.
-Outputs causal_convolution(Context& c) {
-  const std::string activation = c.choice("activation", "none", {"none", "silu", "swish"});
-  const Tensor x = c[0];
-  require_rank(x, 3, 3);
-  require_rank(c[1], 3, 3);
-  const Dim kept = c[1]->dim(2) - 1;
-  require(!c.has(3) || same_shape(c.symbols(), c[3]->shape, {x->dim(0), x->dim(1), kept}),
-          "past_state does not fit the input and the weights");
-  const Tensor whole = c.has(3) ? concat({c[3], x}, 2) : framed(x, 2, kept, kept + x->dim(2));
-  Tensor y = widen(lower_as(c, "Conv", {whole, c[1], c.optional(2)},
-                            {{"group", c.symbols().fix(c[1]->dim(0))}}));
-  if (activation != "none") y = lower_as(c, "Swish", {y});
-  return {cast(y, x->type), slice(whole, 2, x->dim(2), kept)};
-}
-
 }  // namespace
 
 Window convolution_window(const Context& c, Tensor input, Tensor weights) {
@@ -96,7 +78,6 @@ Tensor convolve(const Context& c, Tensor input, Tensor weights) {
 
 void add_convolution_operators(OperatorTable& table) {
   table.add("Conv", 1, convolution).reads("auto_pad dilations group kernel_shape pads strides");
-  table.add("CausalConvWithState", 27, causal_convolution).reads("activation");
 }
 
 }  // namespace reprise

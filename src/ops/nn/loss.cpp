@@ -1,5 +1,4 @@
 // Losses over class scores of the shape [batch, classes, ...].
-#include "ops/math/reduction.h"
 #include "ops/table.h"
 
 namespace reprise {
@@ -27,7 +26,7 @@ Tensor likelihood_loss(Context& c, Tensor scores, const std::string& reduction) 
                                  : literal(scores, 1);
   Tensor loss = where(ignored, 0, -picked * weight);
   const auto total = [](Tensor x) {
-    return reshape(reduce_in_stages(Reduction::sum, x, axes_between(0, x->rank())), {});
+    return reshape(reduce(Reduction::sum, x, axes_between(0, x->rank())), {});
   };
   if (reduction != "none") loss = total(loss);
   if (reduction == "mean") loss = loss / total(where(ignored, 0, weight));

@@ -21,7 +21,7 @@ Lowering row_operator(Tensor (*body)(Tensor)) {
 Tensor hardmax(Tensor x) {
   if (x->empty()) return x;
   const int last = x->rank() - 1;
-  const Tensor winner = reduce_in_stages(Reduction::arg_max, x, {last});
+  const Tensor winner = reduce(Reduction::arg_max, x, {last});
   return cast(equal(iota(*x->graph, x->shape, last), winner), x->type);
 }
 
@@ -115,8 +115,8 @@ Tensor lp_norm(Context& c) {
   support_only(power == 1 || power == 2, "p is ", power, ", not 1 or 2");
   const Tensor x = widen(c[0]);
   const std::vector axes{resolve_axis(c.integer("axis", -1), x->rank())};
-  const Tensor norm = power == 1 ? reduce_in_stages(Reduction::sum, abs(x), axes)
-                                 : sqrt(reduce_in_stages(Reduction::sum, x * x, axes));
+  const Tensor norm =
+      power == 1 ? reduce(Reduction::sum, abs(x), axes) : sqrt(reduce(Reduction::sum, x * x, axes));
   return cast(where(equal(norm, 0), 0, x / norm), c[0]->type);
 }
 

@@ -15,9 +15,19 @@ Window pooling_window(const Context& c) {
   return {c, part(c[0]->shape, 2), shape_of(c.integers("kernel_shape")), Window::Fit::loose};
 }
 
-/// The sum of each window of `x`, which has its channels last.
-Tensor window_sums(const Window& window, Tensor x) {
-  return reduce_last(Reduction::sum, window.taps(window.padded(x, {})));
+/// Reduces each window of `x`, which has its channels last. Large windows that overlap are taken
+/// an axis at a time, so that they share their rows.
+Tensor pooled(Reduction reduction, const Window& window, Tensor x, Scalar outside = {}) {
+  constexpr int64_t kLargestWhole = 27;
+  const int64_t taps = product(window.kernel).hint();
+  const bool separates = taps > kLargestWhole && taps >= 4 * product(window.strides).hint() &&
+                         product(window.output) != 1;
+  if (!separates) return reduce_last(reduction, window.taps(window.padded(x, outside)));
+  for (size_t axis = 0; axis < window.kernel.size(); ++axis) {
+    const Window line = window.along(axis, part(x->shape, 1, -1));
+    x = reduce_last(reduction, line.taps(line.padded(x, outside)));
+  }
+  return x;
 }
 
 /// Where in the whole input each of `peaks` first occurs among its `taps`, or -1 if in none.
@@ -55,9 +65,11 @@ Outputs max_pool(Context& c) {
                         std::ranges::any_of(window.dilations, [](Dim step) { return step != 1; });
   const Scalar outside =
       may_miss ? Scalar{.real = std::numeric_limits<float>::lowest()} : lowest(c[0]->type);
-  const Tensor taps = window.taps(window.padded(channels_last(c[0]), outside));
-  const Tensor peaks = reduce_last(Reduction::max, taps);
-  return {channels_first(peaks), c.wants(1) ? peak_indices(c, window, taps, peaks) : Tensor()};
+  const Tensor x = channels_last(c[0]);
+  const Tensor peaks = pooled(Reduction::max, window, x, outside);
+  if (!c.wants(1)) return channels_first(peaks);
+  const Tensor taps = window.taps(window.padded(x, outside));
+  return {channels_first(peaks), peak_indices(c, window, taps, peaks)};
 }
 
 /// How many taps of each window count towards its mean: [output..., 1].
@@ -91,7 +103,7 @@ Tensor counted_taps(Context& c, const Window& window) {
 
 Tensor average_pool(Context& c) {
   const Window window = pooling_window(c);
-  const Tensor sums = window_sums(window, channels_last(widen(c[0])));
+  const Tensor sums = pooled(Reduction::sum, window, channels_last(widen(c[0])));
   return channels_first(cast(sums / counted_taps(c, window), c[0]->type));
 }
 
@@ -106,7 +118,7 @@ Tensor p_norm(Context& c, const std::function<Tensor(Tensor)>& sum) {
 Tensor lp_pool(Context& c) {
   return p_norm(c, [&](Tensor x) {
     const Window window = pooling_window(c);
-    return channels_first(window_sums(window, channels_last(x)));
+    return channels_first(pooled(Reduction::sum, window, channels_last(x)));
   });
 }
 

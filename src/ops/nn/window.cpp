@@ -65,6 +65,17 @@ Window::Window(const Context& c, const Shape& input, Shape kernel_shape, Fit fit
   }
 }
 
+Window Window::along(size_t axis, const Shape& input) const {
+  Window line = *this;
+  for (size_t other = 0; other < input.size(); ++other) {
+    if (other == axis) continue;
+    line.kernel[other] = line.strides[other] = line.dilations[other] = 1;
+    line.before[other] = line.after[other] = line.overhang[other] = 0;
+    line.output[other] = input[other];
+  }
+  return line;
+}
+
 Tensor Window::padded(Tensor x, Scalar value) const {
   Shape trail = after;
   for (size_t axis = 0; axis < trail.size(); ++axis) trail[axis] = trail[axis] + overhang[axis];

@@ -19,6 +19,8 @@ struct Window {
   /// Reads strides, dilations, pads, auto_pad and ceil_mode.
   Window(const Context& c, const Shape& input, Shape kernel, Fit fit = Fit::strict);
 
+  /// The part that slides along `axis`, and leaves the other axes of `input` as they are.
+  Window along(size_t axis, const Shape& input) const;
   /// `x`, which is [batch, spatial..., channels], with `value` wherever a window leaves it.
   Tensor padded(Tensor x, Scalar value) const;
   /// The spatial index in the padded input of one tap of one window.

@@ -1,26 +1,15 @@
 // Weights of a few bits, with a scale and a zero point for each block of them.
+#include <array>
 #include <bit>
 
+#include "ops/compose.h"
 #include "ops/delegate.h"
 #include "ops/quant/integer_matmul.h"
+#include "ops/quant/quantization.h"
 #include "ops/table.h"
 
 namespace reprise {
 namespace {
-
-/// The first `count` fields of `width` bits along the last axis of `cells`, the lowest first.
-Tensor bit_fields(Tensor cells, int64_t width, Dim count) {
-  Graph& graph = *cells->graph;
-  const int64_t per_cell = bits(cells->type) / width;
-  const Shape shape = joined(part(cells->shape, 0, -1), {count});
-  require(graph.symbols().at_most(count, cells->dim(-1) * per_cell), "the shape ",
-          hints(cells->shape), " is too short for ", count.hint(), " values of ", width, " bits");
-  const Index at = axis_variables(graph.symbols(), shape);
-  const Tensor cell = view(cells, shape, joined(part(at, 0, -1), {at.back() / per_cell}));
-  if (per_cell == 1) return cell;
-  const Tensor shift = tabulate(graph, cells->type, shape, at.back() % per_cell * width);
-  return apply(ScalarOp::shift_right, cell, shift) & ((1 << width) - 1);
-}
 
 int64_t field_width(const Context& c) {
   const int64_t width = c.integer("bits", 4);
@@ -31,6 +20,13 @@ int64_t field_width(const Context& c) {
 void require_block(int64_t block) {
   require(block >= 16 && block <= INT32_MAX && std::has_single_bit(static_cast<uint64_t>(block)),
           "block_size ", block, " must be a power of two, and at least 16");
+}
+
+Shape weight_shape(const Context& c) {
+  const int64_t n = c.integer("N");
+  const int64_t k = c.integer("K");
+  require(n >= 0 && k >= 0 && n <= INT32_MAX && k <= INT32_MAX, "N or K is out of range");
+  return {n, k};
 }
 
 /// MatMulNBits' weights as [N, K] in f32. Fusion leaves this in the product's loads.
@@ -66,12 +62,11 @@ Tensor matmul_n_bits(Context& c) {
                "the weights are packed for another provider");
   support_only(!c.has(3) || c[3]->type != DType::i32, "the zero points are packed in int32");
   require_block(block);
-  const int64_t n = c.integer("N");
-  const int64_t k = c.integer("K");
-  require(n >= 0 && k >= 0 && n <= INT32_MAX && k <= INT32_MAX, "N or K is out of range");
+  const Shape shape = weight_shape(c);
+  const Dim n = shape[0];
   // Empty weights stand for a projection that is left out.
   const Tensor weights =
-      c.symbols().equal(c[1]->count(), 0) ? Tensor() : decoded_weights(c, {n, k}, width, block);
+      c.symbols().equal(c[1]->count(), 0) ? Tensor() : decoded_weights(c, shape, width, block);
   require_rank(c[0], 1);
   // The sums are f32, so rounding an f32 operand to f16 on its way here would only cost time.
   const bool narrowed = c[0]->is(ScalarOp::cast) && c[0]->inputs[0]->type == DType::f32;
@@ -82,10 +77,39 @@ Tensor matmul_n_bits(Context& c) {
   return cast(y, c[0]->type);
 }
 
+/// What the sixteen codes of bitsandbytes' two formats stand for: FP4, and then NF4.
+constexpr std::array<std::array<double, 16>, 2> kCodebooks{{
+    {0, 1 / 192.0, 2 / 3.0, 1, 1 / 3.0, 1 / 2.0, 1 / 6.0, 1 / 4.0, -0.0, -1 / 192.0, -2 / 3.0, -1,
+     -1 / 3.0, -1 / 2.0, -1 / 6.0, -1 / 4.0},
+    {-1, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036, 0, 0.0795803,
+     0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1},
+}};
+
+/// Its blocks run on from row to row, and the first code of a byte is in the high half.
+Tensor matmul_bnb4(Context& c) {
+  const auto& codebook = kCodebooks.at(c.flag("quant_type") ? 1 : 0);
+  support_only(c.flag("transB", true), "the weights are transposed for training");
+  const int64_t block = c.integer("block_size");
+  require_block(block);
+  const Shape shape = weight_shape(c);
+  const Dim count = product(shape);
+  require(c.symbols().at_most(count, c[1]->count() * 2) &&
+              c.symbols().at_most(count, c[2]->count() * block),
+          "B or absmax is too short for ", count.hint(), " weights");
+  const Dim at = flatten(axis_variables(c.symbols(), shape), shape);
+  const Tensor shift = tabulate(c.graph(), DType::u8, shape, 4 - at % 2 * 4);
+  const Tensor codes = apply(ScalarOp::shift_right, view(flat(c[1]), shape, {at / 2}), shift) & 15;
+  const Tensor weights = decoded(codebook, codes) * widen(view(flat(c[2]), shape, {at / block}));
+  return cast(lower_as(c, "MatMul", {widen(c[0]), transpose(weights, {1, 0})}), c[0]->type);
+}
+
 Tensor gather_block_quantized(Context& c) {
   const bool in_bytes = c[0]->type == DType::u8;
   const int64_t width = in_bytes ? field_width(c) : 4;
-  const int64_t block = c.integer("block_size", 128);
+  // 8-bit floats arrive decoded. Their scales may broadcast, and a block of 0 is the whole axis.
+  const bool in_floats = is_float(c[0]->type);
+  int64_t block = c.integer("block_size", 128);
+  if (in_floats && block == 0) block = int64_t{1} << 30;
   require_block(block);
   require_rank(c[0], 1);
   const int axis = resolve_axis(c.integer("gather_axis", 0), c[0]->rank());
@@ -94,7 +118,8 @@ Tensor gather_block_quantized(Context& c) {
   if (in_bytes) table.back() = table.back() * (8 / width);
   Shape blocks = table;
   blocks[blocked] = ceil_divide(table[blocked], block);
-  require(same_shape(c.symbols(), c[2]->shape, blocks), "the scales do not fit the data");
+  const Tensor scales = in_floats ? broadcast_to(c[2], blocks) : c[2];
+  require(same_shape(c.symbols(), scales->shape, blocks), "the scales do not fit the data");
 
   const Tensor given = cast(c[1], DType::i64);
   const Shape tail = part(table, axis + 1);
@@ -122,7 +147,7 @@ Tensor gather_block_quantized(Context& c) {
                     : levels - (in_bytes ? 1 << (width - 1) : 0);
   // Unlike Gather, it gives zeros for an index out of range.
   const Tensor inside = less_equal(0, row) & less(row, size);
-  return cast(where(inside, levels * look_up(c[2], true), 0), c[2]->type);
+  return cast(where(inside, levels * look_up(scales, true), 0), c[2]->type);
 }
 
 }  // namespace
@@ -131,6 +156,11 @@ void add_block_quantized_operators(OperatorTable& table) {
   table.add("GatherBlockQuantized", 1, gather_block_quantized, kMicrosoftDomain)
       .inputs(4)
       .reads("bits block_size gather_axis quantize_axis");
+  table.add("MatMulBnb4", 1, matmul_bnb4, kMicrosoftDomain)
+      .inputs(3)
+      .reads("K N block_size")
+      .flags("quant_type transB")
+      .ignores("training_mode");
   table.add("MatMulNBits", 1, matmul_n_bits, kMicrosoftDomain)
       .inputs(6)
       .reads("K N bits block_size weight_prepacked")

@@ -78,6 +78,27 @@ Tensor quantize(Tensor x, Tensor scale, Tensor zero, DType type) {
   return saturate(cast(x, DType::f32) / cast(scale, DType::f32), zero, type);
 }
 
+Tensor bit_fields(Tensor cells, int64_t width, Dim count) {
+  Graph& graph = *cells->graph;
+  const int64_t per_cell = bits(cells->type) / width;
+  const Shape shape = joined(part(cells->shape, 0, -1), {count});
+  require(graph.symbols().at_most(count, cells->dim(-1) * per_cell), "the shape ",
+          hints(cells->shape), " is too short for ", count.hint(), " values of ", width, " bits");
+  const Index at = axis_variables(graph.symbols(), shape);
+  const Tensor cell = view(cells, shape, joined(part(at, 0, -1), {at.back() / per_cell}));
+  if (per_cell == 1) return cell;
+  const Tensor shift = tabulate(graph, cells->type, shape, at.back() % per_cell * width);
+  return apply(ScalarOp::shift_right, cell, shift) & ((1 << width) - 1);
+}
+
+Tensor decoded(std::span<const double> codebook, Tensor codes) {
+  std::vector<Scalar> entries;
+  for (const double entry : codebook) entries.push_back(make_real(DType::f32, entry));
+  const Tensor table =
+      constant(*codes->graph, weight_of(DType::f32, {std::ssize(entries)}, entries));
+  return gather(table, codes->shape, {0}, {0}, {cast(codes, DType::i32)}, Bounds::clamp);
+}
+
 Quantized quantize_dynamically(Tensor x) {
   // The greatest of -x and of x, in one reduction. Going by rows first keeps every core busy.
   const Dim width = x->rank() > 0 ? x->dim(-1) : 1;

@@ -12,6 +12,12 @@ Tensor dequantize(Tensor x, Tensor scale, Tensor zero);
 Tensor saturate(Tensor steps, Tensor zero, DType type);
 Tensor quantize(Tensor x, Tensor scale, Tensor zero, DType type);
 
+/// The first `count` fields of `width` bits along the last axis of `cells`, the lowest first.
+Tensor bit_fields(Tensor cells, int64_t width, Dim count);
+
+/// The f32 entries of `codebook` that `codes` name.
+Tensor decoded(std::span<const double> codebook, Tensor codes);
+
 struct Quantized {
   Tensor values;
   Tensor scale;
@@ -20,5 +26,8 @@ struct Quantized {
 
 /// `x` in u8, with the scale that fits its range.
 Quantized quantize_dynamically(Tensor x);
+
+/// MatMul of the real values, from exact sums of the integers. `bias` may be null.
+Tensor product_in_floats(const Quantized& a, const Quantized& b, Tensor bias);
 
 }  // namespace reprise

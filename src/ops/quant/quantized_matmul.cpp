@@ -47,14 +47,6 @@ Tensor qlinear_matmul(Context& c) {
       saturate(cast(product.sums(), DType::f32) * scale, c.single(7), c[7]->type));
 }
 
-Tensor product_in_floats(const Quantized& a, const Quantized& b, Tensor bias) {
-  const QuantizedProduct product(a.values, a.zero, b.values, b.zero);
-  Tensor y = cast(product.sums(), DType::f32) *
-             (product.per_row(widen(a.scale)) * product.per_column(widen(b.scale)));
-  if (bias) y = y + product.per_column(widen(bias));
-  return cast(product.finish(y), b.scale->type);
-}
-
 Tensor matmul_integer_to_float(Context& c) {
   return product_in_floats({c[0], c[2], c.optional(4)}, {c[1], c[3], c.optional(5)}, c.optional(6));
 }
@@ -87,6 +79,14 @@ Tensor qlinear_conv(Context& c) {
 }
 
 }  // namespace
+
+Tensor product_in_floats(const Quantized& a, const Quantized& b, Tensor bias) {
+  const QuantizedProduct product(a.values, a.zero, b.values, b.zero);
+  Tensor y = cast(product.sums(), DType::f32) *
+             (product.per_row(widen(a.scale)) * product.per_column(widen(b.scale)));
+  if (bias) y = y + product.per_column(widen(bias));
+  return cast(product.finish(y), b.scale->type);
+}
 
 void add_quantized_product_operators(OperatorTable& table) {
   table.add("MatMulInteger", 10, matmul_integer);

@@ -49,6 +49,21 @@ Array attention_of(const Array& q, const Array& k, const Array& v, bool causal) 
   return product_of(weights, v);
 }
 
+/// One picture, with filters of 3x3 and no padding.
+Array convolution_of(const Array& x, const Array& w) {
+  const int64_t side = x.shape[2];
+  const int64_t out = side - 2;
+  const int64_t depth = w.shape[1] * 9;
+  Array patches{{depth, out * out}, {}};
+  for (int64_t k = 0; k < depth; ++k) {
+    for (int64_t i = 0; i < out * out; ++i) {
+      const int64_t row = k / 9 * side + i / out + k % 9 / 3;
+      patches.values.push_back(x.values[row * side + i % out + k % 3]);
+    }
+  }
+  return {{1, w.shape[0], out, out}, product_of({{w.shape[0], depth}, w.values}, patches).values};
+}
+
 // The values are exact in f16, and so are their sums in f32.
 TEST_P(MatrixShapes, EveryTileMultiplies) {
   int tried = 0;
@@ -68,6 +83,41 @@ TEST_P(MatrixShapes, EveryTileMultiplies) {
     }
   }
   EXPECT_GE(tried, 4);
+}
+
+TEST_P(MatrixShapes, ConvolutionMatches) {
+  TestModel model(adapter_, {{"precision", "f16"}});
+  const Array x = model.draw({1, 20, 13, 13});
+  const Array w = model.draw({37, 20, 3, 3});
+  const ValueId y = model.node("Conv", {model.input(x.shape), model.constant(w)});
+  expect_close(run(model, y, x), convolution_of(x, w));
+}
+
+TEST_P(MatrixShapes, QuantisedPromptMatches) {
+  constexpr int64_t kDepth = 96;
+  constexpr int64_t kWidth = 45;
+  constexpr int64_t kBlock = 32;
+  TestModel model(adapter_, {{"precision", "f16"}});
+  const Array x = model.draw({70, kDepth});
+  const Array scales = model.draw({kWidth * kDepth / kBlock});
+  Array w{{kWidth, kDepth}, {}};
+  std::vector<uint8_t> packed(kWidth * kDepth / 2);
+  Random random(2);
+  for (int64_t i = 0; i < kWidth * kDepth; ++i) {
+    const int64_t level = random.between(0, 15);
+    packed[i / 2] |= static_cast<uint8_t>(level << (i % 2 * 4));
+    w.values.push_back(static_cast<float>(level - 8) * scales.values[i / kBlock]);
+  }
+  const std::vector<ValueId> inputs{
+      model.input(x.shape),
+      model.constant(DType::u8, {kWidth, kDepth / kBlock, kBlock / 2}, packed),
+      model.constant(scales)};
+  const Attributes attributes{
+      {"K", kDepth}, {"N", kWidth}, {"bits", int64_t{4}}, {"block_size", kBlock}};
+  const ValueId y = model.value(DType::f32);
+  model.graph.nodes.push_back(std::make_shared<OnnxNode>(
+      OnnxNode{"product", "com.microsoft", "MatMulNBits", 1, inputs, {y}, attributes}));
+  expect_close(run(model, y, x), product_of(x, transposed(w)));
 }
 
 TEST_P(MatrixShapes, AttentionMatches) {

@@ -63,7 +63,8 @@ struct Example {
 /// Exits with 0 if the Programs in `path` serve other sizes rightly, with nothing compiled.
 [[noreturn]] void run_saved(const std::string& path) {
   std::ifstream file(path, std::ios::binary);
-  const auto archive = std::make_shared<ProgramArchive>(
+  const auto archive = std::make_shared<ProgramArchive>();
+  archive->merge(
       Serialized(std::istreambuf_iterator<char>(file), std::istreambuf_iterator<char>()));
   const size_t saved = archive->size();
   // Weights are numbered in each process as they are made, and nothing may depend on that.
@@ -100,9 +101,11 @@ TEST(ProgramArchive, AnotherProcessRunsWhatThisOneCompiled) {
 
 TEST(ProgramArchive, RefusesOtherBytes) {
   Serialized bytes = ProgramArchive().bytes();
-  EXPECT_EQ(ProgramArchive(bytes).size(), 0);
+  ProgramArchive archive;
+  archive.merge(bytes);
+  EXPECT_EQ(archive.size(), 0);
   bytes.pop_back();
-  EXPECT_TRUE(fails_with("not Programs of version 1", [&] { ProgramArchive{bytes}; }));
+  EXPECT_TRUE(fails_with("not Programs", [&] { archive.merge(bytes); }));
 }
 
 }  // namespace

@@ -50,9 +50,10 @@ class TestModel {
     return output;
   }
 
-  void load(ValueId output, std::shared_ptr<ProgramArchive> archive = {}) {
+  void load(ValueId output, const std::shared_ptr<ProgramArchive>& archive = {}) {
     graph.outputs = {output};
-    model_.emplace(engine.load(graph, *values, std::move(archive)));
+    model_.emplace(engine.load(
+        graph, *values, archive ? std::optional(Engine::Programs{"", archive}) : std::nullopt));
   }
 
   /// From the host to the host.
@@ -82,7 +83,7 @@ class TestModel {
 
  private:
   static Options options(std::map<std::string, std::string> given = {}) {
-    given.insert({{"poisonScratch", "1"}, {"forceCpuNodeNames", "Neg"}});
+    given.insert({{"poisonScratch", "1"}, {"forceCpuNodeNames", "Neg"}, {"programCache", "0"}});
     return parse_options(given);
   }
 

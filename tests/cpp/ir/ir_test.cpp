@@ -69,6 +69,9 @@ TEST(Building, NamesTheShapesThatDoNotFit) {
   EXPECT_TRUE(fails_with("[2,3] and [4,5]", [&] { matmul(x, y); }));
   EXPECT_TRUE(fails_with("[2,3] and [4,5]", [&] { std::ignore = x + y; }));
   EXPECT_TRUE(fails_with("[2,3] to [7]", [&] { reshape(x, {7}); }));
+  // Enough parts to be joined in groups, one of which would begin with the vector.
+  const Tensor vector = graph.input({3});
+  EXPECT_TRUE(fails_with("[2,3] and [3]", [&] { concat({x, x, x, x, vector, x}, 1); }));
 }
 
 TEST(Building, GuardsABroadcastThatItCannotProve) {

@@ -72,16 +72,18 @@ void check_dispatches(const Program& program, const Layout& layout) {
 TEST(Plan, RandomGraphsKeepTheRulesOfBindingAtEverySize) {
   int64_t intermediates = 0;
   int64_t slots = 0;
-  for (int seed = 0; seed < 12; ++seed) {
+  for (int seed = 0; seed < 24; ++seed) {
     SCOPED_TRACE(seed);
     Random random(seed);
     TestGraph graph;
-    const Shape shape{graph.dynamic(40), kWidth};
+    // Long columns are reduced in stages, by another Program.
+    const auto lengths = seed < 12 ? std::vector{2, 40, 4096} : std::vector{4097, 5000, 90000};
+    const Shape shape{graph.dynamic(lengths[1]), kWidth};
     std::vector<Tensor> made{graph.input(shape), graph.input(shape), graph.input(shape)};
     for (int i = 0; i < 14; ++i) made.push_back(random_node(random, graph, made));
     graph.outputs = {made.back(), random.among(made)};
     const Program program = graph.compiled({}, seed % 4 != 0);
-    for (const int64_t rows : {2, 40, 5000}) {
+    for (const int64_t rows : lengths) {
       const Sizes sizes(*program.symbols, std::vector{rows});
       ASSERT_EQ(sizes.failed_guard(), std::nullopt);
       ASSERT_NO_FATAL_FAILURE(check_dispatches(program, bind(program, sizes)));
