@@ -4,10 +4,14 @@ import os
 import sys
 from pathlib import Path
 
-from . import _interrupt
+from ._default import launch
 
 
 def main() -> int:
+    if sys.argv[1:2] == ["exec"] and launch.names_a_program(sys.argv[2:]):
+        return launch.become(sys.argv[2:])
+    from . import _interrupt  # Not above: `exec` would wait for its imports.
+
     for name in "stdout", "stderr":
         if getattr(sys, name) is None:  # The caller closed it.
             setattr(sys, name, Path(os.devnull).open("w"))  # noqa: SIM115

@@ -5,6 +5,7 @@ import functools
 import json
 import os
 import sys
+import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypedDict, cast
@@ -25,7 +26,7 @@ class Graph(TypedDict):
 
 
 class Stats(TypedDict):
-    """Totals for the process so far, except `device_bytes` and `graphs`, which are held now."""
+    """Totals so far, but `device_bytes`, `pending_compilations` and `graphs` are as of now."""
 
     shader_compilations: int
     captures: int
@@ -36,6 +37,12 @@ class Stats(TypedDict):
     device_bytes: int
     waits: int
     bytes_staged: int
+    background_compilations: int
+    pending_compilations: int
+    programs_compiled: int
+    programs_loaded: int
+    bytes_uploaded: int
+    bytes_downloaded: int
     graphs: list[Graph]
 
 
@@ -159,6 +166,12 @@ def stats() -> Stats:
         for graph in _read_array(load().RepriseGetGraphs, _CGraph)
     ]
     return cast(Stats, {name: getattr(counters, name) for name in _COUNTERS} | {"graphs": graphs})
+
+
+def finish_compiling() -> None:
+    """Waits for the background threads, which would disturb a measurement."""
+    while stats()["pending_compilations"]:
+        time.sleep(0.01)
 
 
 def backends() -> list[Backend]:

@@ -14,9 +14,21 @@ from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
 from .. import _interrupt
+from .._default import sessions
 from . import model_files
-from .commands import bench, check, devices, explain, profile, run, tune, verbose_report
-from .report import Report, UsageError, printable
+from .commands import (
+    bench,
+    check,
+    compile,
+    devices,
+    exec,
+    explain,
+    profile,
+    run,
+    tune,
+    verbose_report,
+)
+from .report import PartialError, Report, UsageError, printable
 
 COMMANDS = {
     "devices": devices,
@@ -27,6 +39,8 @@ COMMANDS = {
     "profile": profile,
     "verbose-report": verbose_report,
     "tune": tune,
+    "compile": compile,
+    "exec": exec,
 }
 
 
@@ -53,7 +67,8 @@ def _build_parser() -> argparse.ArgumentParser:
             allow_abbrev=False,
         )
         module.add_arguments(command)
-        command.add_argument("--json", action="store_true", help="print one JSON object")
+        if module is not exec:  # Its output is the program's.
+            command.add_argument("--json", action="store_true", help="print one JSON object")
     return parser
 
 
@@ -71,10 +86,16 @@ def _log_on_standard_error() -> Iterator[None]:
 
 
 def _run(arguments: argparse.Namespace) -> Report:
-    diverts = arguments.json and os.environ.get("REPRISE_VERBOSE")
+    diverts = getattr(arguments, "json", False) and os.environ.get("REPRISE_VERBOSE")
     try:
-        with _log_on_standard_error() if diverts else contextlib.nullcontext():
+        with (
+            sessions.suspended(),  # A reference must be the CPU's, under `reprise exec` too.
+            _log_on_standard_error() if diverts else contextlib.nullcontext(),
+        ):
             report: Report = COMMANDS[arguments.command].run(arguments)
+    except PartialError as error:
+        _print(error.report, arguments.json)
+        raise
     except UnicodeDecodeError as error:
         if getattr(arguments, "model", None) is None:
             raise

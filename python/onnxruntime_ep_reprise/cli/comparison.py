@@ -41,9 +41,13 @@ def wanted(arguments: argparse.Namespace) -> bool:
     return arguments.compare or arguments.tolerance is not None
 
 
+def reduces_precision(arguments: argparse.Namespace) -> bool:
+    return bool(dict(arguments.option).get("precision", "f32") != "f32")
+
+
 def tolerance(arguments: argparse.Namespace) -> float | None:
     """None leaves it to the type of each output."""
-    if arguments.tolerance is None and dict(arguments.option).get("precision") == "f16":
+    if arguments.tolerance is None and reduces_precision(arguments):
         return HALF_TOLERANCE
     return cast(float | None, arguments.tolerance)
 

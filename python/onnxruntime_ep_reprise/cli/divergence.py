@@ -54,11 +54,19 @@ class Search:
         session = model.open_literal(self._arguments, piece.proto.SerializeToString())
         return session.run_plain(piece.feeds)
 
-    def _mismatches(self, piece: Piece, reference: Mapping[str, Tensor]) -> list[Mismatch]:
+    def _on_device(self, piece: Piece) -> dict[str, Tensor]:
         session = model.DeviceSession(self._arguments, content=piece.proto.SerializeToString())
+        return session.run_plain(piece.feeds)
+
+    def _mismatches(self, piece: Piece) -> list[Mismatch]:
+        return self._compare(self._on_device(piece), self._on_cpu(piece))
+
+    def _compare(
+        self, device: Mapping[str, Tensor], reference: Mapping[str, Tensor]
+    ) -> list[Mismatch]:
         found = (
             Mismatch(name, ours, reference[name], difference(ours, reference[name], self.tolerance))
-            for name, ours in session.run_plain(piece.feeds).items()
+            for name, ours in device.items()
         )
         return [each for each in found if each.difference.problem]
 
@@ -77,9 +85,14 @@ class Search:
         self._shapes |= {each.name: list(each.shape) for each in session.outputs}
         return {**self._feeds, **session.run_plain(self._exposed.feeds)}
 
+    @cached_property
+    def device_trace(self) -> dict[str, Tensor]:
+        """The same values as the device computes them, which it then cannot fuse away."""
+        return self._on_device(self._exposed)
+
     def first_stored(self) -> tuple[int, Mismatch] | None:
         """The first node that differs when every value is an output."""
-        found = {each.value: each for each in self._mismatches(self._exposed, self.trace)}
+        found = {each.value: each for each in self._compare(self.device_trace, self.trace)}
         for number in self._numbers:
             for name in filter(found.__contains__, self._whole.made_by([number])):
                 return number, found[name]
@@ -99,7 +112,7 @@ class Search:
             found[last] = []
             if any(name in self.trace for name in outputs):
                 piece = self._start(last + 1, outputs)
-                found[last] = self._mismatches(piece, self._on_cpu(piece))
+                found[last] = self._mismatches(piece)
             return bool(found[last])
 
         with progress.waiting("bisecting the model"):
@@ -118,7 +131,7 @@ class Search:
             if tried and len(numbers) == len(tried[-1].proto.graph.node):
                 continue
             tried.append(piece := self._whole.cut(numbers, outputs, self.trace, self._shapes))
-            if outputs and self._mismatches(piece, self._on_cpu(piece)):
+            if outputs and self._mismatches(piece):
                 return piece, True
         return tried[0], False
 

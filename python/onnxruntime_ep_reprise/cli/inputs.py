@@ -12,7 +12,8 @@ from .report import Report, UsageError, shape_text, table
 from .tensors import Declared, Tensor
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: argparse.ArgumentParser, ranges: bool = False) -> None:
+    """With `ranges`, --dim and --shape hold lists of sizes, and `prepare` needs one of each."""
     group = parser.add_argument_group("inputs (those that no file gives are generated)")
     group.add_argument(
         "-i",
@@ -27,17 +28,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--dim",
         action="append",
         default=[],
-        type=types.named_size,
+        type=types.named_sizes if ranges else types.named_size,
         metavar="NAME=SIZE",
-        help="the size of a named dynamic dimension; may be repeated",
+        help="the size of a named dynamic dimension; may be repeated"
+        + ". Several sizes: 1,8,32 or 1..64 (doubling) or 16..128:16" * ranges,
     )
     group.add_argument(
         "--shape",
         action="append",
         default=[],
-        type=types.named_shape,
+        type=types.named_shapes if ranges else types.named_shape,
         metavar="NAME=1x3x224x224",
-        help="the whole shape of a generated input; may be repeated",
+        help="the whole shape of a generated input; may be repeated"
+        + ". An axis may be a range" * ranges,
     )
     group.add_argument(
         "--seed", type=types.whole_number, default=0, help="for generated values (default 0)"

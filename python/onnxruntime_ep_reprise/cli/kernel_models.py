@@ -166,6 +166,35 @@ def _suppress(k: _Builder) -> str:
     return k.node("NonMaxSuppression", k.input(corners), k.input(scores), *limits)
 
 
+def _recurrence(k: _Builder) -> str:
+    phases, directions, gates, hidden, _ = k.operands[0].shape
+    _, rounds, _, batch, _ = k.result.shape
+    operator, gates = {1: ("RNN", 1), 2: ("GRU", 3), 3: ("GRU", 3), 4: ("LSTM", 4)}[gates]
+    x = Operand(TensorProto.FLOAT, ((rounds - 1) // max(phases, 1), batch, 1))
+    weights = (x.as_shape(directions, gates * hidden, width) for width in (1, hidden))
+    attributes = {"linear_before_reset": int(phases == 1)} if operator == "GRU" else {}
+    y = k.node(operator, *map(k.input, (x, *weights)), hidden_size=hidden, **attributes)
+    direction = "bidirectional" if directions == 2 else "forward"
+    k.graph.node[-1].attribute.append(helper.make_attribute("direction", direction))
+    return y
+
+
+def _linear_attention(k: _Builder) -> str:
+    query, _, key, _, value, *rate = k.operands
+    batch, heads, queries, tokens, _ = query.shape
+    q, *others = (
+        x.as_shape(batch, tokens, x.count // max(batch * tokens, 1)) for x in (query, key, value)
+    )
+    gate = k.input(q.as_shape(batch, tokens, heads))
+    inputs = (*map(k.input, (q, *others)), "", gate, *[gate for _ in rate])
+    y = k.node("LinearAttention", *inputs, q_num_heads=heads * queries, kv_num_heads=heads)
+    node = k.graph.node[-1]
+    node.attribute.append(helper.make_attribute("update_rule", "gated_delta" if rate else "gated"))
+    node.output.append("state")
+    k.opset = 27
+    return y
+
+
 _UNARY = re.compile(
     "A?(Sin|Cos|Tan)h?|Abs|Ceil|Celu|Elu|Erf|Exp|Floor|Gelu|HardSigmoid|HardSwish|LeakyRelu|Log"
     "|Mish|Neg|Reciprocal|Relu|Round|Selu|Sigmoid|Sign|Softplus|Softsign|Sqrt",
@@ -211,6 +240,8 @@ _FAMILIES: dict[str, Callable[[_Builder], str]] = {
     "merge": _merge,
     "search": _search,
     "suppress": _suppress,
+    "recurrence": _recurrence,
+    "linear_attention": _linear_attention,
     "map": _map,
 }
 

@@ -13,8 +13,8 @@ _REPOSITORY = re.compile(r"(\w[\w.-]*)/\w[\w.-]*", re.ASCII)
 _HUB_PAGE = re.compile(
     r"https://(?:huggingface|hf)\.co/([^/?]+/[^/?]+)(?:/(?:blob|resolve|tree)/([^/?]+)([^?]*))?/?(?:\?.*)?"
 )
-# How every tensor with external data spells the key of its file.
-_LOCATION = b"\x0a\x08location"
+# How a tensor with external data, and a compiled model's node, spell the key of their file.
+_FILE_KEYS = (b"\x0a\x08location", b"\x0a\x10ep_cache_context")
 
 
 def locate(text: str) -> Path:
@@ -51,7 +51,7 @@ def data_files(path: Path) -> list[Path]:
     if path.stat().st_size == 0:
         return []
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        if content.find(_LOCATION) < 0:
+        if all(content.find(key) < 0 for key in _FILE_KEYS):
             return []
     from . import onnx_files
 

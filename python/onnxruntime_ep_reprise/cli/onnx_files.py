@@ -25,6 +25,11 @@ def read(path: Path) -> onnx.ModelProto:
     raise UsageError(f"{path} is not an ONNX model")
 
 
+def node_name(node: onnx.NodeProto) -> str:
+    """The provider names an unnamed node in the same way."""
+    return node.name or f"{node.op_type}_{next(filter(None, node.output), '')}"
+
+
 def graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
     """The graph, and the bodies inside it at any depth."""
     yield graph
@@ -54,7 +59,16 @@ def external_data(proto: onnx.ModelProto) -> dict[str, int]:
             end = sum(int(part) for part in parts if part.isdecimal())
             name = entries.get("location", "")
             sizes[name] = max(sizes.get(name, 0), end)
-    return sizes
+    return dict.fromkeys(_context_files(proto.graph), 0) | sizes
+
+
+def _context_files(graph: onnx.GraphProto) -> Iterator[str]:
+    """Those that a compiled model keeps beside it."""
+    for node in (node for each in graphs(graph) for node in each.node):
+        attributes = {attribute.name: attribute for attribute in node.attribute}
+        mode, context = attributes.get("embed_mode"), attributes.get("ep_cache_context")
+        if node.op_type == "EPContext" and mode and mode.i == 0 and context and context.s:
+            yield context.s.decode(errors="replace")
 
 
 def follow_links(proto: onnx.ModelProto, folder: Path) -> Path:

@@ -10,9 +10,11 @@ import onnx
 from onnx import external_data_helper, helper, numpy_helper
 
 from . import onnx_files
+from .report import Record
 from .tensors import Tensor
 
 _HALF = onnx.TensorProto.FLOAT16
+_FLOATS = (_HALF, onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
 # From this version on, an initializer need not be listed among the inputs.
 _LEAST_IR_VERSION = 4
 
@@ -89,9 +91,10 @@ class Whole:
         }
 
     def name(self, number: int) -> str:
-        """The provider names an unnamed node in the same way."""
-        node = self.nodes[number]
-        return node.name or f"{node.op_type}_{next(filter(None, node.output), '')}"
+        return onnx_files.node_name(self.nodes[number])
+
+    def identify(self, number: int) -> Record:
+        return {"node": self.name(number), "op": self.nodes[number].op_type}
 
     def made_by(self, numbers: Iterable[int]) -> list[str]:
         return [name for number in numbers for name in self.nodes[number].output if name]
@@ -102,6 +105,10 @@ class Whole:
         tensor = onnx.TensorProto()
         tensor.CopyFrom(self._weights[name])  # Reading external data changes the message.
         return numpy_helper.to_array(tensor, str(self.folder))
+
+    def float_weight(self, name: str) -> Tensor | None:
+        is_float = name in self._weights and self._weights[name].data_type in _FLOATS
+        return self.weight(name) if is_float else None
 
     def lineage(self, number: int, size: int, known: Collection[str]) -> list[int]:
         """The node and its nearest ancestors, `size` in all.
@@ -131,7 +138,7 @@ class Whole:
     ) -> Piece:
         """What the nodes read from others comes from `values`, and is declared as in `shapes`."""
         nodes = [self.nodes[number] for number in numbers]
-        made = {name for node in nodes for name in node.output}
+        made = dict.fromkeys(name for node in nodes for name in node.output)
         taken = dict.fromkeys(name for node in nodes for name in reads(node) if name not in made)
         feeds = {name: values[name] for name in taken if name in values}
         inputs = [self._input(name, tensor, shapes.get(name)) for name, tensor in feeds.items()]
@@ -148,7 +155,7 @@ class Whole:
         graph.input.extend(inputs)
         graph.output.extend(self._declared.get(n, onnx.ValueInfoProto(name=n)) for n in wanted)
         graph.value_info.extend(
-            v for n, v in self._declared.items() if n in made and n not in wanted
+            self._declared[n] for n in made if n in self._declared and n not in wanted
         )
         graph.initializer.extend(
             self._weights[name] for name in taken if name in self._weights and name not in feeds

@@ -12,13 +12,16 @@ from statistics import median
 from typing import Any
 
 from .. import get_ep_name
+from . import model, progress
 from .report import Record, UsageError
+from .tensors import Tensor
 
 Span = tuple[float, float]
 
 FORMAT = {"format": "reprise-profile", "version": 1}
 PARTS = ("run_ms", "kernels_ms", "transfers_ms", "host_ms")
 
+_WARM_UP_RUNS = 3
 _PAGE_DATA = re.compile(r'<script id="profile" type="application/json">(.*?)</script>', re.DOTALL)
 
 
@@ -36,6 +39,21 @@ def split_runs(events: Sequence[Record]) -> list[Run]:
         if (position := bisect_right(starts, event["ts"])) > 0:
             run = runs[position - 1]
             (run.kernels if "duration_ns" in event["args"] else run.others).append(event)
+    return runs
+
+
+def time_runs(
+    session: model.Session, feeds: Mapping[str, Tensor], count: int, earlier: int = 0
+) -> list[Run]:
+    """Ends the profile of a session that has made `earlier` runs."""
+    for _ in range(_WARM_UP_RUNS):
+        session.timed_run(feeds)
+    untimed = earlier + _WARM_UP_RUNS + session.wake_clocks(feeds)
+    for _ in progress.over(range(count), "timing", "run"):
+        session.timed_run(feeds)
+    runs = split_runs(session.profile_events())[untimed:]
+    if len(runs) != count:
+        raise UsageError("ONNX Runtime's profile cannot hold so many events: use fewer --runs")
     return runs
 
 

@@ -23,9 +23,9 @@ def _bar(doing: str, **settings: Any) -> Any:
     return tqdm(desc=printable(doing), delay=_QUIET_SECONDS, leave=False, disable=None, **settings)
 
 
-def over(items: Iterable[T], doing: str, unit: str) -> Iterator[T]:
+def over(items: Iterable[T], doing: str, unit: str, total: int | None = None) -> Iterator[T]:
     """Counts the items as they are taken."""
-    with _bar(doing, iterable=items, unit=unit) as bar:
+    with _bar(doing, iterable=items, unit=unit, total=total) as bar:
         yield from bar
 
 

@@ -29,6 +29,14 @@ class Report:
         self.passed &= other.passed
 
 
+class PartialError(UsageError):
+    """A failure, with what the command had found until then."""
+
+    def __init__(self, message: str, report: Report) -> None:
+        super().__init__(message)
+        self.report = report
+
+
 def printable(text: str) -> str:
     """Names come from the model, and must neither break a line nor steer the terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

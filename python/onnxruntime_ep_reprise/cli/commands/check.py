@@ -1,4 +1,4 @@
-"""Name the first node that differs from the CPU; or, without a model, test the GPU itself."""
+"""Find where and why a model differs from the CPU; or, without a model, test the GPU itself."""
 
 import argparse
 import shlex
@@ -27,6 +27,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=Path,
         metavar="FILE.onnx",
         help="write the node as a small model, and its inputs as FILE.npz",
+    )
+    parser.add_argument(
+        "--float64",
+        action=argparse.BooleanOptionalAction,
+        help="compare both providers with float64, node by node (default: if an output differs, "
+        "or precision is reduced)",
     )
 
 
@@ -57,13 +63,25 @@ def run(arguments: argparse.Namespace) -> Report:
 
     search = Search(arguments, whole, feeds, tolerance)
     overflows = search.overflows() if has_halves else []
-    report.data["overflows"] = []
+    report.data |= {"overflows": [], "float64": None}
     if overflows:
         report.add(_describe_overflows(whole, overflows))
     if not report.passed:
         report.add(_trace(arguments, whole, search))
     elif arguments.save:
         report.add(Report(lines=["Nothing diverges, so nothing was saved."]))
+    by_default = not report.passed or has_halves or comparison.reduces_precision(arguments)
+    if by_default if arguments.float64 is None else arguments.float64:
+        from ..accuracy.diagnosis import Diagnosis
+
+        failing = [each["name"] for each in report.data["comparison"] if each["problem"]]
+        try:
+            diagnosis = Diagnosis(arguments, whole, search, feeds, reference)
+            report.add(diagnosis.report(outputs, failing))
+        except (UsageError, MemoryError) as error:  # What was found so far still stands.
+            problem = str(error) or "out of memory"
+            lines = [f"The comparison with float64 failed: {problem}"]
+            report.add(Report({"float64": {"cause": None, "problem": problem}}, lines))
     return report
 
 
@@ -72,19 +90,17 @@ def _self_test(arguments: argparse.Namespace) -> Report:
 
     about_models = argparse.ArgumentParser()
     inputs.add_arguments(about_models)
-    defaults = vars(about_models.parse_args([])) | {"save": None}
+    defaults = vars(about_models.parse_args([])) | {"save": None, "float64": None}
     if any(getattr(arguments, name) != value for name, value in defaults.items()):
-        raise UsageError("inputs, sizes and --save need a model; the self-test has its own")
+        raise UsageError(
+            "inputs, sizes, --float64 and --save need a model; the self-test has its own"
+        )
     return self_test.run(arguments)
-
-
-def _identify(whole: "Whole", number: int) -> Record:
-    return {"node": whole.name(number), "op": whole.nodes[number].op_type}
 
 
 def _describe_overflows(whole: "Whole", overflows: Sequence["Overflow"]) -> Report:
     records = [
-        _identify(whole, each.node)
+        whole.identify(each.node)
         | {"value": each.value, "count": each.count, "largest": each.largest}
         for each in overflows
     ]
@@ -100,7 +116,7 @@ def _trace(arguments: argparse.Namespace, whole: "Whole", search: "Search") -> R
     number, mismatch = found
     piece, reproduces = search.isolate(number)
     nodes = sum(node.op_type != "Constant" for node in piece.proto.graph.node)
-    record = _identify(whole, number) | _measure(mismatch)
+    record = whole.identify(number) | _measure(mismatch)
     record["nodes_to_reproduce"] = nodes if reproduces else None
 
     verdict = "it also differs alone, on the CPU's values of its inputs"

@@ -1,18 +1,14 @@
 """Show where a model's time goes: each kernel against the device's peak, transfers and the host."""
 
 import argparse
-import json
-from importlib import resources
 from pathlib import Path
 
 from .. import arguments as types
-from .. import inputs, model, output_files, profile_data, progress
+from .. import inputs, model, output_files, pages, profile_data
 from ..profile_data import PARTS
-from ..report import Record, Report, UsageError, table
+from ..report import Record, Report, table
 
 EXAMPLE = "reprise profile minilm.onnx --html new.html --baseline old.html"
-
-_WARM_UP_RUNS = 3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,14 +38,7 @@ def run(arguments: argparse.Namespace) -> Report:
     earlier = profile_data.read(arguments.baseline) if arguments.baseline else None
     session = model.DeviceSession(arguments, profile=True)
     feeds = inputs.prepare(session.inputs, arguments)
-    for _ in range(_WARM_UP_RUNS):
-        session.timed_run(feeds)
-    untimed = _WARM_UP_RUNS + session.wake_clocks(feeds)
-    for _ in progress.over(range(arguments.runs), "timing", "run"):
-        session.timed_run(feeds)
-    runs = profile_data.split_runs(session.profile_events())[untimed:]
-    if len(runs) != arguments.runs:
-        raise UsageError("ONNX Runtime's profile cannot hold so many events: use fewer --runs")
+    runs = profile_data.time_runs(session, feeds, arguments.runs)
     report = session.describe()
     del session
 
@@ -70,9 +59,7 @@ def run(arguments: argparse.Namespace) -> Report:
 
 
 def page(profile: Record) -> str:
-    template = resources.files(__package__).joinpath("profile.html").read_text(encoding="utf-8")
-    # Without a "<", no name can end the element that holds it.
-    return template.replace("PROFILE_DATA", json.dumps(profile).replace("<", "\\u003c"))
+    return pages.fill(__package__, "profile.html", profile)
 
 
 def _change(now: float, before: float | None) -> tuple[str, str]:

@@ -17,8 +17,8 @@ from .worker import Worker
 
 # Options whose values are the user's own text.
 _PRIVATE_OPTIONS = ("captureFrames", "forceCpuNodeNames")
-# From the start of an absolute path up to its file's name. Folders may have spaces in theirs.
-_FOLDERS = re.compile(r"(?<![\w.])(?:[A-Za-z]:)?[\\/](?:[^\\/:'\"\n]*[\\/])+")
+# From an absolute path's start to its file's name. Folders may have spaces and apostrophes.
+_FOLDERS = re.compile(r"(?<![\w.])(?:[A-Za-z]:)?[\\/](?:(?:[^\\/:'\"\n]|(?<=\w)'(?=\w))*[\\/])+")
 
 
 def run(arguments: argparse.Namespace) -> Report:

@@ -147,10 +147,29 @@ CASES = (
     _attention("flash attention", 80, 80),
     _attention("flash-decoding", 1, 1500),
     Case(
+        "linear attention",
+        "real[1, n, 64] q, real[1, 96, 64] w_keys, real[1, n, 64] v, real[1, n, 2] gates",
+        "real[1, n, 64] y, real[1, 2, 32, 32] state",
+        "rate = Sigmoid(gates) decay = Neg(rate) y, state = com.microsoft.LinearAttention "
+        '<q_num_heads = 2, kv_num_heads = 2> (q, w_keys, v, "", decay, rate)',
+    ),
+    Case(
         "scatter",
         "real[50, 16] x, real[3, 16] rows",
         "real[50, 16] y",
         "at = Constant <value = int64[3, 1] {7, 0, 42}> () y = ScatterND(x, at, rows)",
+    ),
+    Case(
+        "LSTM",
+        "real[3, n, 8] x, real[2, 512, 8] w, real[2, 512, 128] wr",
+        "real[3, 2, n, 128] y",
+        'y = LSTM <hidden_size = 128, direction = "bidirectional"> (x, w, wr)',
+    ),
+    Case(
+        "small GRU",
+        "real[n, 2, 8] x, real[1, 60, 8] w, real[1, 60, 20] wr",
+        "real[n, 1, 2, 20] y",
+        "y = GRU <hidden_size = 20> (x, w, wr)",
     ),
     Case(
         "scan",
@@ -177,6 +196,14 @@ CASES = (
         "real[1, 300, 4] boxes, real[1, 2, 300] scores",
         "int64[kept, 3] y",
         "most = Constant <value_ints = [40]> () overlap = Constant <value_floats = [0.4]> () "
+        "y = NonMaxSuppression(boxes, scores, most, overlap)",
+        has_half_form=False,
+    ),
+    Case(
+        "non-max suppression by blocks",
+        "real[1, 900, 4] boxes, real[1, 1, 900] scores",
+        "int64[kept, 3] y",
+        "most = Constant <value_ints = [900]> () overlap = Constant <value_floats = [0.4]> () "
         "y = NonMaxSuppression(boxes, scores, most, overlap)",
         has_half_form=False,
     ),

@@ -1,0 +1,1 @@
+"""Makes Reprise the default provider of a program that has never heard of it."""
