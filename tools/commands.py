@@ -7,9 +7,9 @@ import sys
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
-from . import adapter, lint, testing, venv, wheels
+from . import adapter, lint, testing, venv, web, wheels
 from .build import DEV, RELEASE, Build
-from .process import ROOT, Failure
+from .process import ROOT, Environment, Failure
 
 PEER_BUILD = "onnxruntime-webgpu==1.27.0"
 
@@ -24,14 +24,26 @@ def _launch(build: Build, groups: Sequence[str], command: Sequence[str | Path]) 
         raise Failure(f"cannot start {command[0]}: {error.strerror}") from error
 
 
+def _on_the_web(module: str, words: Sequence[str], env: Environment) -> int:
+    venv.require("run")
+    web.build()
+    rest = [word for word in words if word != "--web"]
+    return subprocess.run([str(venv.PYTHON), "-m", module, *rest], env=env).returncode
+
+
 def _demo(words: Sequence[str]) -> int:
-    """rank sentences with MiniLM on the device, and compare with the CPU"""
+    """rank sentences with MiniLM on the device, and compare with the CPU; --web in a browser"""
+    if "--web" in words:
+        return _on_the_web("tools.web_demo", words, venv.environment())
     return _launch(RELEASE, [], [venv.PYTHON, ROOT / "examples" / "demo.py", *words])
 
 
 def _bench(words: Sequence[str]) -> int:
-    """run the benchmark in bench/"""
+    """run the benchmark in bench/; --web for the npm package"""
     venv.require("run", "test", "bench")
+    if "--web" in words:
+        DEV.compile()
+        return _on_the_web("bench.web", words, adapter.environment(DEV))
     RELEASE.compile()
     # Microsoft's plugin lists no device where ORT sees no GPU, as in many containers.
     probe = [str(venv.PYTHON), "-c", "from bench.contenders import start_peer; start_peer(None)"]
@@ -87,10 +99,16 @@ def _test(words: Sequence[str]) -> int:
 
 
 def _build(words: Sequence[str]) -> int:
-    """build the library and the C++ tests in build/dev"""
+    """build the library and the C++ tests in build/dev; --web the npm package"""
     parser = _parser("build")
     parser.add_argument("--release", action="store_true", help="optimised, in build/release")
-    (RELEASE if parser.parse_args(words).release else DEV).compile()
+    parser.add_argument("--web", action="store_true", help="the npm package, in dist/")
+    arguments = parser.parse_args(words)
+    if arguments.web:
+        web.build()
+        print(web.pack(ROOT / "dist"))
+    else:
+        (RELEASE if arguments.release else DEV).compile()
     return 0
 
 

@@ -13,7 +13,7 @@ from .wheels import Platform
 # What the package needs, and the tests of operators, node tests and MiniLM.
 _PACKAGES = """flatbuffers huggingface-hub iniconfig ml-dtypes numpy onnx onnxruntime packaging
 pluggy protobuf pygments pytest pytest-xdist execnet tokenizers tqdm typing-extensions anyio certifi
-click filelock fsspec h11 httpcore httpx idna pyyaml"""
+click filelock fsspec h11 httpcore httpx idna pyyaml xxhash"""
 _ONLY_ON_WINDOWS = "colorama==0.4.6"
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from . import layers, tidy, venv
+from . import layers, node, tidy, venv, web
 from .process import ROOT, Failure, run
 
 ACTIONLINT = "actionlint ==1.7.12"
@@ -45,12 +45,32 @@ def _actionlint() -> None:
     print(f"actionlint: {len(workflows)} files")
 
 
+def _eslint() -> None:
+    setup = ROOT / "tools" / "eslint"
+    program = node.require(setup) / "eslint" / "bin" / "eslint.js"
+    node.require(web.PACKAGE)  # For the types of what the sources import.
+    folders = ("python", "tests", "web/src", "web/demo", "web/bench")
+    found = (path for folder in folders for path in sorted((ROOT / folder).rglob("*.*[jt]s")))
+    scripts = [path for path in found if "node_modules" not in path.parts]
+    flags = ("--config", setup / "eslint.config.mjs", "--max-warnings", "0")
+    run(node.program("node"), program, *flags, *scripts)
+    print(f"eslint: {len(scripts)} files")
+
+
+def _tsc() -> None:
+    program = node.require(web.PACKAGE) / "typescript" / "bin" / "tsc"
+    run(node.program("node"), program, "--project", web.PACKAGE / "tsconfig.tools.json")
+    print("tsc: no errors")
+
+
 CHECKS: dict[str, Callable[[], None]] = {
     "clang-format": _clang_format,
     "layers": _layers,
     "ruff": _ruff,
     "mypy": _mypy,
     "actionlint": _actionlint,
+    "eslint": _eslint,
+    "tsc": _tsc,
     "clang-tidy": tidy.check,
 }
 

@@ -18,6 +18,7 @@ import platformdirs
 import rattler
 from rattler.package_streaming import download_and_extract
 
+from . import debian
 from .folders import make_once
 from .process import Failure
 from .venv import build_pin
@@ -37,6 +38,11 @@ OPENCL_SHA256 = "2b6ce54174ec19110e1b3c37455f7cd138d0e228a75727a9bba443427da30a3
 
 JSON_PACKAGE = "nlohmann_json-3.12.0-h54a6638_2"
 JSON_SHA256 = "8f8b554c74b032b3e63a8828fb0ecc7ae4f5c5a6bd0afcf75423d5ff79290cb0"
+
+BOOST_PACKAGE = "libboost-headers-1.91.0-ha770c72_0"
+BOOST_SHA256 = "a0c091d6d98fdee01d64af4c139ca3e58e23eb1fac5bb06eda2fd10fb98b5a4f"
+# Boost.Hash2, and the libraries that it includes.
+BOOST_PARTS = ("hash2", "assert", "config", "container_hash", "describe", "mp11")
 
 # The Vulkan backend's headers, and its tests' validator, which runs on GCC 12's C++ library.
 VULKAN_PACKAGES = {
@@ -141,6 +147,25 @@ def json_package() -> Path:
     return _fetch(JSON_PACKAGE, JSON_SHA256, lambda package: package)
 
 
+def boost_headers() -> Path:
+    """The folder that holds boost/hash2, and the licence. The rest of Boost is 170 MB."""
+
+    def keep(package: Path) -> Path:
+        headers = package / "include"
+        for folder in filter(Path.is_dir, (headers / "boost").iterdir()):
+            if folder.name not in BOOST_PARTS:
+                shutil.rmtree(folder)
+        shutil.copy(package / "info/licenses/LICENSE_1_0.txt", headers)
+        return headers
+
+    return _fetch(BOOST_PACKAGE, BOOST_SHA256, keep)
+
+
+def protozero_headers() -> Path:
+    """The folder that holds protozero/. conda-forge and PyPI lack it, so it is Debian's."""
+    return debian.unpack("libprotozero-dev").path("usr/include/protozero").parent
+
+
 def vulkan_package(name: str) -> Path:
     """The whole package, with its include, lib and info/licenses."""
     return _fetch(*VULKAN_PACKAGES[name], lambda package: package)
@@ -178,7 +203,9 @@ def main() -> None:
         "ort": ort_headers,
         "gtest": gtest,
         "json": json_package,
+        "boost": boost_headers,
         "opencl": opencl_headers,
+        "protozero": protozero_headers,
         "wgpu": lambda: wgpu(arguments.site),
         "dxc": lambda: dxc(arguments.site),
         "wgpu-licences": wgpu_licences,

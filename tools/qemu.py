@@ -22,6 +22,8 @@ def python(wheel: Path) -> foreign.Python:
     venv.pip_install(*flags, "--target", _SITE, wheel)
     qemu = _QEMU / "bin" / "qemu-execve-aarch64"
     (manifest,) = (root / "usr/share/vulkan/icd.d").glob("lvp_icd*.json")
+    libraries = root / "usr/lib/aarch64-linux-gnu"
+    (gcc,) = (root / "usr/lib/gcc/aarch64-linux-gnu").iterdir()
     env = foreign.environment() | {
         "QEMU_EXECVE": str(qemu),
         "QEMU_LD_PREFIX": str(root),
@@ -30,6 +32,9 @@ def python(wheel: Path) -> foreign.Python:
         "PYTHONHOME": str(root / "usr"),
         "PYTHONPATH": f"{_SITE}:{foreign.packages(wheels.ARM, '3.13')}",
         "VK_DRIVER_FILES": str(manifest),
-        "OCL_ICD_VENDORS": str(root / "etc/OpenCL/vendors/pocl.icd"),
+        # PoCL finds its kernel library from the path that it was loaded by, and links each kernel.
+        "OCL_ICD_VENDORS": str(libraries / "libpocl.so.2"),
+        "COMPILER_PATH": str(root / "usr/bin"),
+        "LIBRARY_PATH": f"{libraries}:{gcc}",
     }
     return foreign.Python([qemu, root / "usr/bin/python3"], env)

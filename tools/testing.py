@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from . import adapter, drivers, lint, platforms, spirv, venv, wheels
+from . import adapter, drivers, lint, platforms, spirv, venv, web, wheels
 from .build import ASAN, DEV, TSAN, Build
 from .process import ROOT, Environment, Failure, cores, prepend, run
 
@@ -19,7 +19,8 @@ _SUPPRESSIONS = ROOT / "tools" / "sanitizers"
 _SANITIZER_SETTINGS = {
     "UBSAN_OPTIONS": "print_stacktrace=1",
     "LSAN_OPTIONS": f"suppressions='{_SUPPRESSIONS / 'leak.txt'}':print_suppressions=0",
-    "TSAN_OPTIONS": f"suppressions='{_SUPPRESSIONS / 'thread.txt'}'",
+    # With a shorter history, the stack that a suppression names is lost while a session loads.
+    "TSAN_OPTIONS": f"suppressions='{_SUPPRESSIONS / 'thread.txt'}':history_size=7",
     # A suppression can only name a library that is still loaded.
     "VK_LOADER_DISABLE_DYNAMIC_LIBRARY_UNLOADING": "1",
 }
@@ -32,7 +33,7 @@ _SPECIAL_VALUE_TESTS = (
     "or nan or infinit"
 )
 # PoCL is the slowest to compile a kernel.
-_QUICK_SHARES = {"auto": 16, "webgpu": 16, "vulkan": 16, "opencl": 64}
+_QUICK_SHARES = {"auto": 24, "webgpu": 24, "vulkan": 24, "opencl": 96}
 _QUICK_CONFORMANCE = 400
 # The first is the one that lavapipe gets by default.
 _BACKENDS = ("vulkan", "webgpu", "opencl")
@@ -68,10 +69,14 @@ class Variant(NamedTuple):
     flags: Sequence[str] = ()
 
 
+def _package_folder(name: str, env: Environment) -> Path:
+    code = f"import importlib.util as u; print(u.find_spec({name!r}).origin)"
+    return Path(run(venv.PYTHON, "-c", code, env=env, capture=True).strip()).parent
+
+
 def with_ort_library(env: Environment) -> dict[str, str]:
     """Names the C library inside the onnxruntime wheel that Python would import under `env`."""
-    code = "import importlib.util as u; print(u.find_spec('onnxruntime').origin)"
-    folder = Path(run(venv.PYTHON, "-c", code, env=env, capture=True).strip()).parent / "capi"
+    folder = _package_folder("onnxruntime", env) / "capi"
     for pattern in ("libonnxruntime.so.*", "libonnxruntime.*dylib", "onnxruntime.dll"):
         for library in folder.glob(pattern):
             return {**env, "REPRISE_ORT_LIBRARY": str(library)}
@@ -94,13 +99,18 @@ def _google_test(build: Build, env: Environment, arguments: Sequence[str]) -> No
         # GCC 12's sanitizers fail at start-up under the address randomisation of newer kernels.
         if shutil.which("setarch"):
             launcher = ["setarch", platform.machine(), "--addr-no-randomize"]
+    # The reader's tests damage these.
+    env = {
+        **env,
+        "REPRISE_ONNX_CASES": str(_package_folder("onnx", env) / "backend/test/data/node"),
+    }
     with spirv.validated(with_ort_library(env)) as checked:
         for program in build.test_programs:
             run(*launcher, program, "--gtest_brief=1", *arguments, env=checked)
 
 
 def _pytest(env: Environment, marks: str, arguments: Sequence[str]) -> None:
-    venv.require("test")
+    venv.require("test", "bench")  # Some tests run beside Microsoft's provider.
     # By file, so that a file's fixtures are built once.
     workers = ("--numprocesses", str(min(cores(), _MOST_WORKERS)), "--dist", "loadfile")
     with spirv.validated(with_ort_library(env)) as checked:
@@ -114,7 +124,8 @@ def _cpp(build: Build) -> Callable[[Settings], None]:
 def _python(settings: Settings) -> None:
     # A test that is asked for by name runs, whether or not the sample has it.
     whole = settings.full or settings.runner_arguments
-    arguments = settings.runner_arguments if whole else [f"--conformance={_QUICK_CONFORMANCE}"]
+    sample = [f"--conformance={_QUICK_CONFORMANCE}", "--some-cases"]
+    arguments = settings.runner_arguments if whole else sample
     _pytest(_prepare(DEV), "" if settings.full else "not full", arguments)
 
 
@@ -190,8 +201,11 @@ def _on_backend(env: Environment, more_tests: str, settings: Settings) -> None:
     _google_test(DEV, env, [f"--gtest_filter={suites}"])
     names = f"{_BACKEND_TESTS} {more_tests} {_FULL_BACKEND_TESTS if settings.full else ''}"
     tests = [f"tests/python/{name}" for name in names.split()]
-    sample = f"--conformance={_CONFORMANCE_SAMPLE}"
-    _pytest(env, "not full", [*tests, sample, *settings.runner_arguments])
+    sample = [f"--conformance={_CONFORMANCE_SAMPLE}"]
+    if not settings.full and not settings.runner_arguments:
+        share = _BACKENDS.index(env["REPRISE_BACKEND"]) + 1
+        sample += ["--some-cases", f"--share={share}/{len(_BACKENDS)}"]
+    _pytest(env, "not full", [*tests, *sample, *settings.runner_arguments])
 
 
 def _backends(settings: Settings) -> None:
@@ -232,6 +246,27 @@ def _install(settings: Settings) -> None:
     _pytest(env, "", ["tests/python/install", *settings.runner_arguments])
 
 
+def _web(settings: Settings) -> None:
+    env = _prepare(DEV)
+    web.build()
+    whole = settings.full or settings.runner_arguments
+    sample = [] if whole else [f"--conformance={_CONFORMANCE_SAMPLE}"]
+    marks = "" if settings.full else "not full"
+    _pytest(env, marks, ["tests/python/web", *sample, *settings.runner_arguments])
+
+
+def _web_kernels(settings: Settings) -> None:
+    """SwiftShader has subgroups and no f16. Dawn on lavapipe has both, and `baseline` neither."""
+    env = _prepare(DEV) | {"REPRISE_BACKEND": "webgpu"}
+    web.build()
+    variants = [
+        Variant("Chromium", env, ("--web=chromium",)),
+        Variant("Node.js", env, ("--web=node",)),
+        Variant("Chromium, baseline", env, ("--web=chromium", "--limits=baseline")),
+    ]
+    _kernel_tests(variants, settings)
+
+
 def _on_linux(stage: Callable[[Settings], None]) -> Callable[[Settings], None]:
     def checked(settings: Settings) -> None:
         if (sys.platform, platform.machine()) != ("linux", "x86_64"):
@@ -259,11 +294,13 @@ QUICK_STAGES: dict[str, Callable[[Settings], None]] = {
     "python": _python,
     "backends": _backends,
     "kernels": _kernels,
+    "web": _on_linux(_web),
     "windows-build": lambda _: wheels.WINDOWS.compile(),
 }
 STAGES = QUICK_STAGES | {
     "baseline": _baseline,
     "drivers": _drivers,
+    "web-kernels": _on_linux(_web_kernels),
     "asan": _cpp(ASAN),
     "tsan": _cpp(TSAN),
     "oldest-ort": _oldest_ort,

@@ -1,0 +1,4 @@
+import * as api from "./api.js";
+
+export * from "./api.js";
+export default api;
