@@ -17,7 +17,9 @@ from bench.contenders import CONTENDERS, Settings
 from bench.export import export_all
 from bench.measure import Record
 from bench.worker import Worker
-from bench.workloads import SWEEP, TOLERANCES, WORKLOADS, Case
+from bench.workloads import ONLY_F32, SWEEP, TOLERANCES, WIDE, WORKLOADS, Case
+
+EVERY = WORKLOADS | WIDE | SWEEP
 
 
 def provider_option(text: str) -> tuple[str, str]:
@@ -39,14 +41,15 @@ def parse_arguments() -> argparse.Namespace:
     add(
         "--workloads",
         nargs="+",
-        choices=WORKLOADS | SWEEP,
+        choices=EVERY,
         default=list(WORKLOADS),
         metavar="NAME",
-        help=f"default: {' '.join(WORKLOADS)}; or any of the sweep",
+        help=f"default: {' '.join(WORKLOADS)}; or any of the wide suite or the sweep",
     )
+    add("--wide", action="store_true", help=f"add the wide suite: {' '.join(WIDE)}")
     add("--sweep", action="store_true", help="add 40 layers of other networks, and a U-Net")
     add("--forms", action="store_true", help="also time Reprise in f16, and with dynamic axes")
-    add("--start-up", action="store_true", help="also time loading and the first run")
+    add("--start-up", action="store_true", help="also time a new process to its first result")
     add("--contenders", nargs="+", choices=CONTENDERS, help="default: all that are present")
     add(
         "--language-models",
@@ -97,7 +100,7 @@ def time_case(case: Case, workers: dict[str, Worker], seconds: float) -> Record:
 
 def other_forms(case: Case) -> dict[str, Case]:
     """Return the exports that --forms compares with a workload's own."""
-    if case.workload.name in SWEEP:
+    if case.workload.name not in WORKLOADS:
         return {}
     return {"f16": replace(case, precision="f16"), "dynamic": replace(case, dynamic=True)}
 
@@ -129,8 +132,13 @@ def run(arguments: argparse.Namespace) -> Record | None:
     """Export and measure. Return None if only the export was asked for."""
     started = time.perf_counter()
     form = (arguments.precision, arguments.dynamic, arguments.smoke, arguments.exporter)
-    names = [*arguments.workloads, *(SWEEP if arguments.sweep else ())]
-    cases = {name: Case((WORKLOADS | SWEEP)[name], arguments.cache, *form) for name in names}
+    names = [
+        *arguments.workloads,
+        *(WIDE if arguments.wide else ()),
+        *(SWEEP if arguments.sweep else ()),
+    ]
+    names = [name for name in names if arguments.precision == "f32" or name not in ONLY_F32]
+    cases = {name: Case(EVERY[name], arguments.cache, *form) for name in names}
     chosen = arguments.contenders or [
         who for who in CONTENDERS if who != "cuda" or shutil.which("nvidia-smi")
     ]
@@ -177,13 +185,15 @@ def run(arguments: argparse.Namespace) -> Record | None:
     finally:
         for worker in workers.values():
             worker.stop()
-    results["start_up"] = {}
-    for name in startup.WORKLOADS if arguments.start_up else ():
-        starters = [who for who in startup.CONTENDERS if who in ready]
-        if name in cases:
-            results["start_up"] |= startup.measure(
-                cases[name], starters, settings, arguments.timeout
-            )
+    results["start_up"], results["start_up_memory"] = {}, {}
+    if arguments.start_up:
+        results["start_up"], results["start_up_memory"] = startup.measure(
+            [cases[name] for name in startup.WORKLOADS if name in cases],
+            [who for who in startup.CONTENDERS if who in ready],
+            settings,
+            arguments.timeout,
+            arguments.smoke,
+        )
     verdicts.add_ratios(results)
     results["verdicts"] = [asdict(verdict) for verdict in verdicts.judge(results)]
     results["seconds"] = time.perf_counter() - started

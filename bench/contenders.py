@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from bench.workloads import Case
@@ -129,6 +128,12 @@ def open_session(
     return session
 
 
+def finish_compiling() -> None:
+    """Wait for Reprise's background threads, if it is in this process."""
+    if library := sys.modules.get("onnxruntime_ep_reprise._library"):
+        library.finish_compiling()
+
+
 def plain_runner(session: Any) -> Runner:
     """Use ordinary `session.run`."""
 
@@ -148,14 +153,6 @@ def one_node_model(operator: str, array: Array) -> bytes:
     graph = helper.make_graph([helper.make_node(operator, ["x"], ["y"])], "one", [x], [y])
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=10)
     return bytes(model.SerializeToString())
-
-
-def open_device(contender: str, options: Mapping[str, str]) -> None:
-    """Run one node, in a session that stays open."""
-    x = np.ones(4, np.float32)
-    provider = (REPRISE, options) if contender == "reprise" else (PEER, PEER_OPTIONS)
-    ALLOCATOR_OWNERS.append(session := open_session(one_node_model("Neg", x), *provider))
-    plain_runner(session)(x)
 
 
 def peer_tensor(array: Array, options: Mapping[str, str]) -> Any:

@@ -35,8 +35,11 @@ def export_f32(case: Case, keep_module: bool, threads: int) -> None:
     # The fused attention that PyTorch takes for inference has no ONNX form.
     torch.backends.mha.set_fastpath_enabled(False)
     module, x = models.build(case.workload, case.smoke)
+    if keep_module:
+        with writing(case.module) as path:
+            torch.save(module, path)
     axes = {}
-    if case.dynamic and case.workload.architecture not in ("gemm", "layer"):
+    if case.dynamic and case.workload.architecture not in ("gemm", "layer", "wide"):
         axes = {0: "batch", 1: "length"} if case.workload.tokens else {0: "batch"}
     dynamo = case.exporter == "dynamo"
     # torch.export takes an axis whose example size is 1 to be static.
@@ -63,9 +66,6 @@ def export_f32(case: Case, keep_module: bool, threads: int) -> None:
     (y,) = session.run(None, {"x": x.numpy()})
     if not 0.05 < y.std() < 100:
         raise ValueError(f"{case.workload.name}: outputs of spread {y.std()} would check nothing")
-    if keep_module:
-        with writing(case.module) as path:
-            torch.save(module, path)
     with writing(case.data) as path:
         np.savez(path, x=x.numpy(), y=y)
 
@@ -75,9 +75,14 @@ def convert_to_f16(case: Case) -> None:
     import onnx
     from onnxruntime.transformers.float16 import convert_float_to_float16
 
-    model = convert_float_to_float16(
-        onnx.load(case.folder / "f32.onnx"), disable_shape_infer=True, op_block_list=[]
-    )
+    model = onnx.load(case.folder / "f32.onnx")
+    # The converter leaves the scales of a Resize in f32 only if they are an initializer.
+    scales = {name for n in model.graph.node if n.op_type == "Resize" for name in n.input[2:3]}
+    for node in [n for n in model.graph.node if n.op_type == "Constant" and n.output[0] in scales]:
+        model.graph.initializer.append(node.attribute[0].t)
+        model.graph.initializer[-1].name = node.output[0]
+        model.graph.node.remove(node)
+    model = convert_float_to_float16(model, disable_shape_infer=True, op_block_list=[])
     with writing(case.model) as path:
         onnx.save(model, path)
 

@@ -161,6 +161,7 @@ def load(job: tuple[str, Path, list[Step]], options: Mapping[str, str], _seconds
             run()
             records[-1]["dispatches"] = reprise.stats()["dispatches"] - before["dispatches"]
             records[-1]["device_bytes"] = before["device_bytes"]
+    contenders.finish_compiling()
     return {"steps": records}
 
 

@@ -118,6 +118,7 @@ class Meter:
             run(np.zeros_like(x))
             record = summarise_programs(explain_file) if self.contender == "reprise" else {}
             record["error"] = check(run(x), reference, case)
+        contenders.finish_compiling()
         self.loaded = run, case, x, reference
         return record
 
@@ -133,19 +134,6 @@ class Meter:
         times = sample(partial(run, x), seconds)
         check(run(x), reference, case)
         return {"ms": median(times), "min_ms": min(times), "runs": len(times)}
-
-    def start_up(self, case: Case) -> Record:
-        """Time the process's first model, from its file to its first output."""
-        x, reference = load_data(case)
-        # Contenders open the device at different moments, so none is charged for that.
-        contenders.open_device(self.contender, self.settings.provider_options)
-        start = time.perf_counter()
-        run = contenders.load(self.contender, case, x, reference, self.settings.provider_options)
-        loaded = time.perf_counter()
-        output = run(x)
-        end = time.perf_counter()
-        check(output, reference, case)
-        return {"ms": (end - start) * 1e3, "load_ms": (loaded - start) * 1e3}
 
     def probe(self, measurement: Probe, case: object, seconds: float) -> Record:
         """Take a measurement that opens sessions of its own."""
@@ -179,6 +167,7 @@ class Meter:
         run = contenders.plain_runner(session)
         for _ in range(3):
             check(run(x), reference, case)
+        contenders.finish_compiling()
         longest = x.shape[1]
         firsts, repeats, extras = [], [], []
         for length in np.random.default_rng(0).permutation(np.arange(longest // 2, longest)):

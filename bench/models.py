@@ -6,7 +6,7 @@ Each builder imports its own library, since importing them all costs seconds in 
 import torch
 from torch import Tensor, nn
 
-from bench import sweep, sweep_models
+from bench import sweep, sweep_models, wide_models
 from bench.workloads import Workload, gemm_width
 
 
@@ -94,6 +94,15 @@ def picture_model(architecture: str, side: int, smoke: bool) -> nn.Module:
     return module
 
 
+def wide_model(name: str, smoke: bool) -> tuple[nn.Module, Tensor]:
+    """Build one network of the wide suite."""
+    module, x = wide_models.BUILDERS[name](smoke)
+    jitter_vectors(module)
+    if any(isinstance(layer, nn.BatchNorm2d) for layer in module.modules()):
+        calibrate_batch_norms(module, x.shape[-1])
+    return wide_models.Scaled(module, x), x
+
+
 def build(workload: Workload, smoke: bool) -> tuple[nn.Module, Tensor]:
     """Return the workload's module and its input."""
     torch.manual_seed(0)
@@ -105,6 +114,8 @@ def build(workload: Workload, smoke: bool) -> tuple[nn.Module, Tensor]:
     elif workload.architecture == "gemm":
         module = GemmChain(gemm_width(smoke))
         x = torch.randn(gemm_width(smoke))
+    elif workload.architecture == "wide":
+        module, x = wide_model(workload.name, smoke)
     elif workload.architecture == "unet":
         module, x = sweep_models.build_unet(smoke)
     elif isinstance(layer := sweep.LAYERS.get(workload.name), sweep.Product):

@@ -74,7 +74,12 @@ def render(results: Record) -> str:
     if starts := results["start_up"]:
         starters = list(next(iter(starts.values())))
         times = ([name, *map(time_text, row.values())] for name, row in starts.items())
-        lines += ["", *table([["load and first run, ms", *starters], *times])]
+        lines += ["", *table([["import to first result, ms", *starters], *times])]
+        growths = (
+            [name, *(number(cell.get("growth"), ".2f") for cell in row.values())]
+            for name, row in results["start_up_memory"].items()
+        )
+        lines += ["", *table([["growth of peak memory / weights", *starters], *growths])]
     for name, probe in results["tracing"].items():
         if "modes" in probe:
             lines += ["", *tracing_table(name, probe)]

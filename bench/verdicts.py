@@ -52,7 +52,8 @@ def soundness(results: Record) -> list[Verdict]:
     cells = {name: row.get("reprise", {}) for name, row in results["workloads"].items()}
     failed = [name for name, cell in cells.items() if "ms" not in cell]
     probes = results["replay"] | results["tracing"]
-    probes |= {name: row.get("reprise", {}) for name, row in results["start_up"].items()}
+    starts = results["start_up"] | results.get("start_up_memory", {})
+    probes |= {name: row.get("reprise", {}) for name, row in starts.items()}
     for name, row in results["workloads"].items():
         probes |= {f"{name} ({form})": row[form] for form in FORMS if form in row}
     failed += [name for name, probe in probes.items() if "problem" in probe]
@@ -122,8 +123,16 @@ def speed(results: Record) -> list[Verdict]:
             add(f"{form} takes at most {most:g} x the time", measured, costs[worst] <= most)
     for name, row in results["start_up"].items():
         if "ms" in row.get("reprise", {}) and "ms" in row.get("peer", {}):
-            most, ratio = 2 if name.endswith("off") else 1, row["reprise"]["ms"] / row["peer"]["ms"]
+            most = 0.7 if name.endswith("warm") or "compiled" in name else 1
+            ratio = row["reprise"]["ms"] / row["peer"]["ms"]
             add(f"start-up at most {most} x the peer's ({name})", f"{ratio:.2f} x", ratio <= most)
+    for name, row in results.get("start_up_memory", {}).items():
+        if (growth := row.get("reprise", {}).get("growth")) is not None:
+            add(
+                f"peak memory grows by 1.2 x the weights at most ({name})",
+                f"{growth:.2f} x",
+                growth <= 1.2,
+            )
     for name, probe in results["replay"].items():
         if "same_ms" in probe:
             cost = probe["alternating_ms"] / probe["same_ms"] - 1

@@ -1,4 +1,4 @@
-"""The nine workloads, the times to beat, and where their exports are cached."""
+"""The workloads, the times to beat, and where their exports are cached."""
 
 import hashlib
 from dataclasses import dataclass
@@ -39,6 +39,15 @@ WORKLOADS = {
 
 SWEEP = {name: Workload(name, "layer") for name in LAYERS} | {"unet": Workload("unet", "unet")}
 
+WIDE = {
+    name: Workload(name, "wide")
+    for name in (
+        *("diffusion", "vae", "esrgan", "ssdlite", "deeplab", "depth", "convnext", "swin"),
+        *("whisper", "hifigan", "lstm", "translator", "long-text"),
+    )
+}
+ONLY_F32 = ("ssdlite",)  # NonMaxSuppression takes no f16.
+
 # Bounds on ‖output - reference‖ / ‖reference‖. The reference is always the f32 model on the CPU.
 TOLERANCES = {"f32": 1e-4, "f16": 1e-2}
 
@@ -63,8 +72,9 @@ class Case:
     def folder(self) -> Path:
         """Return a folder whose name changes with anything that changes the export."""
         digest = hashlib.sha256()
-        for source in ("workloads.py", "models.py", "sweep.py", "sweep_models.py", "export.py"):
-            digest.update(Path(__file__).with_name(source).read_bytes())
+        for pattern in ("workloads.py", "sweep.py", "*models.py", "export.py"):
+            for source in sorted(Path(__file__).parent.glob(pattern)):
+                digest.update(source.read_bytes())
         for package in ("torch", "torchvision", "transformers"):
             digest.update(version(package).encode())
         axes = "dynamic" if self.dynamic else "static"

@@ -1,150 +1,150 @@
-"""Chats with SmolLM2-135M-Instruct, with the cache on the device and the answer streamed.
+"""Chats with a language model, whose cache stays on the device and whose tokens are drawn there.
 
+    pip install -r requirements/run.txt
     python examples/chat.py --bits 4 "What is the capital of France?"
+    python examples/chat.py --model FOLDER --temperature 0.7 --batch "A haiku, please." "A joke?"
 
-Without a question it reads one from each line of standard input. The first run downloads the
-weights and converts them to ONNX.
+Without a question it reads one from each line of standard input. FOLDER is what onnxruntime-genai's
+model builder wrote. Without one, the first run downloads SmolLM2-135M-Instruct and converts it.
 """
 
 import argparse
-import json
 import sys
 import time
-from collections.abc import Iterable, Iterator
-from itertools import islice
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnxruntime as ort
-from huggingface_hub import hf_hub_download
-from safetensors import safe_open
-from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
+from transformers import AutoTokenizer
 
-import llama
 import onnxruntime_ep_reprise as reprise
+import smollm2
+from generation import Batch, Decoder
+from sampling import Sampler, Sampling
 
-REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
-SYSTEM = "<|im_start|>system\nYou are a helpful assistant.<|im_end|>\n"
-TURN = "<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n"
-END = "<|im_end|>"
-FOLDER = Path(__file__).parents[1] / ".cache" / "examples"
-
-
-def configuration() -> llama.Config:
-    """Read the model's sizes."""
-    given = json.loads(Path(hf_hub_download(REPOSITORY, "config.json")).read_bytes())
-    return llama.Config(
-        layers=given["num_hidden_layers"],
-        width=given["hidden_size"],
-        inner=given["intermediate_size"],
-        heads=given["num_attention_heads"],
-        key_heads=given["num_key_value_heads"],
-        vocabulary=given["vocab_size"],
-        positions=given["max_position_embeddings"],
-        theta=given["rope_theta"],
-        epsilon=given["rms_norm_eps"],
-    )
+Messages = list[dict[str, str]]
 
 
-def convert(folder: Path, bits: int) -> Path:
-    """Return the ONNX model, which is written if the folder lacks it."""
-    path = folder / f"smollm2-{bits}.onnx"
-    if path.exists():
-        return path
-    file: Any = safe_open(hf_hub_download(REPOSITORY, "model.safetensors"), "numpy")
+@dataclass
+class Chat:
+    """Answers conversations, one in each row of a batch."""
 
-    def weights(name: str, shape: tuple[int, ...]) -> llama.Array | llama.Quantized:
-        layer, _, part = name.rpartition(".")
-        block = "" if len(shape) == 1 else "self_attn." if part[0] in "qo" else "mlp."
-        prefix = f"model.layers.{layer}.{block}" if layer else "model."
-        parts = {"qkv_proj": ["q_proj", "k_proj", "v_proj"], "logits": ["embed_tokens"]}
-        pieces = [file.get_tensor(f"{prefix}{each}.weight") for each in parts.get(part, [part])]
-        array = np.concatenate(pieces).astype(np.float32)
-        # So small a model suffers most from a rounded vocabulary, so that stays as it is.
-        return llama.quantize(array) if bits == 4 and layer and len(shape) == 2 else array
+    batch: Batch
+    sampler: Sampler
+    tokenizer: Any
+    most_tokens: int
+    speed: float | None = None
 
-    return llama.write(path, configuration(), weights)
-
-
-class Conversation:
-    """One sequence of tokens. Each cache is bound as both the past and the present."""
-
-    def __init__(
-        self, session: ort.InferenceSession, config: llama.Config, capacity: int, device: str
-    ) -> None:
-        self.session = session
-        self.length = 0
-        self.binding = session.io_binding()
-        self.logits = np.zeros((1, 1, config.vocabulary), np.float32)
-        self.binding.bind_ortvalue_output("logits", ort.OrtValue.ortvalue_from_numpy(self.logits))
-        for past, present in config.cache_names():
-            empty = np.zeros(config.cache_shape(capacity), np.float32)
-            cache = ort.OrtValue.ortvalue_from_numpy(empty, device, 0)
-            self.binding.bind_ortvalue_input(past, cache)
-            self.binding.bind_ortvalue_output(present, cache)
-
-    def add(self, tokens: list[int]) -> int:
-        """Append the tokens, and return the likeliest next one."""
-        ids, mask = np.array([tokens]), np.ones((1, self.length + len(tokens)), np.int64)
-        self.binding.bind_cpu_input("input_ids", ids)
-        self.binding.bind_cpu_input("attention_mask", mask)
-        self.session.run_with_iobinding(self.binding)
-        self.length += len(tokens)
-        return int(self.logits.argmax())
-
-    def generate(self, tokens: list[int]) -> Iterator[int]:
-        """Yield greedy tokens without end. Each is appended when the next is asked for."""
-        while True:
-            tokens = [self.add(tokens)]
-            yield tokens[0]
-
-
-def chat(conversation: Conversation, questions: Iterable[str], capacity: int, most: int) -> int:
-    """Answer each question, and return the exit status."""
-    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-    before = SYSTEM
-    for question in questions:
-        prompt = tokenizer.encode(before + TURN.format(question.strip())).ids
-        room = capacity - conversation.length - len(prompt)
-        if room < 1:
-            print("The conversation is too long for --capacity.", file=sys.stderr)
-            return 2
-        stream, times = DecodeStream(skip_special_tokens=True), []
-        for token in islice(conversation.generate(prompt), min(most, room)):
+    def answer(self, conversations: Sequence[Messages]) -> Iterator[tuple[int, str]]:
+        """Yield each piece of text as it comes, with the number of its conversation."""
+        prompts = self.tokenizer.apply_chat_template(
+            conversations, add_generation_prompt=True, return_dict=False
+        )
+        if max(map(len, prompts)) >= self.batch.capacity:
+            raise ValueError("the conversation is too long for --capacity")
+        stops = {self.tokenizer.eos_token_id, *self.batch.decoder.stops}
+        streams = {row: DecodeStream(skip_special_tokens=True) for row in range(len(prompts))}
+        counts, times = [0] * len(prompts), []
+        for tokens in self.batch.generate(prompts, self.sampler):
             times.append(time.perf_counter())
-            print(stream.step(tokenizer, token) or "", end="", flush=True)
-            if token == tokenizer.token_to_id(END):
+            for row, token in enumerate(tokens):
+                if token is None or row not in streams:
+                    continue
+                counts[row] += 1
+                if token not in stops:
+                    yield row, streams[row].step(self.tokenizer.backend_tokenizer, token) or ""
+                if token in stops or counts[row] == self.most_tokens:
+                    del streams[row]
+            if not streams:
                 break
-        print()
-        if len(times) > 2:
-            print(f"[{1 / np.median(np.diff(times)):.0f} tokens a second]", file=sys.stderr)
-        # The answer's last token is not in the cache yet.
-        before = tokenizer.decode([token]) + END + "\n"
-    return 0
+        self.speed = 1 / np.median(np.diff(times)) if len(times) > 2 else None
+
+    def report_speed(self) -> None:
+        """Say how fast the last answer came."""
+        if self.speed:
+            print(f"[{self.speed:.0f} tokens a second]", file=sys.stderr)
+
+    def converse(self, start: Messages, questions: Iterable[str]) -> None:
+        """Stream an answer to each question in turn, in one conversation."""
+        messages = list(start)
+        for question in questions:
+            messages.append({"role": "user", "content": question.strip()})
+            answer = ""
+            for _, piece in self.answer([messages]):
+                print(piece, end="", flush=True)
+                answer += piece
+            print()
+            self.report_speed()
+            messages.append({"role": "assistant", "content": answer})
+
+    def answer_together(self, start: Messages, questions: Sequence[str]) -> None:
+        """Answer each question in a conversation of its own."""
+        answers = [""] * len(questions)
+        asked = [[*start, {"role": "user", "content": each}] for each in questions]
+        for row, piece in self.answer(asked):
+            answers[row] += piece
+        for question, answer in zip(questions, answers, strict=True):
+            print(f"> {question}\n{answer}")
+        self.report_speed()
 
 
-def main() -> int:
-    """Run the example."""
+def make_parser() -> argparse.ArgumentParser:
+    """Describe the command line."""
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("questions", nargs="*")
-    parser.add_argument("--bits", type=int, choices=(32, 4), default=32, help="of the weights")
-    parser.add_argument("--capacity", type=int, default=2048, help="tokens that the cache holds")
-    parser.add_argument("--max-tokens", type=int, default=256, help="of one answer")
-    parser.add_argument("--folder", type=Path, default=FOLDER, help="where the ONNX model is kept")
-    arguments = parser.parse_args()
-    try:
-        config, model = configuration(), convert(arguments.folder, arguments.bits)
-    except OSError as error:
-        parser.exit(2, f"Cannot fetch or convert {REPOSITORY}: {error}\n")
-    if not (0 < arguments.capacity <= config.positions and arguments.max_tokens > 0):
-        parser.error(f"--capacity is from 1 to {config.positions}, and --max-tokens at least 1")
+    add = parser.add_argument
+    add("questions", nargs="*")
+    add("--model", type=Path, help="a folder that onnxruntime-genai's model builder wrote")
+    add("--batch", action="store_true", help="answer the questions at once, and each by itself")
+    add("--temperature", type=float, default=0, help="0 takes the likeliest token")
+    add("--top-k", type=int, default=50, help="draw among so many tokens; 0 is all")
+    add("--top-p", type=float, default=1, help="draw among the likeliest that make up this chance")
+    add("--seed", type=int, help="draw the same tokens in each run")
+    add("--capacity", type=int, help="tokens that the cache holds; 2048 if the model allows")
+    add("--max-tokens", type=int, default=256, help="of one answer")
+    add("--bits", type=int, choices=(32, 4), default=32, help="of SmolLM2's weights")
+    add("--folder", type=Path, default=smollm2.FOLDER, help="where SmolLM2 is kept")
+    return parser
+
+
+def run(given: argparse.Namespace) -> None:
+    """Load the model and answer."""
+    sampling = Sampling(given.temperature, given.top_k, given.top_p, given.seed)
+    model = given.model
+    decoder = Decoder.read(model) if model else smollm2.decoder(given.folder, given.bits)
+    capacity = min(2048, decoder.positions) if given.capacity is None else given.capacity
+    if not (0 < capacity <= decoder.positions and given.max_tokens > 0):
+        raise ValueError(f"--capacity is from 1 to {decoder.positions}, --max-tokens at least 1")
+    tokenizer = AutoTokenizer.from_pretrained(model or smollm2.REPOSITORY)
+    start = [] if model else [{"role": "system", "content": "You are a helpful assistant."}]
+    questions = given.questions or sys.stdin
+    together = [each.strip() for each in questions if each.strip()] if given.batch else []
     reprise.register()
-    session = ort.InferenceSession(model, providers=[reprise.get_ep_name()], enable_fallback=False)
-    conversation = Conversation(session, config, arguments.capacity, "webgpu")
-    questions = arguments.questions or sys.stdin
-    return chat(conversation, questions, arguments.capacity, arguments.max_tokens)
+    providers = [reprise.get_ep_name()]
+    session = ort.InferenceSession(decoder.path, providers=providers, enable_fallback=False)
+    batch = Batch(session, decoder, len(together) or 1, capacity, "webgpu")
+    chat = Chat(batch, Sampler(session, sampling), tokenizer, given.max_tokens)
+    if together:
+        chat.answer_together(start, together)
+    elif not given.batch:
+        chat.converse(start, questions)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the example."""
+    given = make_parser().parse_args(arguments)
+    try:
+        run(given)
+    except KeyError as error:
+        print(f"Cannot chat with {given.model}: its configuration lacks {error}", file=sys.stderr)
+        return 2
+    except (OSError, ValueError) as error:
+        print(f"Cannot chat with {given.model or smollm2.REPOSITORY}: {error}", file=sys.stderr)
+        return 2
+    return 0
 
 
 if __name__ == "__main__":
