@@ -13,14 +13,17 @@ from tools import debian
 
 
 @contextmanager
-def chromium():
-    """Yield a page that can reach no network."""
+def chromium(webgpu=False):
+    """Yield a page that can reach no network but loopback. Its WebGPU is SwiftShader."""
     tree = debian.unpack("chromium-headless-shell")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(
             executable_path=tree.path("usr/lib/chromium/chromium-headless-shell"),
             env=tree.environment(),
-            args=["--host-resolver-rules=MAP * ~NOTFOUND", "--disable-gpu"],
+            args=[
+                "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+                "--enable-unsafe-webgpu" if webgpu else "--disable-gpu",
+            ],
         )
         page = browser.new_page(viewport={"width": 1400, "height": 1000})
         page.set_default_timeout(120_000)

@@ -10,10 +10,13 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # The user's own tuning file would change the tiles that the tests expect.
 CACHE = tempfile.TemporaryDirectory()
 os.environ["REPRISE_CACHE_DIR"] = CACHE.name
+# Else compiling a model would make a key in the user's home.
+os.environ["REPRISE_MODEL_KEY"] = "the key of the tests, which is no secret"
 pytest.register_assert_rewrite("harness", "node_tests", "samples")
 
 # These build wheels or need other systems' programs, and have stages of their own.
-collect_ignore = ["install", "platforms"]
+collect_ignore = ["install", "platforms", "web"]
+NODE_TESTS = "::test_node["
 
 
 def pytest_addoption(parser):
@@ -22,6 +25,16 @@ def pytest_addoption(parser):
     )
     parser.addoption(
         "--unoptimised", action="store_true", help="turn ONNX Runtime's graph optimiser off"
+    )
+    parser.addoption(
+        "--web",
+        choices=["chromium", "node"],
+        help="take the results of `run` from the npm package, in this host",
+    )
+    parser.addoption(
+        "--some-cases",
+        action="store_true",
+        help="run a seeded third of each test's cases; of one marked `sampled`, the first",
     )
     parser.addoption("--share", metavar="K/N", help="run the Kth of N equal, seeded shares")
     parser.addoption(
@@ -40,17 +53,42 @@ def pytest_configure(config):
         harness.DEFAULT_OPTIONS["limits"] = config.getoption("limits")
 
 
+def spare_cases(items):
+    tests = {}
+    for item in items:
+        if NODE_TESTS not in item.nodeid and not item.get_closest_marker("full"):
+            tests.setdefault(item.nodeid.partition("[")[0], []).append(item)
+    for first, *others in tests.values():
+        kept = 0 if first.get_closest_marker("sampled") else len(others) // 3
+        yield from random.Random(0).sample(others, len(others) - kept)
+
+
 def pytest_collection_modifyitems(config, items):
     left_out = set()
     if (count := config.getoption("conformance")) != "all":
-        cases = [item for item in items if "test_conformance.py::test_node[" in item.nodeid]
+        cases = [item for item in items if NODE_TESTS in item.nodeid]
         left_out.update(random.Random(0).sample(cases, max(len(cases) - int(count), 0)))
+    if config.getoption("some_cases"):
+        left_out.update(spare_cases(items))
     if share := config.getoption("share"):
         number, shares = map(int, share.split("/"))
         shuffled = random.Random(0).sample(items, len(items))
         left_out.update(set(items) - set(shuffled[number - 1 :: shares]))
     items[:] = [item for item in items if item not in left_out]
     config.hook.pytest_deselected(items=list(left_out))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def results_from_the_web(pytestconfig):
+    if not (name := pytestconfig.getoption("web")):
+        yield
+        return
+    import harness
+    import web_hosts
+
+    with web_hosts.opened(name) as host:
+        harness.WEB_HOST = host
+        yield
 
 
 @pytest.fixture(autouse=True)

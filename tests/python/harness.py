@@ -48,6 +48,8 @@ MODEL_TOLERANCES = {"float32": 1e-4, "float16": 1e-2}
 DEFAULT_OPTIONS = {}
 # Whether ORT may rewrite a graph before Reprise sees it: not under `pytest --unoptimised`.
 OPTIMISED = True
+# Where `pytest --web` runs each model again.
+WEB_HOST = None
 
 
 def loadable(model):
@@ -72,6 +74,8 @@ def open_session(model, allow_cpu=False, log_severity=2, settings=None, **option
     provider = (PROVIDER, {key: str(value) for key, value in options.items()})
     session = ort.InferenceSession(loadable(model), settings, [provider], enable_fallback=False)
     assert session.get_providers()[0] == PROVIDER
+    if WEB_HOST and not allow_cpu:
+        WEB_HOST.answer_for(session, loadable(model), options)
     return session
 
 
@@ -201,6 +205,12 @@ def check_dynamic(graph, runs, **options):
     for sizes in runs:
         session.check(**sizes)
     return session
+
+
+def packing(dtype):
+    """Without native f16, two results share a word, and one more kernel packs the output."""
+    has_f16 = reprise.devices()[0]["f16"] and "limits" not in DEFAULT_OPTIONS
+    return ["map"] if dtype is F16 and not has_f16 else []
 
 
 def along(axis, *sizes):

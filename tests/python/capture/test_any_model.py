@@ -163,6 +163,7 @@ def test_everything_then_nothing_is_selected(name):
         assert (session.check(feed)[0].size == 0) == (sign < 0)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", ["nonzero", "if-on-data", "loop-counted", "scan"])
 def test_one_graph_owns_every_stage_and_body(name, alive):
     session = Session(MODELS[name](), enableGraphCapture=1)

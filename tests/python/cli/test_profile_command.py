@@ -17,7 +17,7 @@ PEAK = {"tflops": 2.0, "gbps": 100.0}
 NAMES = [
     '=SUM("a", 1)\r\n&b',
     "</script><img src=x onerror='window.broken = 1'><!--",
-    "PROFILE_DATA é 🙂",
+    "PAGE_DATA é 🙂",
 ]
 
 

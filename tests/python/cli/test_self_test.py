@@ -82,6 +82,7 @@ def test_a_failure_keeps_the_users_folders_to_itself(monkeypatch, capsys, tmp_pa
     assert "Lovelace" not in text
     hidden = self_test.without_folders(r"cannot open 'C:\Users\Ada Lovelace\a.dll', /home/ada/b.so")
     assert hidden == "cannot open 'a.dll', b.so"
+    assert self_test.without_folders(r"no 'C:\Users\Sean O'Brien\lib\a.dll'") == "no 'a.dll'"
 
 
 @pytest.mark.parametrize(

@@ -186,6 +186,19 @@ GRAPHS = {
     "suppress": Graph(
         "y = NonMaxSuppression(b, s, n)", b=normal(1, 9, 4), s=uniform(0, 1, 1, 2, 9), n=ints(4)
     ),
+    "recurrence": Graph(
+        'y = GRU<hidden_size = 3, direction = "bidirectional">(x, w, r)',
+        x=normal(5, 2, 4),
+        w=weights(2, 9, 4, fan_in=4),
+        r=weights(2, 9, 3, fan_in=3),
+    ),
+    "linear_attention": Graph(
+        """y, state = com.microsoft.LinearAttention
+            <q_num_heads = 2, kv_num_heads = 1, update_rule = "delta">(q, k, k, "", "", beta)""",
+        q=normal(1, 3, 16),
+        k=normal(1, 3, 8),
+        beta=normal(1, 3, 1),
+    ),
     "map": Graph(
         "y = Gather(t, i) z = Tanh(t) e = Equal(i, j) u = Mul(t, r)",
         t=normal(9, 4),
@@ -196,6 +209,7 @@ GRAPHS = {
 }
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", GRAPHS)
 def test_any_line_becomes_a_model_that_runs_its_kernel(command, monkeypatch, capfd, name):
     lines = write_log(GRAPHS[name], monkeypatch, capfd).split("\n")

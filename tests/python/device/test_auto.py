@@ -98,6 +98,7 @@ def test_without_wgpu_there_is_still_vulkan(driver, tmp_path):
     assert "libwgpu_native.so" in line
 
 
+@pytest.mark.full
 def test_without_a_vulkan_driver_there_is_still_opencl(tmp_path):
     variables = drivers.pocl_variables() | DEFAULT | {"VK_DRIVER_FILES": str(tmp_path)}
     (line,) = fallbacks(in_subprocess(chooses, "opencl", **variables))

@@ -17,6 +17,7 @@ def on_matrix_units(session, kernel):
     return ["m" in d["variant"] for d in session.dispatches if d["kernel"] == kernel]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("tile", TILES)
 @pytest.mark.parametrize("transposed", [(0, 0), (1, 1)])
 @pytest.mark.parametrize(("rows", "depth", "columns"), [(64, 192, 64), (37, 100, 51)])
@@ -41,6 +42,7 @@ def test_dynamic_sizes_and_batches():
     assert on_matrix_units(check_dynamic(graph, runs, **VULKAN), "matmul") == [True]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(("channels", "group"), [(3, 1), (16, 1), (24, 2)])
 def test_convolution(channels, group):
     graph = Graph(
@@ -53,6 +55,7 @@ def test_convolution(channels, group):
     assert on_matrix_units(check_static(graph, **VULKAN), "matmul") == [True, True]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("bits", "block", "depth", "zeros"),
     [(4, 32, 256, None), (2, 16, 72, "packed"), (8, 64, 200, "float")],
@@ -107,6 +110,23 @@ def test_bf16_is_never_rounded_to_f16(dtype, precision):
     np.testing.assert_array_equal(session.run(graph.feed())[0], np.full((16, 16), 16 * 65536))
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_product_of_f32_does_not_share_the_kernel_of_widened_halves(order):
+    products = [
+        "c = Abs(u)  e = Abs(v)  z = MatMul(c, e)",
+        "a = Cast<to = 1>(p)  b = Cast<to = 1>(q)  y = MatMul(a, b)",
+    ]
+    graph = Graph(
+        "\n".join(products[::order]),
+        outputs="y z a b c e",
+        p=uniform(0, 1, 64, 64, dtype=F16),
+        q=uniform(0, 1, 64, 64, dtype=F16),
+        u=uniform(1e5, 2e5, 64, 64),
+        v=uniform(0, 1, 64, 64),
+    )
+    assert sorted(on_matrix_units(check_static(graph, **VULKAN), "matmul")) == [False, True]
+
+
 def test_without_a_matrix_unit_the_ordinary_kernels_run():
     graph = Graph(
         "y = MatMul(x, w)", x=normal(40, 64, dtype=F16), w=weights(64, 48, fan_in=64, dtype=F16)
@@ -114,6 +134,7 @@ def test_without_a_matrix_unit_the_ordinary_kernels_run():
     assert on_matrix_units(check_static(graph, limits="baseline", **VULKAN), "matmul") == [False]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(("head", "value", "causal"), [(64, 64, 0), (20, 44, 1), (128, 128, 1)])
 def test_attention(head, value, causal):
     graph = Graph(
@@ -127,6 +148,7 @@ def test_attention(head, value, causal):
     assert on_matrix_units(session, "attention") == [True]
 
 
+@pytest.mark.full
 def test_a_quantised_decoder_runs_its_prompt_on_matrix_units(tmp_path):
     config, path = tiny(tmp_path, layers=1, dtype=F16)
     empty = np.zeros(config.cache_shape(0), F16)

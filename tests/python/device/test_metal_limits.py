@@ -19,7 +19,7 @@ from wrapped_driver import variable
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs conda-forge's lavapipe")
 
 UNSUBMITTED_COMMAND_BUFFERS, QUERY_SETS = 4096, 32
-DISPATCHES, STEPS = 2500, 300
+DISPATCHES, STEPS, GRAPHS = 2500, 300, 1400
 
 
 def chain():
@@ -52,8 +52,22 @@ def profiles(name, folder):
     assert 0 < variable("most_query_pools").value <= QUERY_SETS / 4
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", ["chain", "loop"])
 @pytest.mark.parametrize("passes", ["1", "0"])
 def test_profiling_stays_within_them(driver, tmp_path, name, passes):
     variables = {"REPRISE_BACKEND": "webgpu", "REPRISE_TIMESTAMP_PASSES": passes}
     in_subprocess(profiles, name, str(tmp_path), **driver | variables)
+
+
+def replays_many_graphs():
+    session = Session(Graph("y = Cos(x)", x=normal("n")), enableGraphCapture=1)
+    for graph_id in range(GRAPHS):
+        for _ in range(3):
+            session.check(graph_id=graph_id, n=graph_id + 1)
+    # A replay that is encoded ahead holds three, so all of these graphs' would be too many.
+    assert 256 < variable("most_unsubmitted").value <= UNSUBMITTED_COMMAND_BUFFERS / 4
+
+
+def test_replays_that_are_encoded_ahead_stay_within_them(driver):
+    in_subprocess(replays_many_graphs, **driver | {"REPRISE_BACKEND": "webgpu"})

@@ -29,6 +29,7 @@ def saved(folder):
     return file
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "damage",
     [

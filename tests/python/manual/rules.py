@@ -123,8 +123,10 @@ RULES = [
     Rule(r"pip install", "pip install --dry-run --no-deps", full=True),
     # The stage `wheels` builds them.
     Rule(r"\./dev wheel", "./dev wheel --help", prints="win_amd64"),
-    Rule(r"\./dev demo", prints="CPU provider"),
-    Rule(r"\./dev bench", f"./dev bench {_SMALL} --workloads mlp", full=True),
+    # The stage `web` builds the package, and runs its demo and its benchmark.
+    Rule(r"\./dev (\w+) --web", r"./dev --help | grep -w \1", prints="--web"),
+    Rule(r"\./dev demo(?! --web)", prints="CPU provider"),
+    Rule(r"\./dev bench(?! --web)", f"./dev bench {_SMALL} --workloads mlp", full=True),
     Rule(r" --sweep\b", ""),
     Rule(r"--graphs \d+ --jobs \d+", "--graphs 2 --jobs 1"),
     # Its window would never close.

@@ -73,6 +73,7 @@ def groups():
                 yield pytest.param(blocks, marks=marks, id=page + "-slow" * slow)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("blocks", list(groups()))
 def test_blocks(blocks, tmp_path):
     shop = workshop.Workshop(tmp_path)

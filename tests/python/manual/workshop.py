@@ -13,7 +13,7 @@ import onnx
 from graphs import Graph, integers, normal, weights
 from tools.process import ROOT, prepend
 
-_LEFT_OUT = shutil.ignore_patterns(".?*", "__pycache__")
+_LEFT_OUT = shutil.ignore_patterns(".?*", "__pycache__", "node_modules")
 
 # What a Python block may take for granted. One that imports Reprise itself gets only the first.
 NAMES = """

@@ -30,6 +30,7 @@ def random_pixels(batch, height, width):
     return {"pixels": rng.standard_normal((batch, 3, height, width), np.float32)}
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(("attention", "exporter", "opset"), exports("eager", "sdpa"))
 def test_bert(attention, exporter, opset):
     session = Session(exported("small", "bert", attention, exporter, opset, 2))
@@ -38,6 +39,7 @@ def test_bert(attention, exporter, opset):
     assert "softmax" not in session.kernels
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(("attention", "exporter", "opset"), exports("eager", "sdpa"))
 def test_vit(attention, exporter, opset):
     session = Session(exported("small", "vit", attention, exporter, opset))

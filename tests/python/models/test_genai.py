@@ -3,8 +3,13 @@
 import json
 from pathlib import Path
 
-from harness import PROVIDER, in_subprocess
+import pytest
+
+import onnxruntime_ep_reprise as reprise
+from harness import PROVIDER, counting, in_subprocess
 from test_language_models import tiny
+
+MICROSOFTS_NAME = "WebGpuExecutionProvider"
 
 
 def write_model(folder):
@@ -33,8 +38,6 @@ def write_model(folder):
 def generate_with_both(folder):
     import onnxruntime_genai as genai
 
-    import onnxruntime_ep_reprise as reprise
-
     config = write_model(folder)
 
     def generate(provider):
@@ -58,3 +61,54 @@ def generate_with_both(folder):
 
 def test_genai_generates_the_cpu_providers_tokens(tmp_path):
     in_subprocess(generate_with_both, str(tmp_path))
+
+
+def talk(model):
+    """Two generators take turns; one goes on with a second prompt, and the other is rewound."""
+    import onnxruntime_genai as genai
+
+    def start(prompt):
+        parameters = genai.GeneratorParams(model)
+        parameters.set_search_options(min_length=60, max_length=60)
+        generator = genai.Generator(model, parameters)
+        generator.append_tokens(prompt)
+        return generator
+
+    def take_turns(count):
+        for generator in generators * count:
+            generator.generate_next_token()
+
+    generators = [start([5, 17, 42]), start([8, 9, 10, 11, 12])]
+    take_turns(6)
+    with counting() as growth:
+        take_turns(4)
+    generators[0].append_tokens([30, 31, 32])
+    generators[1].rewind_to(7)
+    generators[1].append_tokens([50])
+    take_turns(5)
+    return [each.get_sequence(0).tolist() for each in generators], growth
+
+
+def stand_in(folder, capture):
+    import onnxruntime_genai as genai
+
+    genai.register_execution_provider_library(MICROSOFTS_NAME, reprise.get_library_path())
+    settings = genai.Config(folder)
+    settings.clear_providers()
+    expected, _ = talk(genai.Model(settings))
+    assert len({*expected[0][3:], *expected[1][5:]}) > 8, expected
+    settings.append_provider("webgpu")
+    settings.set_provider_option("webgpu", "enableGraphCapture", capture)
+    tokens, growth = talk(genai.Model(settings))
+    assert tokens == expected
+    assert growth["dispatches"] > 0
+    assert growth["shader_compilations"] == 0
+    # One of the four caches has more bytes than that.
+    assert (growth["bytes_uploaded"] + growth["bytes_downloaded"]) / 8 < 2 * 60 * 16 * 4
+
+
+@pytest.mark.sampled
+@pytest.mark.parametrize("capture", ["1", "0"])
+def test_under_microsofts_name_the_cache_stays_on_the_device(tmp_path, capture):
+    write_model(tmp_path)
+    in_subprocess(stand_in, str(tmp_path), capture)

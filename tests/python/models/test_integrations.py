@@ -11,9 +11,10 @@ import numpy as np
 import pytest
 
 import onnxruntime_ep_reprise as reprise
-from harness import PROVIDER, assert_model_close, counting
+from harness import PROVIDER, Reference, assert_model_close, counting
 from hosts import EXAMPLES, among_hosts
-from samples import SENTENCES
+from onnxruntime_ep_reprise._default import sessions
+from samples import SENTENCES, download
 from test_adapters import two_adapters
 
 pytestmark = pytest.mark.full
@@ -59,7 +60,7 @@ def test_optimum_generates_the_cpu_providers_text():
 
 
 def speak_with_piper(file):
-    from piper import SynthesisConfig
+    from piper import PiperVoice, SynthesisConfig
 
     names, dispatches = run_as_script("with_piper", "Good morning.", file)
     assert dispatches > 100
@@ -68,10 +69,13 @@ def speak_with_piper(file):
         assert 0.3 < samples.size / sound.getframerate() < 3
     assert samples.std() > 500
 
+    with sessions.suspended():
+        on_cpu = Reference(download(names["VOICES"], names["VOICE"])).engine
+    assert on_cpu.get_providers() == [CPU]
     quiet = SynthesisConfig(noise_scale=0.0, noise_w_scale=0.0)
     ((ours,), (theirs,)) = (
         [chunk.audio_float_array for chunk in voice.synthesize("Yes.", quiet)]
-        for voice in (names["voice"], names["load_voice"](CPU))
+        for voice in (names["voice"], PiperVoice(on_cpu, names["voice"].config))
     )
     assert ours.shape == theirs.shape
     # The bound of test_piper.py, which gives the reason.

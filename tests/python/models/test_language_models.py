@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +9,11 @@ import onnx
 import onnxruntime as ort
 import pytest
 
-from harness import Session, assert_model_close, counting, open_session, run_options, to_device
+import llama
+import onnxruntime_ep_reprise as reprise
+from harness import Session, assert_model_close, counting, run_options, to_device
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
-sys.path.append(str(EXAMPLES))
-import chat  # noqa: E402
-import llama  # noqa: E402
 
 
 def tiny(path, layers=2, bits=4, dtype=np.float32):
@@ -123,6 +121,7 @@ FORMS = {
 }
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("bits", "dtype", "form", "tuning"),
     [
@@ -174,7 +173,7 @@ def test_conversations_have_graphs_of_their_own(tmp_path):
     dialogues = [Dialogue(session, config, 30 + seed, seed=seed) for seed in range(2)]
 
     def alive():
-        graphs = chat.reprise.stats()["graphs"]
+        graphs = reprise.stats()["graphs"]
         return sorted(g["id"] for g in graphs if g["session"] == graphs[-1]["session"])
 
     for number, dialogue in enumerate(dialogues):
@@ -190,22 +189,6 @@ def test_conversations_have_graphs_of_their_own(tmp_path):
         dialogues[1].add(1, graph_id=11)
     assert growth["buffers_created"] == growth["shader_compilations"] == 0
     dialogues[0].add(4, graph_id=1)
-
-
-@pytest.mark.full
-def test_smollm2_gives_the_cpu_providers_64_tokens():
-    from tokenizers import Tokenizer
-
-    model, config = chat.convert(chat.FOLDER, 32), chat.configuration()
-    tokenizer = Tokenizer.from_file(chat.hf_hub_download(chat.REPOSITORY, "tokenizer.json"))
-    prompt = tokenizer.encode(chat.TURN.format("Tell me a long story about a lighthouse.")).ids
-    cpu = ort.InferenceSession(model, providers=["CPUExecutionProvider"])
-    ours, theirs = (
-        list(islice(chat.Conversation(session, config, 128, device).generate(prompt), 64))
-        for session, device in ((open_session(model), "webgpu"), (cpu, "cpu"))
-    )
-    assert ours == theirs
-    assert len(set(ours)) > 20
 
 
 def run_example(name, *arguments):

@@ -9,7 +9,7 @@ from onnxruntime import quantization
 from onnxruntime.quantization import QuantFormat, QuantType
 
 from graphs import Graph, constant, normal, weights
-from harness import Reference, Session
+from harness import Reference, Session, assert_model_close, open_session
 from samples import MINILM, SENTENCES, download, minilm_path, tokenize, with_token_types
 
 
@@ -138,13 +138,44 @@ def optimized_for_the_cpu(original, path):
     return path
 
 
+def with_outputs(model, names):
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+    return model
+
+
 @pytest.mark.full
-@pytest.mark.parametrize("optimized", [False, True])
-def test_minilm_in_int8(optimized, tmp_path):
+def test_minilm_in_int8():
+    """In a padded batch, one activation that rounds to the other step moves the output by 9%.
+
+    So the reference goes on from Reprise's steps, and each of those is checked on its own.
+    """
     path = download(MINILM, "onnx/model_quantized.onnx")
-    if optimized:
-        path = optimized_for_the_cpu(path, tmp_path / "optimized.onnx")
-    assert ("DynamicQuantizeMatMul" if optimized else "MatMulInteger") in operators_in(path)
+    guided = with_unsigned_weights(path)
+    quantizers = [node for node in guided.graph.node if node.op_type == "DynamicQuantizeLinear"]
+    names = [node.output[0] for node in quantizers]
+    for node, name in zip(quantizers, names, strict=True):
+        node.output[0] = f"{name}.own"
+        guided.graph.input.append(
+            onnx.helper.make_tensor_value_info(name, onnx.TensorProto.UINT8, None)
+        )
+    reference = Reference(with_outputs(guided, [node.output[0] for node in quantizers]))
+    session = Session(path, reference=reference)
+    showing = open_session(with_outputs(onnx.load(path), names))
+    for feed in sentences():
+        steps = showing.run(names, feed)
+        expected, *own = reference.run(feed | dict(zip(names, steps, strict=True)))
+        assert_model_close(session.run(feed), [expected])
+        for ours, theirs in zip(steps, own, strict=True):
+            differences = np.abs(ours.astype(int) - theirs)
+            assert differences.max() <= 1
+            assert differences.mean() < 1e-3
+    assert session.kernels.count("attention") == 6 * len(session.programs)
+
+
+@pytest.mark.full
+def test_minilm_in_int8_as_optimised_for_the_cpu(tmp_path):
+    path = optimized_for_the_cpu(download(MINILM, "onnx/model_quantized.onnx"), tmp_path / "m.onnx")
+    assert "DynamicQuantizeMatMul" in operators_in(path)
     session = check_against_the_original(path, minilm_path(), sentences())
     assert session.kernels.count("attention") == 6 * len(session.programs)
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from graphs import F16, F32, U8, Graph, anything, constant, integers, normal, uniform
-from harness import Reference, Session, along, assert_close, check_dynamic
+from harness import ORT_ERRORS, Reference, Session, along, assert_close, check_dynamic, open_session
 
 
 def packed(levels, bits):
@@ -136,3 +136,37 @@ def test_group_indices_choose_each_rows_scale():
     feed = graph.feed()
     expected = feed["x"] @ ((levels.reshape(n, k) - 8) * scales[:, groups]).T
     assert_close(Session(graph).run(feed), [expected.astype(F32)])
+
+
+def bitsandbytes(kind, k, n, block, missing=0):
+    rng = np.random.default_rng(0)
+    return Graph(
+        f"""y = com.microsoft.MatMulBnb4
+            <K = {k}, N = {n}, block_size = {block}, quant_type = {kind}>(x, codes, absmax)""",
+        x=normal(2, "rows", k),
+        codes=rng.integers(0, 256, (k * n + 1) // 2 - missing, U8),
+        absmax=(rng.uniform(1, 2, -(-k * n // block)) / k**0.5).astype(F32),
+    )
+
+
+@pytest.mark.parametrize("kind", [0, 1], ids=["fp4", "nf4"])
+@pytest.mark.parametrize(("k", "n", "block"), [(128, 24, 64), (37, 9, 16)])
+def test_bitsandbytes_weights(kind, k, n, block):
+    session = Session(bitsandbytes(kind, k, n, block))
+    for rows in (1, 35):
+        session.check(rows=rows)
+    assert len(session.kernels) == len(session.programs)
+
+
+@pytest.mark.parametrize("kind", [0, 1], ids=["fp4", "nf4"])
+def test_each_code_of_bitsandbytes_is_the_cpu_providers(kind):
+    graph = bitsandbytes(kind, 16, 1, 16)
+    graph.constants |= {"codes": U8(np.arange(8) * 0x22 + 1), "absmax": F32([1])}
+    session, feed = Session(graph), {"x": np.eye(16, dtype=F32).reshape(2, 8, 16)}
+    np.testing.assert_array_equal(session.run(feed), session.reference.run(feed))
+
+
+def test_bitsandbytes_weights_that_are_too_few():
+    graph = bitsandbytes(1, 32, 4, 16, missing=1)
+    with pytest.raises(ORT_ERRORS, match="too short for 128 weights"):
+        open_session(graph).run(None, graph.feed(rows=1))

@@ -70,6 +70,7 @@ def test_conv_with_gpu_tiles(name):
     check_static(conv(name, bias=False), tuning="gpu")
 
 
+@pytest.mark.sampled
 # ONNX's NumPy evaluator, the f16 reference, mistakes how SAME and VALID pad.
 @pytest.mark.parametrize("name", common_first(n for n in CONVS if "auto_pad" not in CONVS[n][2]))
 def test_conv_in_f16(name):

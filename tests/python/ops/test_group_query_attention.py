@@ -96,6 +96,36 @@ def test_on_other_devices(options):
         session.check(CASES["f16"].feed(*step))
 
 
+@pytest.mark.sampled
+@pytest.mark.parametrize(
+    ("size", "options"),
+    [
+        (512, {"limits": "baseline"}),
+        (512, {"tuning": "gpu", "maxStorageBufferBindingSize": 1 << 20}),
+        (576, {"limits": "device"}),
+    ],
+)
+def test_a_token_stores_no_scores_with_wide_heads(size, options):
+    case = Case(heads=(8, 1), size=size)
+    session = case.session(**options)
+    for step in STEPS[2], STEPS[4]:
+        session.check(case.feed(*step))
+    assert "softmax" not in session.kernels
+    session.check(case.feed(*STEPS[5]))
+
+
+@pytest.mark.parametrize("kind", [1, 2])
+def test_the_scores_as_an_output(kind):
+    case = Case(
+        f"qk_output = {kind}, local_window_size = 9, softcap = 2.0", sink=constant(normal(4))
+    )
+    case.graph.nodes[0].output.append("scores")
+    case.graph.outputs.append("scores")
+    session = case.session()
+    for step in STEPS[4:]:
+        assert len(session.check(case.feed(*step))) == 4
+
+
 def test_partial_results_that_would_pass_a_binding():
     case = Case(heads=(64, 8), size=8)
     session = case.session(maxStorageBufferBindingSize=4096)

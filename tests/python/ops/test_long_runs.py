@@ -42,6 +42,7 @@ LONG_DISPATCHES = {
 }
 
 
+@pytest.mark.sampled
 @only_on_software
 @pytest.mark.parametrize("name", LONG_DISPATCHES)
 def test_one_long_dispatch_is_split(name):

@@ -3,10 +3,8 @@
 import numpy as np
 import pytest
 
-import onnxruntime_ep_reprise as reprise
 from graphs import F16, F32, I32, I64, U32, Graph, constant, integers, normal, type_name, uniform
 from harness import (
-    DEFAULT_OPTIONS,
     WORKGROUP_MEMORY,
     Reference,
     Session,
@@ -14,6 +12,7 @@ from harness import (
     assert_close,
     check_dynamic,
     check_static,
+    packing,
 )
 
 full = pytest.mark.full
@@ -48,6 +47,7 @@ def matmul(a, b, dtype=F32, b_is_constant=False):
     )
 
 
+@pytest.mark.sampled
 @each_float
 @each_b
 @pytest.mark.parametrize("trans_a", [0, 1])
@@ -169,12 +169,6 @@ def test_matmul_with_dynamic_batches(tuning):
 def test_matrix_times_its_own_transpose():
     graph = Graph("t = Transpose(x) y = MatMul(t, x) z = MatMul(y, y)", x=normal("n", 9, std=0.3))
     check_dynamic(graph, along("n", 40, 0, 3))
-
-
-def packing(dtype):
-    """Without native f16, two results share a word, and one more kernel packs the output."""
-    has_f16 = reprise.devices()[0]["f16"] and "limits" not in DEFAULT_OPTIONS
-    return ["map"] if dtype is F16 and not has_f16 else []
 
 
 @each_float

@@ -147,9 +147,22 @@ def many_boxes(limit):
     )
 
 
-@pytest.mark.parametrize("limit", [2**63 - 1, 0])
+@pytest.mark.parametrize("limit", [2**63 - 1, 0, 7, 200])
 def test_suppression_among_many_boxes(limit):
     check_dynamic(many_boxes(limit), along("n", 1000, 0, 65))
+
+
+@pytest.mark.parametrize(
+    ("limit", "boxes", "variant"), [(500, 60_000, ""), (5000, 8000, "blocks")], ids=["few", "many"]
+)
+def test_suppression_keeps_its_count_from_one_dispatch_to_the_next(limit, boxes, variant):
+    """No box overlaps another by this much. A software adapter slices the dispatch for few."""
+    graph = many_boxes(limit)
+    session = Session(graph)
+    (kept,) = session.check(graph.feed(n=boxes) | {"overlap": np.float32([0.99])})
+    assert len(kept) == 2 * limit
+    dispatches = session.programs[0]["dispatches"]
+    assert [each for each in dispatches if each["kernel"] == "suppress"][-1]["variant"] == variant
 
 
 def scatter_elements(reduction, dtype=F32, rows=3):

@@ -39,6 +39,7 @@ def dense_layer(activation, dtype=F32):
     )
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 @pytest.mark.parametrize("dtype", [F32, F16], ids=type_name)
 def test_bias_activation_and_residual_fuse_into_a_product(activation, dtype):
@@ -184,6 +185,7 @@ def test_attention_with_a_mask_chosen_by_where():
     check_dynamic(graph, along("n", 40, 2, 2, 2, 1))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("attention", "exporter", "opset"),
     [

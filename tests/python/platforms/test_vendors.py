@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import vendor_models
+from tools import spirv
 from tools.vendors import GPUS
 
 # What each compiler calls the registers that it put in memory.
@@ -38,6 +39,7 @@ def spills(gpu, scratch, name, path, *options):
     python_on(
         gpu, scratch, *program, REPRISE_SHADER_DIR=str(folder), REPRISE_CACHE_DIR=str(scratch)
     )
+    assert spirv.complaints(sorted(folder.glob("*.spv"))) == []
     found = {}
     for module in folder.glob("*.spv"):
         lines = module.with_suffix(".txt").read_text().splitlines()

@@ -8,6 +8,7 @@ import numpy as np
 from bench import language_models
 from exports import exported
 from harness import open_session
+from onnxruntime_ep_reprise._library import finish_compiling
 from samples import minilm_path, random_tokens, with_token_types
 
 llama = language_models.llama
@@ -48,3 +49,4 @@ if __name__ == "__main__":
     session = open_session(path, **dict(option.split("=") for option in options))
     for feed in feeds_of(name):
         session.run(None, feed)
+    finish_compiling()

@@ -9,10 +9,11 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from bench import chart, measure, verdicts
+from bench import chart, measure, operators, verdicts
 from bench.contenders import Settings
+from bench.operator_cases import OPERATORS
 from bench.worker import Worker
-from bench.workloads import SWEEP, WORKLOADS, Case
+from bench.workloads import SWEEP, WIDE, WORKLOADS, Case
 
 
 def bench(*arguments):
@@ -55,7 +56,21 @@ def test_smoke_run_of_the_sweep_the_other_forms_and_start_up():
     assert all(results["workloads"][name]["reprise"]["error"] < 1e-4 for name in SWEEP)
     assert 1e-4 < results["workloads"]["resnet-1"]["f16"]["error"] < 1e-2
     assert results["workloads"]["resnet-1"]["dynamic"]["error"] < 1e-4
-    assert [row["reprise"]["ms"] > 0 for row in results["start_up"].values()] == [True, True]
+    assert [row["reprise"]["ms"] > 0 for row in results["start_up"].values()] == [True] * 8
+    assert [row["reprise"]["growth"] > 0 for row in results["start_up_memory"].values()] == [
+        True
+    ] * 2
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("precision", "missing"), [("f32", set()), ("f16", {"ssdlite"})])
+def test_smoke_run_of_the_wide_suite(precision, missing):
+    flags = ("--wide", "--precision", precision, "--no-tracing", "--json")
+    result = bench("--contenders", "reprise", "--workloads", "mlp", *flags)
+    assert result.returncode == 0, result.stdout + result.stderr
+    rows = json.loads(result.stdout)["workloads"]
+    assert WIDE.keys() - rows.keys() == missing
+    assert all("ms" in row["reprise"] for row in rows.values())
 
 
 @pytest.mark.parametrize(("scale", "met"), [(0.99, True), (1.01, False)])
@@ -67,14 +82,16 @@ def test_other_forms_and_start_up_are_judged(scale, met):
         "replay": {},
         "tracing": {},
         "start_up": {
-            "cache off": {"reprise": {"ms": 800 * scale}, "peer": {"ms": 400}},
-            "cache on": {"reprise": {"ms": 400 * scale}, "peer": {"ms": 400}},
+            "caches empty": {"reprise": {"ms": 400 * scale}, "peer": {"ms": 400}},
+            "caches warm": {"reprise": {"ms": 280 * scale}, "peer": {"ms": 400}},
+            "compiled, caches empty": {"reprise": {"ms": 280 * scale}, "peer": {"ms": 400}},
         },
+        "start_up_memory": {"decoder": {"reprise": {"growth": 1.2 * scale}}},
         "precision": "f32",
         "smoke": False,
     }
     verdicts.add_ratios(results)
-    assert [verdict.met for verdict in verdicts.speed(results)] == [met] * 5
+    assert [verdict.met for verdict in verdicts.speed(results)] == [met] * 7
 
 
 def test_a_failing_contender_is_reported():
@@ -131,11 +148,28 @@ def test_the_costs_of_tracing_are_judged(added, kernels_ms, met):
     assert [verdict.met for verdict in verdicts.tracing_costs("it", probe)] == [met, met]
 
 
+@pytest.mark.full
 def test_smoke_run_of_the_language_models(tmp_path):
     result = bench("--language-models", "1b", "--contenders", "reprise", "--cache", str(tmp_path))
     assert result.returncode == 0, result.stdout + result.stderr
     rows = [line for line in result.stdout.splitlines() if "matches the CPU provider" in line]
     assert [row.split("|")[3].strip() for row in rows] == ["met"] * 3
+
+
+@pytest.mark.full
+def test_smoke_run_of_the_single_operators():
+    command = [sys.executable, "-m", "bench.operators", "--smoke", "--seconds", "0"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert result.stdout.count("not judged here") == len(OPERATORS)
+
+
+@pytest.mark.parametrize(
+    ("ms", "error", "said"), [(0.33, 0, "met"), (0.35, 0, "MISSED"), (0.1, np.nan, "WRONG")]
+)
+def test_single_operators_are_judged(ms, error, said):
+    row = {"ms": ms, "bound_ms": operators.bound_ms(0.1), "error": error}
+    assert operators.verdict(row, judged=True) == said
 
 
 def test_the_chart_has_a_bar_to_scale_for_each_workload():
@@ -181,6 +215,7 @@ def test_the_default_is_judged_against_the_best_backend(default, met):
     assert [verdict.met for verdict in verdicts.default_against_backends(results)] == [met]
 
 
+@pytest.mark.full
 def test_the_vulkan_column():
     result = bench("--json", "--contenders", "vulkan", "--workloads", "gemm", "--precision", "f16")
     assert result.returncode == 0, result.stderr

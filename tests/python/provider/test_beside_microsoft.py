@@ -96,6 +96,20 @@ def test_device_tensors_work_or_are_refused(order):
     among_hosts(order)
 
 
+def take_microsofts_name():
+    register_microsofts()
+    with pytest.raises(RuntimeError, match="Microsoft's provider already has the name"):
+        reprise.register(name=MICROSOFT)
+    with pytest.raises(ORT_ERRORS, match="Microsoft's provider already has the name"):
+        ort.register_execution_provider_library(MICROSOFT, reprise.get_library_path())
+    reprise.register()
+    open_both()
+
+
+def test_microsofts_provider_keeps_its_name():
+    among_hosts(take_microsofts_name)
+
+
 def run_joined_tables():
     register_microsofts()
     provider = (MICROSOFT, {"multiRotaryCacheConcatOffset": 16})

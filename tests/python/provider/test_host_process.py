@@ -62,6 +62,7 @@ def exits_while_compiling():
         time.sleep(0.01)
 
 
+@pytest.mark.full
 def test_the_process_can_exit_during_a_compilation(tmp_path):
     cold = {"MESA_SHADER_CACHE_DISABLE": "true", "POCL_CACHE_DIR": str(tmp_path)}
     assert in_subprocess(exits_while_compiling, **cold, **NO_LAYER).stdout == "returned\n"

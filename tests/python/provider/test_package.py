@@ -81,7 +81,7 @@ def test_a_wrong_library_path_is_named(monkeypatch, tmp_path):
 
 
 def test_stats_start_at_zero():
-    assert script("print(*reprise.stats().values())") == [*"000000000", "[]"]
+    assert script("print(*reprise.stats().values())") == [*"0" * 15, "[]"]
 
 
 @pytest.mark.oldest_ort
@@ -102,8 +102,13 @@ def test_stats_count_what_a_session_does():
 
     expected = dict.fromkeys(("shader_compilations", "captures", "buffers_created"), 0)
     expected |= dict.fromkeys(("replays", "dispatches", "submits", "waits"), 1)
+    expected |= dict.fromkeys(("programs_compiled", "programs_loaded"), 0)
+    expected |= dict.fromkeys(("bytes_uploaded", "bytes_downloaded"), x.nbytes)
     assert {name: after[name] - before[name] for name in expected} == expected
-    assert after.keys() == {*expected, "bytes_staged", "device_bytes", "graphs"}
+    assert after.keys() == {*expected, "bytes_staged", "device_bytes", "graphs"} | {
+        "background_compilations",
+        "pending_compilations",
+    }
     assert after["device_bytes"] > 0
     assert all(graph.keys() == reprise.Graph.__annotations__.keys() for graph in after["graphs"])
 

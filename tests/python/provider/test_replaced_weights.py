@@ -5,6 +5,7 @@ import onnx
 import onnxruntime as ort
 import pytest
 
+from compiled import compile_model
 from graphs import BOOL, F32, Graph, constant, exactly, normal
 from harness import ORT_ERRORS, assert_close, counting, open_session
 
@@ -41,6 +42,12 @@ def test_add_initializer_moves_only_its_readers_to_the_cpu(other, capfd):
 def test_add_initializer_is_refused_without_the_cpu(other):
     with pytest.raises(ORT_ERRORS, match="fallback to CPU"):
         open_session(dense(), settings=sharing(other))
+
+
+def test_add_initializer_is_refused_for_a_compiled_weight(other, tmp_path):
+    model = compile_model(dense(), tmp_path / "m.onnx")
+    with pytest.raises(ORT_ERRORS, match="cannot replace its weight 'w'"):
+        open_session(model, allow_cpu=True, settings=sharing(other))
 
 
 def test_add_initializer_reaches_into_a_branch(other):

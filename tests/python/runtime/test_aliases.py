@@ -54,6 +54,7 @@ def steps_in_place(graph, steps=3, **options):
     return session, growth
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "graph",
     [

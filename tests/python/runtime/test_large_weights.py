@@ -6,11 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from graphs import Graph, integers, normal, weights
-from harness import Reference, Session, assert_model_close, in_subprocess, open_session
-
-sys.path.append(str(Path(__file__).parents[3] / "examples"))
 import llama
+from graphs import U8, Graph, constant, integers, normal, weights
+from harness import Reference, Session, assert_model_close, in_subprocess, open_session
 
 
 def test_another_layout_is_made_from_the_devices_copy():
@@ -25,6 +23,48 @@ def test_another_layout_is_made_from_the_devices_copy():
     )
     session = Session(graph)
     for look_up in (True, False, True):
+        session.check(graph.feed() | {"look_up": np.array(look_up)})
+
+
+def packed_or_plain(packed, *names):
+    """One branch reads the weights packed, and the other a few rows of each, as they are."""
+    rows = "\n".join(f"g_{name} = Gather({name}, ids)" for name in names)
+    return f"""y = If(look_up) <
+        then_branch = rows () => (float[?, ?] a) {{
+            {rows}
+            all = Concat <axis = 0> ({", ".join(f"g_{name}" for name in names)})
+            a = Cast <to = 1> (all) }},
+        else_branch = product () => (float[?, ?] b) {{ {packed} }}>"""
+
+
+MATRIX = weights(516, 1100, fan_in=516)
+PACKINGS = {
+    "transposed": ("b = Gemm <transB = 1> (x, w)", {"x": normal(2, 1100), "w": MATRIX}),
+    "joined": (
+        "p = MatMul(x, w)  q = MatMul(x, v)  t = Transpose(q)  b = MatMul(p, t)",
+        {"x": normal(2, 516, std=0.2), "w": MATRIX, "v": MATRIX},
+    ),
+    "in words": (
+        "i = MatMulInteger(x, w)  b = Cast <to = 1> (i)",
+        {
+            "x": integers(0, 9, 2, 1031, dtype=U8),
+            "w": constant(integers(0, 255, 1031, 1030, dtype=U8)),
+        },
+    ),
+}
+
+
+@pytest.mark.parametrize("packing", PACKINGS)
+def test_a_packed_weight_is_unpacked_from_the_devices_copy(packing):
+    packed, tensors = PACKINGS[packing]
+    graph = Graph(
+        packed_or_plain(packed, *(name for name in tensors if name != "x")),
+        look_up=integers(0, 2, dtype=np.bool_),
+        ids=integers(0, 516, 40),
+        **tensors,
+    )
+    session = Session(graph, programCache=0)
+    for look_up in (False, True, False):
         session.check(graph.feed() | {"look_up": np.array(look_up)})
 
 

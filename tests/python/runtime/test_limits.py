@@ -135,6 +135,7 @@ def check_on_a_small_stack(name):
     harness.assert_close(outputs, expected)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", [*scaling.FORMS, *DEEP])
 def test_a_large_graph_on_a_small_stack(name):
     harness.in_subprocess(check_on_a_small_stack, name)
@@ -194,6 +195,8 @@ def test_a_tensor_declared_too_large_goes_to_the_cpu(length, limits):
 def test_a_tensor_that_turns_out_too_large_is_an_error_and_harms_nothing(length, limits):
     session = harness.Session(outer_sum("n"), limits=limits)
     for _ in range(2):  # With no Program yet, and then with one.
-        with pytest.raises(harness.ORT_ERRORS, match=rf"'soften'.*\[{length},{length}\].*at most"):
+        # A softmax of very long rows reads them thrice, so its operand is stored too.
+        first = "spread" if length > 16384 else "soften"
+        with pytest.raises(harness.ORT_ERRORS, match=rf"'{first}'.*\[{length},{length}\].*at most"):
             session.run({"a": floats(length, 1), "b": floats(1, length)})
         session.check({"a": floats(5, 1), "b": floats(1, 5)})

@@ -117,6 +117,7 @@ def lose_many_devices():
     assert threads < 5
 
 
+@pytest.mark.sampled
 @reads_proc
 @pytest.mark.parametrize("use", [refuse_many_runs, release_many_graphs, lose_many_devices])
 def test_host_memory_comes_back(use):

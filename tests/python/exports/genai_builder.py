@@ -1,0 +1,156 @@
+"""Tiny random decoders of each architecture, as onnxruntime-genai's model builder writes them."""
+
+from unittest import mock
+
+import safetensors.torch
+import tokenizers
+import torch
+import transformers
+from onnxruntime_genai.models import builder
+
+# The builder takes any matrix with a row for each token for the last one, so no width equals it.
+VOCABULARY, CONTEXT, WINDOW = 200, 96, 8
+
+COMMON = {
+    "vocab_size": VOCABULARY,
+    "max_position_embeddings": CONTEXT,
+    "hidden_size": 64,
+    "intermediate_size": 128,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 16,
+    "bos_token_id": 1,
+    "eos_token_id": 0,
+    "pad_token_id": 0,
+    "initializer_range": 0.1,
+    "tie_word_embeddings": False,
+}
+SLIDING = {"sliding_window": WINDOW, "layer_types": ["sliding_attention", "full_attention"]}
+EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
+LOCAL_EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2}
+CONVOLUTIONS = {"layer_types": ["conv", "full_attention"], "block_auto_adjust_ff_dim": False}
+GEMMA_4 = SLIDING | {"global_head_dim": 512, "hidden_size_per_layer_input": 0}
+GEMMA_4 |= {"attention_k_eq_v": True, "num_global_key_value_heads": 1, "tie_word_embeddings": True}
+QWEN_3_5 = {
+    "layer_types": ["linear_attention", "full_attention"],
+    "linear_key_head_dim": 16,
+    "linear_value_head_dim": 16,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "head_dim": 64,
+}
+LONG_ROPE = {"rope_type": "longrope", "type": "longrope"}
+LONG_ROPE |= {"short_factor": [1.0] * 8, "long_factor": [2.0] * 8}
+
+
+def multimodal_rope(*sections, **more):
+    return {"rope_parameters": {"rope_type": "default", "mrope_section": list(sections), **more}}
+
+
+# The class of transformers, and what its configuration has beyond COMMON.
+ARCHITECTURES = {
+    "Ernie4_5ForCausalLM": {},
+    "GemmaForCausalLM": {},
+    "Gemma2ForCausalLM": SLIDING,
+    "Gemma3ForCausalLM": SLIDING,
+    "Gemma4ForConditionalGeneration": GEMMA_4
+    | EXPERTS
+    | {"enable_moe_block": True, "top_k_experts": 2},
+    "Gemma4UnifiedForConditionalGeneration": GEMMA_4,
+    "GptOssForCausalLM": SLIDING | LOCAL_EXPERTS,
+    "GraniteForCausalLM": {},
+    "GraniteMoeHybridForCausalLM": {"layer_types": ["attention"] * 2, "num_local_experts": 0}
+    | {"position_embedding_type": "rope", "mamba_n_heads": 4, "shared_intermediate_size": 128},
+    "HunYuanDenseV1ForCausalLM": {},
+    "Lfm2ForCausalLM": CONVOLUTIONS,
+    "Lfm2MoeForCausalLM": CONVOLUTIONS | EXPERTS | {"num_dense_layers": 1},
+    "LlamaForCausalLM": {},
+    "MistralForCausalLM": {"sliding_window": WINDOW},
+    "NemotronForCausalLM": {"head_dim": 32, "hidden_size": 128},
+    "OlmoForCausalLM": {},
+    "PhiForCausalLM": {"head_dim": 32, "hidden_size": 128},
+    "Phi3ForCausalLM": {"original_max_position_embeddings": 16, "rope_parameters": LONG_ROPE},
+    "Qwen2ForCausalLM": {},
+    "Qwen2_5_VLForConditionalGeneration": multimodal_rope(2, 3, 3),
+    "Qwen3ForCausalLM": {},
+    "Qwen3VLForConditionalGeneration": multimodal_rope(4, 2, 2, mrope_interleaved=True),
+    "Qwen3_5ForConditionalGeneration": QWEN_3_5 | multimodal_rope(4, 2, 2),
+    "Qwen3_5MoeForConditionalGeneration": QWEN_3_5
+    | multimodal_rope(4, 2, 2)
+    | EXPERTS
+    | {"shared_expert_intermediate_size": 32},
+    # The builder fails on a layer that has no rotary embedding.
+    "SmolLM3ForCausalLM": {"no_rope_layer_interval": 3},
+}
+CHAT_TEMPLATE = (
+    "{% for each in messages %}{{ 'w1' if each.role == 'user' else 'w2' }} {{ each.content }} "
+    "{% endfor %}{% if add_generation_prompt %}w2{% endif %}"
+)
+# At the default level the CPU provider rounds the activations to 8 bits.
+DEFAULTS = {"hf_token": "false", "exclude_embeds": "false", "accuracy_level": 1}
+TINY_TOWER = {"depth": 1, "num_hidden_layers": 1, "hidden_size": 32, "intermediate_size": 32}
+TINY_TOWER |= {"num_heads": 2, "out_hidden_size": 64, "deepstack_visual_indexes": []}
+
+
+def add_mxfp4_experts(path):
+    """The builder quantises the experts of gpt-oss only from the form in which it is published."""
+    tensors = safetensors.torch.load_file(path)
+    for name in [name for name in tensors if "experts" in name and name.endswith("_proj")]:
+        experts, depth, rows = tensors[name].shape
+        blocks = (experts, rows, depth // 32)
+        tensors[f"{name}_blocks"] = torch.randint(256, (*blocks, 16), dtype=torch.uint8)
+        tensors[f"{name}_scales"] = torch.randint(121, 123, blocks, dtype=torch.uint8)
+    safetensors.torch.save_file(tensors, path, {"format": "pt"})
+
+
+def config_as_published(*arguments, **options):
+    """The builder reads keys of Gemma's config.json that this version of transformers rewrites."""
+    config = transformers.AutoConfig.from_pretrained(*arguments, **options)
+    if config.model_type == "gemma3_text":
+        config.rope_local_base_freq = config.rope_parameters["sliding_attention"]["rope_theta"]
+        config.rope_parameters = config.rope_parameters["full_attention"]
+    if config.model_type.startswith("gemma4"):
+        config.text_config.allow_global_per_layer_attribute_access = True
+        config.allow_global_per_layer_attribute_access = True
+        config.global_head_dim = GEMMA_4["global_head_dim"]
+        config.num_global_key_value_heads = GEMMA_4["num_global_key_value_heads"]
+    return config
+
+
+def save_checkpoint(architecture, folder):
+    kind = getattr(transformers, architecture)
+    settings = COMMON | ARCHITECTURES[architecture]
+    if architecture.endswith("ForCausalLM"):
+        config = kind.config_class(**settings)
+    else:
+        towers = {} if architecture.startswith("Gemma4") else {"vision_config": TINY_TOWER}
+        config = kind.config_class(
+            text_config=settings, tie_word_embeddings=settings["tie_word_embeddings"], **towers
+        )
+    torch.manual_seed(0)
+    model = kind(config).eval()
+    with torch.no_grad():
+        # Norms start as ones and biases as zeros, which would hide their being left out.
+        for parameter in model.parameters():
+            if parameter.std() == 0:
+                parameter += 0.1 * torch.randn_like(parameter)
+    model.save_pretrained(folder)
+    if architecture == "GptOssForCausalLM":
+        add_mxfp4_experts(folder / "model.safetensors")
+    words = tokenizers.models.WordLevel({f"w{n}": n for n in range(VOCABULARY)}, "w0")
+    splitter = tokenizers.Tokenizer(words)
+    splitter.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=splitter)
+    tokenizer.chat_template = CHAT_TEMPLATE
+    tokenizer.save_pretrained(folder)
+    return model
+
+
+def build(checkpoint, folder, precision, provider, **options):
+    """Does what `python -m onnxruntime_genai.models.builder` does."""
+    options = [f"{key}={value}" for key, value in (DEFAULTS | options).items()]
+    places = ("", str(checkpoint), str(folder), precision, provider, str(folder / "cache"))
+    with mock.patch.object(builder, "AutoConfig", mock.Mock(from_pretrained=config_as_published)):
+        builder.create_model(*places, **builder.parse_extra_options(*places, options))
+    return folder

@@ -1,0 +1,158 @@
+"""Every architecture that onnxruntime-genai's model builder writes, wholly on the device."""
+
+import json
+from itertools import islice
+
+import numpy as np
+import onnxruntime as ort
+import pytest
+import torch
+
+from exports import genai_builder
+from exports.genai_builder import ARCHITECTURES, VOCABULARY, WINDOW
+from generation import Batch, Decoder
+from harness import assert_model_close, counting, open_session
+from sampling import Sampler, Sampling
+
+CAPACITY = 48
+# The prompt, a second one, and tokens: together they pass the window several times.
+STEPS = (WINDOW + 3, 1, 1, 5, *[1] * (WINDOW + 2))
+# It has linear attention, a convolution, experts and a multimodal rotary embedding.
+HYBRID = "Qwen3_5MoeForConditionalGeneration"
+PROMPT = [5, 17, 42]
+# The CPU provider lacks GeGLU in MoE, and the norms of queries and keys in GroupQueryAttention.
+NOT_ON_CPU = {"cpu": {"Gemma4ForConditionalGeneration"}}
+NOT_ON_CPU["webgpu"] = NOT_ON_CPU["cpu"] | {
+    "Gemma3ForCausalLM",
+    "Lfm2ForCausalLM",
+    "Lfm2MoeForCausalLM",
+    "Qwen3ForCausalLM",
+}
+
+
+def on_device(folder, rows):
+    decoder = Decoder.read(folder)
+    session = open_session(decoder.path, log_severity=3, poisonScratch=1)
+    return Batch(session, decoder, rows, CAPACITY, "webgpu")
+
+
+def on_cpu(folder, rows):
+    decoder, settings = Decoder.read(folder), ort.SessionOptions()
+    settings.log_severity_level = 3
+    session = ort.InferenceSession(decoder.path, settings, ["CPUExecutionProvider"])
+    return Batch(session, decoder, rows, CAPACITY, "cpu")
+
+
+def logits_of(batch, ids, steps=STEPS):
+    pieces = np.split(ids, np.cumsum(steps)[:-1], axis=1)
+    logits = [np.array(batch.add(piece).numpy()) for piece in pieces]
+    return np.hstack([each.reshape(len(ids), -1, VOCABULARY) for each in logits])
+
+
+def random_ids(rows):
+    return np.random.default_rng(0).integers(1, VOCABULARY, (rows, sum(STEPS)))
+
+
+def pytorchs_logits(model, ids):
+    with torch.no_grad():
+        return model(input_ids=torch.tensor(ids)).logits.numpy()
+
+
+def pytorchs_tokens(model, prompt, count):
+    ids = list(prompt)
+    for _ in range(count):
+        ids.append(int(pytorchs_logits(model, [ids])[0, -1].argmax()))
+    return ids[len(prompt) :]
+
+
+def greedy_tokens(batch, count):
+    steps = batch.generate([PROMPT], Sampler(batch.session, Sampling()))
+    return [token for (token,) in islice(steps, count)]
+
+
+def build(folder, architecture, precision, provider, **options):
+    model = genai_builder.save_checkpoint(architecture, folder / "checkpoint")
+    built = genai_builder.build(
+        folder / "checkpoint", folder / "onnx", precision, provider, **options
+    )
+    return model, built
+
+
+def compare_with_cpu(folder):
+    ours, theirs, ids = on_device(folder, 1), on_cpu(folder, 1), random_ids(1)
+    assert_model_close([logits_of(ours, ids)], [logits_of(theirs, ids)])
+    return ours, theirs
+
+
+def compare_with_pytorch(folder, model, rows):
+    ours, ids = on_device(folder, rows), random_ids(rows)
+    assert_model_close([logits_of(ours, ids)], [pytorchs_logits(model, ids)])
+    return ours
+
+
+def assert_tokens_are_replayed(batch):
+    token = np.array([[7]] * batch.rows)
+    with counting() as growth:
+        for _ in range(4):
+            batch.add(token)
+    assert (growth["shader_compilations"], growth["buffers_created"]) == (0, 0)
+    assert growth["submits"] == 4
+
+
+def hybrid_first(names):
+    return sorted(names, key=lambda name: name != HYBRID)
+
+
+@pytest.mark.sampled
+@pytest.mark.parametrize("architecture", hybrid_first(ARCHITECTURES))
+@pytest.mark.parametrize("provider", ["cpu", "webgpu"])
+def test_logits_and_greedy_tokens(tmp_path, architecture, provider):
+    if architecture in NOT_ON_CPU[provider]:
+        model, folder = build(tmp_path, architecture, "fp32", provider)
+        ours, expected = compare_with_pytorch(folder, model, 1), pytorchs_tokens(model, PROMPT, 12)
+    else:
+        # In f16, two tokens or two experts tie often enough that no two providers choose alike.
+        _, folder = build(tmp_path, architecture, "int4", provider, use_webgpu_fp32="true")
+        ours, theirs = compare_with_cpu(folder)
+        expected = greedy_tokens(theirs, 12)
+    assert_tokens_are_replayed(ours)
+    assert greedy_tokens(ours, 12) == expected
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("architecture", [name for name in ARCHITECTURES if "Moe" in name])
+def test_two_rows_of_unrounded_weights_give_pytorchs_logits(tmp_path, architecture):
+    model, folder = build(tmp_path, architecture, "fp32", "cpu")
+    compare_with_pytorch(folder, model, 2)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "architecture", ["LlamaForCausalLM", HYBRID, "Gemma4UnifiedForConditionalGeneration"]
+)
+def test_logits_in_f16(tmp_path, architecture):
+    ours, _ = compare_with_cpu(build(tmp_path, architecture, "int4", "webgpu")[1])
+    assert_tokens_are_replayed(ours)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("scheme", ["int8_per_tensor", "int8_per_channel", "int4_per_channel"])
+def test_quantized_caches(tmp_path, scheme):
+    scale = 4 / (127 if scheme.startswith("int8") else 7)
+    scales = scale if scheme.endswith("tensor") else np.linspace(scale / 2, scale, 32).tolist()
+    file = tmp_path / "scales.json"
+    file.write_text(json.dumps({"scales": {"k_scales": [scales] * 2, "v_scales": [scales] * 2}}))
+    options = {"kv_cache_quant_scheme": scheme, "kv_cache_scale_file": file}
+    compare_with_cpu(build(tmp_path, "LlamaForCausalLM", "fp32", "cpu", **options)[1])
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("architecture", ["LlamaForCausalLM", "Gemma2ForCausalLM"])
+def test_a_paged_cache_gives_the_logits_of_a_contiguous_one(tmp_path, architecture):
+    _, contiguous = build(tmp_path / "contiguous", architecture, "int4", "webgpu")
+    options = {"use_paged_attention": "true", "paged_block_size": 16}
+    _, paged = build(tmp_path / "paged", architecture, "int4", "webgpu", **options)
+    ours, ids = on_device(paged, 2), random_ids(2)
+    expected = [logits_of(on_cpu(contiguous, 1), row[None]) for row in ids]
+    assert_model_close([logits_of(ours, ids)], [np.concatenate(expected)])
+    assert_tokens_are_replayed(ours)

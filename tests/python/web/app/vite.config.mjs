@@ -1,0 +1,1 @@
+export default { resolve: { alias: { "onnxruntime-web": "onnxruntime-web-reprise" } } };
