@@ -1,5 +1,6 @@
 #include "device/device.h"
 
+#include "base/arithmetic.h"
 #include "base/copy.h"
 #include "base/counters.h"
 
@@ -12,6 +13,11 @@ int64_t next_serial() {
 }
 
 }  // namespace
+
+Grid grid_of(int64_t groups, const Limits& limits) {
+  const int64_t rows = ceil_divide(groups, limits.groups_per_axis);
+  return {static_cast<uint32_t>(ceil_divide(groups, rows)), static_cast<uint32_t>(rows), 1};
+}
 
 Buffer::Buffer(int64_t size) : size_(size), serial_(next_serial()) {
   ++counters().buffers_created;

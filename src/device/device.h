@@ -6,6 +6,7 @@
 // null.
 #pragma once
 
+#include <array>
 #include <memory>
 #include <span>
 #include <string>
@@ -80,6 +81,11 @@ struct DispatchCommand {
   int64_t groups;
   std::string label;  ///< for a debugger; may be empty
 };
+
+/// Workgroups along three axes.
+using Grid = std::array<uint32_t, 3>;
+/// More `groups` than one axis takes are folded into rows, which may hold a few too many.
+Grid grid_of(int64_t groups, const Limits& limits);
 
 /// Between different buffers. Offsets and sizes are multiples of 4.
 struct CopyCommand {

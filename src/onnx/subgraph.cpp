@@ -8,6 +8,7 @@
 #include <unordered_set>
 
 #include "base/error.h"
+#include "ir/contents.h"
 
 namespace reprise {
 
@@ -15,6 +16,16 @@ Foreign foreign_tensor(int64_t code) {
   if (code == kFloat64Code) return {Foreign::Kind::float64, code, DType::i64};
   if (code >= kFirstFloat8 && code <= kLastFloat8) return {Foreign::Kind::float8, code, DType::u8};
   return {};
+}
+
+bool is_small(const OnnxValue& value) {
+  if (value.is_few || !value.shape) return value.is_few;
+  int64_t count = 1;
+  for (const int64_t size : *value.shape) {
+    if (size < 0 || size > kSmallTensor || count * size > kSmallTensor) return false;
+    count *= size;
+  }
+  return true;
 }
 
 std::string to_string(Foreign::Kind kind) {

@@ -48,6 +48,8 @@ struct OnnxValue {
   bool is_few = false;
 };
 using ValueTable = std::vector<OnnxValue>;
+/// Whether it is known to have at most `kSmallTensor` elements.
+bool is_small(const OnnxValue& value);
 
 /// `std::monostate` is an attribute of a kind that the device has no use for.
 using Attribute = std::variant<std::monostate, int64_t, float, std::string, std::vector<int64_t>,

@@ -16,7 +16,7 @@ bool is_size(const Element& element) {
 }  // namespace
 
 Tensor Context::operator[](size_t input) const {
-  require(has(input), "input ", input, " is missing");
+  support_only(has(input), "input ", input, " is missing");
   return inputs_[input];
 }
 

@@ -1,7 +1,9 @@
 #include "ops/support.h"
 
 #include <algorithm>
+#include <array>
 
+#include "base/contains.h"
 #include "ops/lower.h"
 #include "ops/table.h"
 
@@ -13,6 +15,42 @@ void check_types(const std::vector<ValueId>& ids, const ValueTable& values) {
     support_only(id == kAbsent || values[id].type.has_value(), "'",
                  id == kAbsent ? "" : values[id].name,
                  "' is not a tensor of a type that the device has");
+  }
+}
+
+/// ORT has checked this of the nodes that it hands over. Nobody has of those from Reprise's reader.
+void check_one_type(const OnnxNode& node, const ValueTable& values) {
+  static constexpr auto kOfOneType = std::to_array<std::string_view>({"Add",
+                                                                      "Clip",
+                                                                      "Concat",
+                                                                      "Conv",
+                                                                      "ConvTranspose",
+                                                                      "Div",
+                                                                      "Einsum",
+                                                                      "Equal",
+                                                                      "Gemm",
+                                                                      "Greater",
+                                                                      "GreaterOrEqual",
+                                                                      "Less",
+                                                                      "LessOrEqual",
+                                                                      "MatMul",
+                                                                      "Max",
+                                                                      "Mean",
+                                                                      "Min",
+                                                                      "Mod",
+                                                                      "Mul",
+                                                                      "PRelu",
+                                                                      "Sub",
+                                                                      "Sum",
+                                                                      "Where"});
+  if (!node.domain.empty() || !contains(kOfOneType, node.type)) return;
+  const OnnxValue* first = nullptr;
+  for (size_t i = node.type == "Where" ? 1 : 0; i < node.inputs.size(); ++i) {
+    if (node.inputs[i] == kAbsent) continue;
+    const OnnxValue& value = values[node.inputs[i]];
+    if (first == nullptr) first = &value;
+    require(value.type == first->type, "its inputs must have one type, but '", first->name, "' is ",
+            *first->type, " and '", value.name, "' is ", *value.type);
   }
 }
 
@@ -53,6 +91,7 @@ std::optional<std::string> why_unsupported(const OnnxNode& node,
     row.signature.check(node);
     check_types(reads_of(node), *values);
     check_types(node.outputs, *values);
+    check_one_type(node, *values);
     for (const auto& [name, body] : node.bodies) {
       check_types(body.inputs, *values);
       check_types(body.outputs, *values);

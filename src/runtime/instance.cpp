@@ -132,11 +132,15 @@ std::vector<bool> Instance::shared_aliases(std::span<const DeviceTensor> inputs,
   return shared;
 }
 
-void Instance::bind_sizes(const Sizes& sizes, RunClock& clock) {
+Task Instance::bind_sizes(const Sizes& sizes, RunClock& clock) {
   Layout layout = reprise::bind(program_, sizes, shared_);
   if (const double least = least_seconds(program_, layout, sizes); clock.would_pass(least))
     clock.expect(least, "the model, at these sizes,");
   std::vector<Submit> submits = cut_into_submits(program_, layout, sizes, dispatches_per_submit_);
+  // Only now, so that a refusal does not wait for the driver's compiler.
+  const int64_t start = host_time();
+  co_await executable_->require_pipelines(sizes);
+  clock.leave_out({start, host_time()});
   const auto cut_of = [](const Submit& submit) { return std::pair(submit.end, submit.slices); };
   if (layout.dispatches != layout_.dispatches ||
       !std::ranges::equal(submits, submits_, {}, cut_of, cut_of))
@@ -360,10 +364,7 @@ Task Instance::run(const std::vector<int64_t>& symbols, const Sizes& sizes,
   if (std::vector<bool> shared = shared_aliases(inputs, outputs); !symbols_ || shared != shared_) {
     symbols_.reset();
     shared_ = std::move(shared);
-    const int64_t start = host_time();
-    co_await executable_->require_pipelines(sizes);
-    clock.leave_out({start, host_time()});
-    bind_sizes(sizes, clock);
+    co_await bind_sizes(sizes, clock);
     symbols_ = symbols;
   }
   if (layout_.dispatches.empty()) co_return;

@@ -63,7 +63,7 @@ class Instance {
                                              const OutputProvider& provide) const;
   std::vector<bool> shared_aliases(std::span<const DeviceTensor> inputs,
                                    std::span<const DeviceTensor> outputs) const;
-  void bind_sizes(const Sizes& sizes, RunClock& clock);
+  Task bind_sizes(const Sizes& sizes, RunClock& clock);
   std::vector<BufferRange> ranges_of(std::span<const DeviceTensor> inputs,
                                      std::span<const DeviceTensor> outputs) const;
   void poison_slots();

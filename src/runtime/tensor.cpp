@@ -116,19 +116,22 @@ void Allocation::upload(int64_t offset, std::span<const std::byte> data) {
 }
 
 Task Allocation::download(int64_t offset, std::span<std::byte> data) {
-  device()->check();
-  if (const HostBytes known = host_copy(offset, std::ssize(data))) {
-    std::ranges::copy(*known, data.begin());
-    co_return;
-  }
-  const Task reading = download(offset, std::ssize(data), sink_into(data));
-  co_await reading;
+  return fetch(offset, std::ssize(data), sink_into(data), data);
 }
 
 Task Allocation::download(int64_t offset, int64_t bytes, MappedSink sink) {
+  return fetch(offset, bytes, std::move(sink), {});
+}
+
+Task Allocation::fetch(int64_t offset, int64_t bytes, MappedSink sink, std::span<std::byte> data) {
   const std::shared_ptr<Device> home = device();
   home->check();
-  const Ticket ticket = shortcut(offset, bytes).ticket;
+  const Shortcut known = shortcut(offset, bytes);
+  if (known.host && std::ssize(data) == bytes) {
+    std::ranges::copy(*known.host, data.begin());
+    co_return;
+  }
+  const Ticket& ticket = known.ticket;
   const auto readback = ticket.readback.lock();
   // Whoever holds the mutex may be waiting for the device.
   if (readback && readback->mutex.try_lock()) {

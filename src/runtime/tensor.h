@@ -84,6 +84,8 @@ class Allocation {
 
   void replace(Shortcut shortcut);
   Shortcut shortcut(int64_t offset, int64_t bytes);
+  /// `data` is where `sink` puts the bytes, if that is the host's own memory.
+  Task fetch(int64_t offset, int64_t bytes, MappedSink sink, std::span<std::byte> data);
 
   int64_t size_;
   std::mutex mutex_;

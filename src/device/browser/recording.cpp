@@ -1,7 +1,6 @@
 // A recording lives in JavaScript, so that a replay crosses over once.
 #include <algorithm>
 
-#include "base/arithmetic.h"
 #include "base/counters.h"
 #include "device/browser/device.h"
 
@@ -16,9 +15,8 @@ std::vector<double> words_of(const std::vector<Command>& commands, const Limits&
   for (const Command& command : commands) {
     add(command.index());
     if (const auto* dispatch = std::get_if<DispatchCommand>(&command)) {
-      const int64_t rows = ceil_divide(dispatch->groups, limits.groups_per_axis);
-      add(static_cast<const BrowserBindings&>(*dispatch->bindings).handle.get(),
-          ceil_divide(dispatch->groups, rows), rows);
+      const Grid grid = grid_of(dispatch->groups, limits);
+      add(static_cast<const BrowserBindings&>(*dispatch->bindings).handle.get(), grid[0], grid[1]);
     } else if (const auto* copy = std::get_if<CopyCommand>(&command)) {
       add(handle(copy->from.buffer), copy->from.offset, handle(copy->to), copy->offset,
           copy->from.size);

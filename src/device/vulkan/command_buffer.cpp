@@ -2,8 +2,6 @@
 
 #include <array>
 
-#include "base/arithmetic.h"
-
 namespace reprise::vulkan {
 namespace {
 
@@ -96,9 +94,8 @@ void CommandBuffer::dispatch(const std::shared_ptr<DescriptorSet>& set, int64_t 
   vk_.vkCmdBindPipeline(handle(), VK_PIPELINE_BIND_POINT_COMPUTE, pipeline.handle.get());
   vk_.vkCmdBindDescriptorSets(handle(), VK_PIPELINE_BIND_POINT_COMPUTE, pipeline.layout.get(), 0, 1,
                               &set->handle(), 0, nullptr);
-  const int64_t rows = ceil_divide(groups, context.capabilities().limits.groups_per_axis);
-  vk_.vkCmdDispatch(handle(), static_cast<uint32_t>(ceil_divide(groups, rows)),
-                    static_cast<uint32_t>(rows), 1);
+  const auto [x, y, z] = grid_of(groups, context.capabilities().limits);
+  vk_.vkCmdDispatch(handle(), x, y, z);
   if (labelled) vkCmdEndDebugUtilsLabelEXT(handle());
 }
 

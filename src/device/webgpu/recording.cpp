@@ -15,8 +15,6 @@ namespace {
 /// those wait to be submitted.
 constexpr int kMostPasses = 64;
 
-using Grid = std::array<uint32_t, 3>;
-
 class Encoder {
  public:
   /// `stamps` is null unless the dispatches are timed, and `grids` unless they are indirect.
@@ -29,8 +27,6 @@ class Encoder {
   void operator()(const DispatchCommand& command) {
     const auto& bindings = static_cast<const WebBindings&>(*command.bindings);
     if (!pass_) begin_pass();
-    const int64_t rows =
-        ceil_divide(command.groups, context_.capabilities().limits.groups_per_axis);
     const bool labelled = !command.label.empty();
     if (labelled)
       api().ComputePassEncoderPushDebugGroup(pass_.get(), view_of(valid_utf8(command.label)));
@@ -40,8 +36,8 @@ class Encoder {
       api().ComputePassEncoderDispatchWorkgroupsIndirect(pass_.get(), grids_,
                                                          sizeof(Grid) * dispatches_++);
     } else {
-      api().ComputePassEncoderDispatchWorkgroups(pass_.get(), ceil_divide(command.groups, rows),
-                                                 rows, 1);
+      const auto [x, y, z] = grid_of(command.groups, context_.capabilities().limits);
+      api().ComputePassEncoderDispatchWorkgroups(pass_.get(), x, y, z);
     }
     if (labelled) api().ComputePassEncoderPopDebugGroup(pass_.get());
     if (stamps_ == nullptr) return;
@@ -187,7 +183,7 @@ class WebRecording final : public Recording {
     std::vector<Grid> grids;
     for (const Command& command : *ahead_) {
       if (const auto* dispatch = std::get_if<DispatchCommand>(&command))
-        grids.push_back({static_cast<uint32_t>(dispatch->groups), 1, 1});
+        grids.push_back(grid_of(dispatch->groups, context().capabilities().limits));
     }
     const WGPUBufferDescriptor descriptor{
         .usage = WGPUBufferUsage_Indirect | WGPUBufferUsage_CopyDst,

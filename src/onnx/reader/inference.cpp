@@ -148,16 +148,10 @@ class Inference {
     }
   }
 
-  bool is_few(ValueId id) const {
-    const OnnxValue& value = values_[id];
-    return value.is_few || (value.shape && !contains(*value.shape, -1) &&
-                            element_count(*value.shape) <= kSmallTensor);
-  }
-
   /// The elements of a small constant, and otherwise one that is NaN.
   std::vector<double> numbers_in(ValueId id) const {
     const WeightPtr weight = id == kAbsent ? nullptr : values_[id].constant;
-    if (!weight || !is_few(id)) return {NAN};
+    if (!weight || !is_small(values_[id])) return {NAN};
     std::vector<double> numbers(element_count(weight->shape));
     with_bytes(*weight, [&](std::span<const std::byte> bytes) {
       for (int64_t i = 0; i < std::ssize(numbers); ++i) {
@@ -185,10 +179,10 @@ class Inference {
   }
 
   void note_few(const OnnxNode& node) {
-    const bool few = has_word("SequenceLength Shape Size", node.type) ||
-                     count_made_by(node) <= kSmallTensor ||
-                     (has_word(kKeepFew, node.type) &&
-                      std::ranges::all_of(reads_of(node), [&](ValueId id) { return is_few(id); }));
+    const bool few =
+        has_word("SequenceLength Shape Size", node.type) || count_made_by(node) <= kSmallTensor ||
+        (has_word(kKeepFew, node.type) &&
+         std::ranges::all_of(reads_of(node), [&](ValueId id) { return is_small(values_[id]); }));
     for (const ValueId output : node.outputs) {
       if (output != kAbsent) values_[output].is_few = few;
     }

@@ -16,16 +16,6 @@ constexpr auto kMovements = std::to_array<std::string_view>(
     {"Concat", "Expand", "Flatten", "Gather", "GatherElements", "GatherND", "Identity", "Reshape",
      "Shape", "Size", "Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze", "Where"});
 
-bool is_small(const OnnxValue& value) {
-  if (value.is_few || !value.shape) return value.is_few;
-  int64_t count = 1;
-  for (const int64_t size : *value.shape) {
-    if (size < 0 || size > kSmallTensor || count * size > kSmallTensor) return false;
-    count *= size;
-  }
-  return true;
-}
-
 void require_small(const Replacement& r, ValueId id) {
   const OnnxValue& value = r.values()[id];
   support_only(is_small(value), "'", value.name,

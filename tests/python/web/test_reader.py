@@ -163,6 +163,8 @@ def test_a_model_need_not_fit_webassemblys_memory(tmp_path, external):
         ("(double[3] x) => (y) { y = Neg(x) }", "'y' is float64"),
         ("(bfloat16[3] x) => (y) { y = Identity(x) }", "bf16, which a Tensor cannot hold"),
         ("(float[3] x) => (y) { [a] y = Relu<new = 1>(x) }", "does not know the attribute new"),
+        ("(float[1,1,3] x) => (y) { y = Conv(x) }", "input 1 is missing"),
+        ("(float[3] x, int64[3] n) => (y) { y = Add(x, n) }", "'x' is f32 and 'n' is i64"),
         ("(float[3] x) => (y) { y = Add(x, z) }", "no node, input or initializer makes 'z'"),
         ("(float[3] x) => (y) { y = Add(x, z) z = Neg(y) }", "has a cycle"),
         ("(float[3] x) => (y) { y = Neg(x) y = Abs(x) }", "'y' is defined twice"),
