@@ -32,16 +32,24 @@ class Decoder:
     @classmethod
     def read(cls, folder: Path) -> "Decoder":
         """Read the folder's genai_config.json."""
-        config = json.loads((folder / "genai_config.json").read_bytes())
+        file = folder / "genai_config.json"
+        try:
+            return cls._configured(folder, json.loads(file.read_bytes()))
+        except (OverflowError, TypeError, ValueError) as error:
+            raise ValueError(f"{file.name} is not valid: {error}") from None
+
+    @classmethod
+    def _configured(cls, folder: Path, config: dict[str, Any]) -> "Decoder":
+        batching = config.get("engine", {}).get("dynamic_batching", {})
         model = config["model"]
         decoder, window = model["decoder"], model["decoder"].get("sliding_window", {})
         return cls(
             path=folder / decoder["filename"],
-            head_size=decoder["head_size"],
-            positions=model["context_length"],
-            stops=frozenset(np.ravel(model["eos_token_id"]).tolist()),
-            window=window.get("window_size", 0) + window.get("cache_slack", 0),
-            block_size=config.get("engine", {}).get("dynamic_batching", {}).get("block_size", 1),
+            head_size=int(decoder["head_size"]),
+            positions=int(model["context_length"]),
+            stops=frozenset(map(int, np.ravel(model["eos_token_id"]))),
+            window=int(window.get("window_size", 0)) + int(window.get("cache_slack", 0)),
+            block_size=int(batching.get("block_size", 1)),
             shares_cache=config["search"]["past_present_share_buffer"],
         )
 

@@ -98,6 +98,13 @@ def test_mistakes_are_named(hybrid, capsys, flags, cause):
     assert cause in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("text", ["", '{"model": {"decoder": {"filename": null}}}'])
+def test_a_damaged_configuration_is_named(tmp_path, capsys, text):
+    (tmp_path / "genai_config.json").write_text(text)
+    assert chat.main(["--model", str(tmp_path), "w9"]) == 2
+    assert "genai_config.json is not valid" in capsys.readouterr().err
+
+
 @pytest.mark.full
 def test_a_model_without_embeddings_is_refused(tmp_path, capsys):
     _, folder = build(tmp_path, "LlamaForCausalLM", "fp32", "cpu", exclude_embeds="true")
