@@ -7,10 +7,12 @@ import argparse
 import gzip
 import json
 import math
+import os
 import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass, field
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +21,7 @@ from bench import language_models
 from bench.contenders import Array
 from bench.export import export_all
 from bench.measure import Record, relative_error
+from bench.startup import new_caches
 from bench.workloads import TOLERANCES, WORKLOADS, Case
 from tools import node, web
 
@@ -47,9 +50,8 @@ class Task:
 
 
 def workload_task(name: str, cache: Path, smoke: bool) -> Task:
-    """Export one of the nine workloads."""
+    """Read one of the nine workloads, once it is exported."""
     case = Case(WORKLOADS[name], cache, smoke=smoke)
-    export_all([case], keep_modules=False)
     with np.load(case.data) as data:
         return Task(case.model, {"x": data["x"]}, "y", data["y"])
 
@@ -66,7 +68,7 @@ def decoder_task(cache: Path, smoke: bool) -> Task:
     return Task(model, inputs | dict.fromkeys(caches, past), "logits", logits, "f16", caches)
 
 
-def measure(task: Task, mode: str, seconds: float, scratch: Path) -> Record:
+def measure(task: Task, mode: str, seconds: float, scratch: Path, caches: dict[str, str]) -> Record:
     """Return the times, the calls of WebGPU and the error of one mode, or why it failed."""
     inputs = []
     for number, (name, array) in enumerate(task.inputs.items()):
@@ -88,7 +90,7 @@ def measure(task: Task, mode: str, seconds: float, scratch: Path) -> Record:
     }
     (scratch / "job.json").write_text(json.dumps(job, default=str))
     command = [node.program("node"), str(_FOLDER / "measure.ts"), str(scratch / "job.json")]
-    done = subprocess.run(command, capture_output=True, text=True)
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | caches)
     if done.returncode != 0:
         lines = [line for line in done.stderr.splitlines() if "Error" in line[:40]]
         return {"failure": (lines or [f"exit status {done.returncode}"])[0][:200]}
@@ -100,24 +102,38 @@ def measure(task: Task, mode: str, seconds: float, scratch: Path) -> Record:
     return record
 
 
+def measure_modes(task: Task, seconds: float) -> dict[str, Record]:
+    """Start each library with the driver's cache empty, and then time its modes."""
+    row: dict[str, Record] = {}
+    with tempfile.TemporaryDirectory() as folder:
+        for _, group in groupby(MODES, lambda mode: MODES[mode][0]):
+            modes = list(group)
+            with new_caches() as caches:
+                cold = measure(task, modes[0], 0, Path(folder), caches)
+                row |= {mode: measure(task, mode, seconds, Path(folder), caches) for mode in modes}
+            row[modes[0]]["coldMs"] = cold.get("firstResultMs", math.nan)
+    return row
+
+
 def render(rows: dict[str, dict[str, Record]]) -> str:
     """Return a Markdown table, and the mean speed-up over the peer's better mode."""
     lines = [
-        "| Workload | Library | Median, ms | First result, ms | Dispatches | Calls of WebGPU "
-        "| Main thread, ms |",
-        "|---" * 7 + "|",
+        "| Workload | Library | Median, ms | First result, ms | With no cache, ms | Dispatches "
+        "| Calls of WebGPU | Main thread, ms |",
+        "|---" * 8 + "|",
     ]
     gains = []
     for name, row in rows.items():
         for mode, cell in row.items():
             if "failure" in cell:
-                lines.append(f"| {name} | {mode} | {cell['failure']} | | | | |")
+                lines.append(f"| {name} | {mode} | {cell['failure']} | | | | | |")
                 continue
             calls = cell["calls"]
+            cold = f"{cell['coldMs']:.0f}" if "coldMs" in cell else "-"
             dispatches = sum(n for call, n in calls.items() if call.startswith("dispatch"))
             lines.append(
                 f"| {name} | {mode} | {cell['medianMs']:.2f} | {cell['firstResultMs']:.0f} "
-                f"| {dispatches} | {sum(calls.values())} | {cell['mainThreadMs']:.2f} |"
+                f"| {cold} | {dispatches} | {sum(calls.values())} | {cell['mainThreadMs']:.2f} |"
             )
         ours, *theirs = (cell.get("medianMs", math.inf) for cell in row.values())
         if name != DECODER and math.isfinite(ours + min(theirs)):
@@ -142,12 +158,13 @@ def main() -> int:
     arguments = parser.parse_args()
     arguments.cache.mkdir(parents=True, exist_ok=True)
     node.require(_FOLDER)
+    form = {"cache": arguments.cache, "smoke": arguments.smoke}
+    chosen = [name for name in arguments.workloads if name != DECODER]
+    export_all([Case(WORKLOADS[name], **form) for name in chosen], keep_modules=False)
     rows = {}
     for name in arguments.workloads:
-        place = (arguments.cache, arguments.smoke)
-        task = decoder_task(*place) if name == DECODER else workload_task(name, *place)
-        with tempfile.TemporaryDirectory() as scratch:
-            rows[name] = {m: measure(task, m, arguments.seconds, Path(scratch)) for m in MODES}
+        task = decoder_task(**form) if name == DECODER else workload_task(name, **form)
+        rows[name] = measure_modes(task, arguments.seconds)
         print(f"{name}: {rows[name]}", file=sys.stderr)
     engine = web.ENGINE.read_bytes()
     size, gzipped = len(engine), len(gzip.compress(engine))

@@ -28,7 +28,8 @@ interface Job {
 const job = JSON.parse(readFileSync(process.argv[2] ?? "", "utf8")) as Job;
 const STORAGE_AND_COPIES = 0x80 | 0x4 | 0x8;
 Object.assign(globalThis, globals);
-Object.assign(navigator, { gpu: create([]) });
+// Dawn hides f16 on NVIDIA's Vulkan driver, and onnxruntime-web runs no f16 model without it.
+Object.assign(navigator, { gpu: create(["enable-dawn-features=vulkan_enable_f16_on_nvidia"]) });
 
 /** Counts every call of WebGPU while `work` runs. Wrapping them would slow a timed run. */
 async function countCalls(work: () => Promise<unknown>): Promise<Record<string, number>> {
@@ -117,5 +118,6 @@ for (const end = performance.now() + 2000 * job.seconds; performance.now() < end
 const calls = await countCalls(run);
 writeFileSync(job.resultFile, (await run()) as Float32Array);
 const [medianMs, mainThreadMs] = [times, busy].map((all) => median(all.slice(all.length >> 1)));
-console.log(JSON.stringify({ firstResultMs, medianMs, mainThreadMs, calls }));
+const adapter = device.adapterInfo.device;
+console.log(JSON.stringify({ adapter, firstResultMs, medianMs, mainThreadMs, calls }));
 process.exit(0);
