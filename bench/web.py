@@ -77,13 +77,19 @@ def measure(task: Task, mode: str, seconds: float, scratch: Path, caches: dict[s
         if name in task.caches:
             inputs[-1]["present"] = task.caches[name]
     library, capture = MODES[mode]
+    output_type = np.dtype({"f32": np.float32, "f16": np.float16}[task.precision])
     beside = task.model.parent.glob(f"{task.model.name}?*")
     job = {
         "library": library.as_uri(),
         "model": task.model,
         "externalData": [{"path": file.name, "data": file} for file in beside],
         "inputs": inputs,
-        "output": task.output,
+        "output": {
+            "name": task.output,
+            "type": output_type.name,
+            "dims": task.expected.shape,
+            "bytes": task.expected.size * output_type.itemsize,
+        },
         "resultFile": (result := scratch / "result"),
         "capture": capture,
         "seconds": seconds,
@@ -94,7 +100,7 @@ def measure(task: Task, mode: str, seconds: float, scratch: Path, caches: dict[s
     if done.returncode != 0:
         lines = [line for line in done.stderr.splitlines() if "Error" in line[:40]]
         return {"failure": (lines or [f"exit status {done.returncode}"])[0][:200]}
-    output = np.frombuffer(result.read_bytes(), f"f{result.stat().st_size // task.expected.size}")
+    output = np.frombuffer(result.read_bytes(), output_type)
     error = relative_error(output.reshape(task.expected.shape), task.expected)
     if not error <= TOLERANCES[task.precision]:
         return {"failure": f"a wrong output, with an error of {error:.2g}"}

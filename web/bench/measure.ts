@@ -18,7 +18,7 @@ interface Job {
   model: string;
   externalData: { path: string; data: string }[];
   inputs: Input[];
-  output: string;
+  output: { name: string; type: "float32"; dims: number[]; bytes: number };
   resultFile: string;
   /** onnxruntime-web's graph capture, which needs every tensor in a GPUBuffer. */
   capture: boolean;
@@ -27,6 +27,7 @@ interface Job {
 
 const job = JSON.parse(readFileSync(process.argv[2] ?? "", "utf8")) as Job;
 const STORAGE_AND_COPIES = 0x80 | 0x4 | 0x8;
+const [MAP_READ, COPY_TARGET] = [0x1, 0x8];
 Object.assign(globalThis, globals);
 // Dawn hides f16 on NVIDIA's Vulkan driver, and onnxruntime-web runs no f16 model without it.
 Object.assign(navigator, { gpu: create(["enable-dawn-features=vulkan_enable_f16_on_nvidia"]) });
@@ -70,15 +71,15 @@ const session = await ort.InferenceSession.create(model, {
 });
 const device = await ort.env.webgpu.device;
 const feeds: Record<string, Common.Tensor> = {};
-const fetches: Record<string, Common.Tensor | null> = { [job.output]: null };
+const fetches: Record<string, Common.Tensor | null> = { [job.output.name]: null };
+const padded = (bytes: number): number => Math.ceil(bytes / 16) * 16;
 const uploads: (() => void)[] = [];
 for (const { name, type, dims, file, present } of job.inputs) {
   const Numbers = new ort.Tensor(type, [], [0]).data.constructor as Float32ArrayConstructor;
   const data = new Numbers(bytesIn(file).buffer);
   feeds[name] = new ort.Tensor(type, data, dims);
   if (!job.capture && present === undefined) continue;
-  const size = Math.ceil(data.byteLength / 16) * 16;
-  const buffer = device.createBuffer({ size, usage: STORAGE_AND_COPIES });
+  const buffer = device.createBuffer({ size: padded(data.byteLength), usage: STORAGE_AND_COPIES });
   const upload = (): void => {
     device.queue.writeBuffer(buffer, 0, data.buffer);
   };
@@ -91,14 +92,30 @@ for (const { name, type, dims, file, present } of job.inputs) {
   }
 }
 
-let read: (() => Promise<Common.Tensor.DataType>) | undefined;
+/** Gives the output a GPUBuffer, and returns what reads it. */
+function bindOutput(): () => Promise<Uint8Array> {
+  const { name, type, dims, bytes } = job.output;
+  const size = padded(bytes);
+  const buffer = device.createBuffer({ size, usage: STORAGE_AND_COPIES });
+  const readback = device.createBuffer({ size, usage: MAP_READ | COPY_TARGET });
+  fetches[name] = ort.Tensor.fromGpuBuffer(buffer, { dataType: type, dims });
+  return async () => {
+    const encoder = device.createCommandEncoder();
+    encoder.copyBufferToBuffer(buffer, 0, readback, 0, size);
+    device.queue.submit([encoder.finish()]);
+    await readback.mapAsync(MAP_READ);
+    const data = new Uint8Array(readback.getMappedRange().slice(0, bytes));
+    readback.unmap();
+    return data;
+  };
+}
+
+const read = job.capture ? bindOutput() : undefined;
 /** From the host to the host. */
 async function run(): Promise<Common.Tensor.DataType> {
   for (const upload of uploads) upload();
-  const output = (await session.run(feeds, fetches))[job.output];
-  if (!output) throw new Error(`there is no output ${job.output}`);
-  // A captured graph gives the same tensor each time, which would forget its buffer when read.
-  if (job.capture) read ??= (output as unknown as { downloader: typeof read }).downloader;
+  const output = (await session.run(feeds, fetches))[job.output.name];
+  if (!output) throw new Error(`there is no output ${job.output.name}`);
   return read ? read() : output.getData();
 }
 
