@@ -7,6 +7,7 @@
 #include "base/contains.h"
 #include "base/error.h"
 #include "base/parse.h"
+#include "base/platform.h"
 #include "device/routes.h"
 
 namespace reprise {
@@ -225,7 +226,8 @@ Target target_for(const Options& options, const Device& device) {
                 options.rounds_operands,
                 own.pace(),
                 {options.tile, options.winners},
-                device.listing_printer()};
+                device.listing_printer(),
+                kIsWeb};
   target.limits.binding_bytes = std::min(target.limits.binding_bytes, options.binding_bytes);
   target.limits.storage_bindings =
       std::min(target.limits.storage_bindings, options.storage_bindings);

@@ -52,7 +52,7 @@ REPRISE_FIELDS(DeviceDescription, cores, flops, unroll, tiles, core)
 REPRISE_FIELDS(ProductSize, batch, rows, columns, depth)
 REPRISE_FIELDS(Winner, type, size, tile, met_matrices)
 REPRISE_FIELDS(Tuning, forced, winners)
-REPRISE_FIELDS(Target, limits, device, print, rounds_operands, pace, tuning, list)
+REPRISE_FIELDS(Target, limits, device, print, rounds_operands, pace, tuning, list, short_shaders)
 REPRISE_FIELDS(CompileOptions, target, fuse, keep_ir)
 REPRISE_FIELDS(CompiledStage, program, outputs, rest)
 

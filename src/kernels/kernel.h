@@ -21,6 +21,8 @@ struct Target {
   Pace pace;                     ///< of the real device, also where `device` describes another
   Tuning tuning;
   shader::Printer list = nullptr;  ///< for readers, where `print` gives no text
+  /// A browser translates each shader before the first result, in a time that follows its length.
+  bool short_shaders = false;
 
   /// The invocations of a workgroup that gains from having many. Every device allows 128.
   int wide_group() const { return limits.workgroup_threads >= 256 ? 256 : 128; }

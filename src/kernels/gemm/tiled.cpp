@@ -173,7 +173,8 @@ class TiledProduct {
           sums_[i].set(multiply_add(a[i / b.size()], b[i % b.size()], sums_[i].get()));
       }
     };
-    if (!job_.target.device.unroll) return e_.k.loop("vector_index", 0, vec4s, 1, multiply_vec4);
+    if (!job_.target.device.unroll || (job_.target.short_shaders && vec4s > 1))
+      return e_.k.loop("vector_index", 0, vec4s, 1, multiply_vec4);
     for (int vec4 = 0; vec4 < vec4s; ++vec4) multiply_vec4(vec4);
   }
 
