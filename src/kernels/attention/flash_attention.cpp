@@ -346,6 +346,18 @@ Launch update_launch(const Job& job, Tensor update) {
   return e.launch("update", "");
 }
 
+/// A larger batch fills the device with fewer splits of the keys, and each split has a price.
+void add_schedules_for_batches(const Job& job, Kernel& kernel) {
+  if (kernel.measure.is_constant()) return;
+  for (const int growth : {4, 16}) {
+    std::optional<Schedule> split = flash_decoding(job, job.anchor->dim(-2), growth);
+    if (!split || split->scratch_floats == kernel.schedules.back().scratch_floats) continue;
+    kernel.choices.back().up_to = kernel.measure.range().low * growth - 1;
+    kernel.choices.push_back({INT64_MAX, kernel.schedules.size()});
+    kernel.schedules.push_back(std::move(*split));
+  }
+}
+
 }  // namespace
 
 Reach reach_of(Emitter& e, const Node& attention, const Index& query) {
@@ -394,6 +406,7 @@ Kernel attention_kernel(const Job& job) {
                        Attention::widest_head(job.target.limits.workgroup_bytes);
   if (auto split = is_decoding(node) || is_wide ? flash_decoding(job, length) : std::nullopt) {
     kernel.schedules = {std::move(*split)};
+    if (is_decoding(node)) add_schedules_for_batches(job, kernel);
     return kernel;
   }
   // Small blocks of queries while they are needed to give every core something to do.
@@ -406,11 +419,11 @@ Kernel attention_kernel(const Job& job) {
     for (Schedule& schedule : kernel.schedules)
       schedule.launches.push_back(update_launch(job, update));
   }
-  // Queries that are counted apart from the keys may be the one new token after a cache.
+  // Queries that are counted apart from the keys may be a few new tokens after a cache.
   const Dim keys = node[Attention::kKey]->dim(-1);
   const bool may_decode = !length.is_constant() && !keys.is_constant() && length != keys;
-  if (auto split = may_decode ? flash_decoding(job, 1) : std::nullopt) {
-    kernel.measure = queries * min(length - 1, 1);
+  if (auto split = may_decode ? flash_decoding(job, kFewRows) : std::nullopt) {
+    kernel.measure = queries * min(max(length - kFewRows, 0), 1);
     kernel.choices.insert(kernel.choices.begin(), {0, kernel.schedules.size()});
     kernel.schedules.push_back(std::move(*split));
   }

@@ -31,6 +31,7 @@ std::optional<Launch> cooperative_matrix_attention(const Job& job, int subgroups
 
 /// For few queries: workgroups share out the keys, and a second launch joins their results.
 /// Nothing if those results would not fit one binding with `length` queries in each head.
-std::optional<Schedule> flash_decoding(const Job& job, Dim length);
+/// The keys are split for a batch that is `growth` times the least.
+std::optional<Schedule> flash_decoding(const Job& job, Dim length, int growth = 1);
 
 }  // namespace reprise

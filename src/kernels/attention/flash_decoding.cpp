@@ -259,9 +259,9 @@ Launch join_splits(const Job& job, const Splits& splits) {
 
 }  // namespace
 
-std::optional<Schedule> flash_decoding(const Job& job, Dim length) {
+std::optional<Schedule> flash_decoding(const Job& job, Dim length, int growth) {
   const Node& node = *job.anchor;
-  const int64_t heads = product(part(node.shape, 0, -2)).range().low *
+  const int64_t heads = growth * product(part(node.shape, 0, -2)).range().low *
                         ceil_divide(node.dim(-2).range().low, queries_of(node));
   // The number of splits does not follow the length, so a growing cache changes only parameters.
   const int64_t to_fill =
