@@ -50,7 +50,8 @@ class GlslPrinter final : public TextPrinter {
       text += cat("#extension ", name, " : require\n");
     };
     const MatrixUnit& unit = module().matrix;
-    if (unit || std::ranges::count(module().declarations, Type::f16, &Declaration::type) > 0)
+    if (unit || module().rounds_halves ||
+        std::ranges::count(module().declarations, Type::f16, &Declaration::type) > 0)
       extension("GL_EXT_shader_explicit_arithmetic_types_float16");
     if (module().subgroup > 0) extension("GL_KHR_shader_subgroup_shuffle");
     if (has_dots_) extension("GL_EXT_integer_dot_product");
@@ -163,6 +164,10 @@ class GlslPrinter final : public TextPrinter {
         return cat("packHalf2x16(vec2(", bare(in, 0), ", 0.0))");
       case Op::pack_halves:
         return cat("packFloat2x16(", call("f16vec2", in), ')');
+      case Op::fma_halves: {
+        const auto pair = [&](size_t n) { return cat("unpackFloat2x16(", bare(in, n), ')'); };
+        return cat("packFloat2x16(fma(", pair(0), ", ", pair(1), ", ", pair(2), "))");
+      }
       case Op::dot_bytes:
         has_dots_ = true;
         return cat("uint(dotPacked4x8EXT(int(", bare(in, 0), "), int(", bare(in, 1), ")))");

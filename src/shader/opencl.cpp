@@ -25,6 +25,12 @@ constexpr const char* kFromHalf =
     "float from_half(uint word) { ushort bits = word; return vload_half(0, (half*)&bits); }\n";
 constexpr const char* kToHalf =
     "uint to_half(float x) { ushort bits; vstore_half_rte(x, 0, (half*)&bits); return bits; }\n";
+constexpr const char* kPackHalves =
+    "uint pack_halves(float low, float high) {\n"
+    "  uint word;\n"
+    "  vstore_half2_rte((float2)(low, high), 0, (half*)&word);\n"
+    "  return word;\n"
+    "}\n";
 constexpr const char* kDotBytes =
     "uint dot_bytes(uint a, uint b) {\n"
     "  int4 p = convert_int4(as_char4(a)) * convert_int4(as_char4(b));\n"
@@ -184,6 +190,8 @@ class OpenClPrinter final : public TextPrinter {
         return helper(kFromHalf, "from_half", in);
       case Op::to_half:
         return helper(kToHalf, "to_half", in);
+      case Op::pack_halves:
+        return helper(kPackHalves, "pack_halves", in);
       case Op::dot_bytes:
         return helper(kDotBytes, "dot_bytes", in);
       case Op::select:

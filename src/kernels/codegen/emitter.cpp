@@ -19,6 +19,12 @@ int update_width(const Node& update) {
   return std::max(32 / bits(update.type), vec4s ? 4 : 1);
 }
 
+/// The unknown zero keeps a compiler from cancelling the two conversions.
+Value rounded_by_device(shader::Builder& k, Value x) {
+  k.rely_on_rounding_halves();
+  return compute(shader::Op::from_half, pack_halves(x, x) + k.unknown_zero());
+}
+
 }  // namespace
 
 Dim update_items(const Node& update) {
@@ -141,6 +147,9 @@ Number Emitter::compute(const Node& node, const Index& index) {
       std::vector<Number> arguments;
       arguments.reserve(node.inputs.size());
       for (const Tensor input : node.inputs) arguments.push_back(element(input, index));
+      if (node.is(ScalarOp::cast) && node.type == DType::f16 && is_float(arguments[0].type) &&
+          job_.target.limits.rounds_halves && !arguments[0].low.is_literal())
+        return {node.type, rounded_by_device(k, arguments[0].low)};
       if (is_float(arguments[0].type) && node.op() != ScalarOp::cast &&
           node.op() != ScalarOp::bitcast)
         fence_operands(k, node.op(), arguments.front().low, arguments.back().low);

@@ -126,6 +126,11 @@ Id Arithmetic::compute(const Instruction& in, Words operands) {
       for (Id& half : operands) half = out_.value(OpFConvert, globals_.type(Type::f16), {half});
       return out_.value(OpBitcast, type,
                         {out_.value(OpCompositeConstruct, globals_.type(Type::f16, 2), operands)});
+    case fma_halves: {
+      const Id pair = globals_.type(Type::f16, 2);
+      for (Id& word : operands) word = out_.value(OpBitcast, pair, {word});
+      return out_.value(OpBitcast, type, {call(GLSLstd450Fma, pair, operands)});
+    }
     case multiply_matrices:
       return out_.value(OpCooperativeMatrixMulAddKHR, type, operands);
     case dot_bytes:

@@ -123,6 +123,13 @@ class Workgroup {
         return Value(from_half(x(0).bits())).bits();
       case Op::pack_halves:
         return pack_halves(x(0), x(1)).bits();
+      case Op::fma_halves: {
+        const auto half = [&](uint32_t shift) {
+          const auto of = [&](size_t n) { return double{from_half(x(n).bits() >> shift)}; };
+          return Value(of(0) * of(1) + of(2));
+        };
+        return pack_halves(half(0), half(16)).bits();
+      }
       case Op::select:
         return x(x(0).bits() != 0 ? 1 : 2).bits();
       case Op::convert:
