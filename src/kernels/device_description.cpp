@@ -23,6 +23,7 @@ constexpr std::array kGpuTiles{
     matrices(64, 64, 128, 32, 32, 2), matrices(64, 64, 32, 32, 32),
     matrices(32, 64, 128, 16, 32, 2), matrices(32, 32, 256, 16, 32, 4),
     matrices(32, 32, 64, 16, 16),     matrices(16, 32, 256, 16, 32, 8),
+    matrices(16, 64, 128, 16, 32, 4),
 };
 // A subgroup holds a matrix operand twice, so it has no room for 64x64 sums.
 constexpr std::array kAmdTiles{

@@ -23,9 +23,13 @@ void use_matrix_unit(Emitter& e, const Limits& limits) {
 }
 
 std::vector<Vec4> HalfTile::fetch(Emitter& e, const Source& source) const {
+  return fetch_runs(
+      e, [&](Value line, Value octet) { return std::vector{pack_octet(source(line, octet))}; });
+}
+
+std::vector<Vec4> HalfTile::fetch_runs(Emitter& e, const TileLoader::RunSource& source) const {
   e.read_halves_as_words(true);
-  std::vector<Vec4> fetched =
-      loader().fetch(e.k, [&](Value line, Value octet) { return pack_octet(source(line, octet)); });
+  std::vector<Vec4> fetched = loader().fetch_runs(e.k, source);
   e.read_halves_as_words(false);
   return fetched;
 }

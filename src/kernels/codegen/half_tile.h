@@ -22,6 +22,7 @@ struct HalfTile {
 
   int lines;
   int width;
+  int run = 1;  ///< see `TileLoader`
 
   /// In vec4s. An odd one keeps the lines that are read together in different banks.
   int pitch() const { return width / 8 | 1; }
@@ -31,7 +32,11 @@ struct HalfTile {
 
   /// This invocation's share, in registers.
   std::vector<shader::Vec4> fetch(Emitter& e, const Source& source) const;
-  TileLoader loader() const { return {lines, width / 8, pitch(), TileLoader::Order::swizzled}; }
+  /// The same from octets that are packed already, in runs.
+  std::vector<shader::Vec4> fetch_runs(Emitter& e, const TileLoader::RunSource& source) const;
+  TileLoader loader() const {
+    return {lines, width / 8, pitch(), TileLoader::Order::swizzled, run};
+  }
 };
 
 shader::Vec4 pack_octet(std::span<const Value> values);

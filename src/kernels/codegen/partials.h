@@ -29,6 +29,8 @@ class Partials {
   Partials() = default;
   Partials(shader::Builder& k, std::string name, shader::Type type, int64_t cells, Layout layout)
       : memory_(k.shared(std::move(name), type, cells * layout.words)), layout_(layout) {}
+  /// In memory that has had another use.
+  Partials(shader::Array memory, Layout layout) : memory_(memory), layout_(layout) {}
 
   void store(shader::Value line, shader::Value member, std::span<const shader::Value> words) const;
   Words load(shader::Value line, shader::Value member) const;

@@ -1,5 +1,7 @@
 #include "kernels/codegen/tile_loader.h"
 
+#include <algorithm>
+
 #include "base/arithmetic.h"
 
 namespace reprise {
@@ -8,9 +10,24 @@ namespace {
 using shader::Value;
 using shader::Vec4;
 
+/// The line and the piece within it. Eight neighbours store at once, each in a bank of its own.
+std::pair<Value, Value> share_of_runs(const TileLoader& tile, shader::Builder& k, int turn) {
+  const int pieces = tile.width / tile.run;
+  const int across = std::min(pieces, 8 / tile.run);
+  const int down = std::min(8 / across, tile.lines);
+  const Value item = k.local_index();
+  const Value line = item / across % down + item / (pieces * down) * down;
+  return {line + turn * k.threads() / pieces,
+          item % across + item / (across * down) % (pieces / across) * across};
+}
+
 /// The line and the vec4 within it that an invocation takes in a `turn`. One that has none left
 /// takes the last.
 std::pair<Value, Value> share(const TileLoader& tile, shader::Builder& k, int turn) {
+  if (tile.run > 1) {
+    const auto [line, piece] = share_of_runs(tile, k, turn / tile.run);
+    return {line, piece * tile.run + turn % tile.run};
+  }
   const int threads = k.threads();
   const int count = tile.lines * tile.width;
   const Value thread = k.local_index();
@@ -39,6 +56,23 @@ std::vector<Vec4> TileLoader::fetch(shader::Builder& k, const Source& source) co
     fetched[turn] = source(line, vec4);
   }
   return fetched;
+}
+
+std::vector<Vec4> TileLoader::fetch_runs(shader::Builder& k, const RunSource& source) const {
+  if (run == 1) return fetch(k, [&](Value line, Value vec4) { return source(line, vec4)[0]; });
+  std::vector<Vec4> fetched;
+  for (int turn = 0; turn < lines * width / run / k.threads(); ++turn) {
+    const auto [line, piece] = share_of_runs(*this, k, turn);
+    std::ranges::copy(source(line, piece), std::back_inserter(fetched));
+  }
+  return fetched;
+}
+
+int longest_run(const TileLoader& tile, int threads, int wanted) {
+  int run = std::min({wanted, tile.width, 8});
+  while (run > 1 && tile.lines * tile.width % (run * threads) != 0) run /= 2;
+  // A turn takes whole groups of lines.
+  return run > 1 && threads % std::max(tile.width, 8) == 0 ? run : 1;
 }
 
 void TileLoader::store(shader::Builder& k, const shader::Array& memory, Value start,

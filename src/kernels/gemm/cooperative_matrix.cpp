@@ -4,7 +4,9 @@
 #include <algorithm>
 
 #include "base/arithmetic.h"
+#include "ir/quantized_weight.h"
 #include "kernels/codegen/half_tile.h"
+#include "kernels/gemm/half_weights.h"
 #include "kernels/gemm/mainloop.h"
 
 namespace reprise {
@@ -18,7 +20,14 @@ struct Side {
   Side(const Job& job, const Tile& tile, bool is_left)
       : factor(job, is_left),
         size(is_left ? tile.rows : tile.columns),
-        shared_tile(factor.along_k ? HalfTile{size, tile.depth} : HalfTile{tile.depth, size}) {}
+        shared_tile(factor.along_k ? HalfTile{size, tile.depth} : HalfTile{tile.depth, size}) {
+    // One load brings a vec4 of packed words, and their scale is read once.
+    if (const Tensor packed = quantized_weight(factor.tensor); packed && factor.along_k) {
+      shared_tile.run =
+          longest_run(shared_tile.loader(), tile.threads() * job.target.limits.matrix.subgroup,
+                      16 / packed->as<prim::Dequantize>().bits);
+    }
+  }
 
   Factor factor;
   int size;
@@ -82,16 +91,24 @@ class MatrixProduct {
 
   std::vector<Vec4> fetch(const Side& side, Dim step) {
     const Factor& factor = side.factor;
-    return side.shared_tile.fetch(e_, [&](Value line, Value octet) {
+    const bool in_halves = dequantizes_in_halves(job_, factor);
+    const int count = 8 * side.shared_tile.run;
+    return side.shared_tile.fetch_runs(e_, [&](Value line, Value piece) {
       const std::vector<MaskedIndex> k = factor.k_run(
-          e_, step, tile_.depth, factor.along_k ? octet : line, factor.along_k ? 8 : 1);
+          e_, step, tile_.depth, factor.along_k ? piece : line, factor.along_k ? count : 1);
       const std::vector<MaskedIndex> outer =
           factor.along_k ? e_.at.run(side.first + line, 1, factor.extent, side.size)
-                         : e_.at.run(side.first / 8 + octet, 8, factor.extent, side.size);
-      std::vector<Value> values(8);
-      for (size_t i = 0; i < 8; ++i)
-        values[i] = factor.read(e_, batch_, outer[i % outer.size()], k[i % k.size()]);
-      return values;
+                         : e_.at.run(side.first / 8 + piece, 8, factor.extent, side.size);
+      const auto octet_from = [&](size_t first) {
+        if (in_halves) return dequantized_octet(e_, factor, batch_, outer[0], k[first]);
+        std::array<Value, 8> values;
+        for (size_t i = 0; i < 8; ++i)
+          values[i] = factor.read(e_, batch_, outer[i % outer.size()], k[(first + i) % k.size()]);
+        return pack_octet(values);
+      };
+      std::vector<Vec4> octets(side.shared_tile.run);
+      for (size_t i = 0; i < octets.size(); ++i) octets[i] = octet_from(8 * i);
+      return octets;
     });
   }
 

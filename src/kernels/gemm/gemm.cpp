@@ -12,7 +12,6 @@
 namespace reprise {
 namespace {
 
-constexpr size_t kMostSchedules = 3;
 constexpr int64_t kMostPartialSums = 4 << 20;
 
 /// What is assumed of a dynamic size that the choice does not depend on.
@@ -132,6 +131,12 @@ void add_forced_schedules(const Job& job, Tile tile, Kernel& kernel) {
   kernel.choices = {{most, 0}, {INT64_MAX, kernel.schedules.size() - 1}};
 }
 
+/// Those for a few rows count as one. A decoder's products meet every size from a few rows to a
+/// long prompt, and have only a few shapes to compile.
+size_t most_schedules(const Job& job) {
+  return quantized_weight(job.anchor[prim::MatMul::kRight]) ? 6 : 3;
+}
+
 /// Picks the few tiles that together serve all the samples best, and the range of sizes for each.
 void add_tiled_schedules(const Job& job, const std::vector<ProductSize>& samples, Kernel& kernel) {
   // Outweighs any estimate, in the logarithm of cycles.
@@ -155,7 +160,7 @@ void add_tiled_schedules(const Job& job, const std::vector<ProductSize>& samples
           possible ? std::log(tiled_cycles(job.target.device, tiles[t], size)) - bonus : 1e6);
     }
   }
-  std::vector<size_t> picked(kMostSchedules - kernel.schedules.size(), 0);
+  std::vector<size_t> picked(most_schedules(job) - (kernel.schedules.empty() ? 0 : 1), 0);
   const auto best_for = [&](size_t sample) {
     return *std::ranges::min_element(picked, {}, [&](size_t t) { return costs[t][sample]; });
   };
@@ -237,8 +242,10 @@ Kernel gemm_kernel(const Job& job) {
   const Dim depth = product[prim::MatMul::kLeft]->dim(-1);
   Kernel kernel{.measure = product.count(),
                 .flops = product.count() * depth * 2 * (1 + std::ssize(job.fused.siblings))};
+  std::vector<ProductSize> samples = samples_of(product);
+  const int64_t for_each_row = element_count(std::array{samples[0].batch, samples[0].columns});
   if (!job.fused.siblings.empty() || job.fused.prologue) {
-    kernel.schedules = {gemv(job, true)};
+    add_gemv_schedules(job, true, for_each_row, kernel);
     return kernel;
   }
   if (const std::optional<Tile>& tile = job.target.tuning.forced; tile && suits(job, *tile)) {
@@ -247,18 +254,19 @@ Kernel gemm_kernel(const Job& job) {
   }
   if (const bool few_rows = has_few_rows(product);
       few_rows || provably_at_most(product.dim(-1), kFewRows)) {
-    kernel.schedules = {gemv(job, few_rows)};
+    add_gemv_schedules(job, few_rows, for_each_row, kernel);
     return kernel;
   }
   kernel.choices.clear();
-  std::vector<ProductSize> samples = samples_of(product);
   if (samples[0].rows <= kFewRows) {
-    kernel.schedules = {gemv(job, true)};
-    ProductSize few = samples[0];
-    few.rows = kFewRows;
-    kernel.choices = {{outputs_of(few), 0}};
+    add_gemv_schedules(job, true, for_each_row, kernel);
+    // A quantised matrix is decoded again for every four rows, but only once for a matrix unit.
+    const bool is_decoded =
+        quantized_weight(product[prim::MatMul::kRight]) && may_use_matrices(job);
+    const int64_t most_rows = is_decoded ? kMostVectors : kFewRows;
+    kernel.choices.back().up_to = most_rows * for_each_row;
     std::erase_if(samples, [&](const ProductSize& size) {
-      return size.rows <= kFewRows && &size != &samples.back();
+      return size.rows <= most_rows && &size != &samples.back();
     });
   }
   add_tiled_schedules(job, samples, kernel);

@@ -46,7 +46,11 @@ TilePlace place_tile(Emitter& e, const Job& job, const Tile& tile);
 
 Launch tiled_gemm(const Job& job, const Tile& tile);
 Launch cooperative_matrix_gemm(const Job& job, const Tile& tile);
+/// How many rows share the decoding of a quantised matrix in a GEMV.
+constexpr int kMostVectors = 4;
+
 /// For few rows, or few columns: the other operand is streamed once, through registers alone.
-Schedule gemv(const Job& job, bool few_rows);
+/// They become the kernel's only schedules. Its measure is `for_each_row` times the rows.
+void add_gemv_schedules(const Job& job, bool few_rows, int64_t for_each_row, Kernel& kernel);
 
 }  // namespace reprise

@@ -33,16 +33,7 @@ int choose_count(const Job& job, const Factor& vectors) {
   return static_cast<int>(count);
 }
 
-}  // namespace
-
-std::vector<Tensor> products_of(const Job& job) {
-  std::vector<Tensor> products = job.fused.siblings;
-  products.insert(products.begin(), job.anchor);
-  return products;
-}
-
 Schedule gemv(const Job& job, bool few_rows) {
-  if (auto quantized = few_rows ? quantized_vector_product(job) : std::nullopt) return *quantized;
   const Factor vectors(job, few_rows);
   const Factor matrix(job, !few_rows);
   std::vector<Factor> matrices{matrix};
@@ -101,6 +92,36 @@ Schedule gemv(const Job& job, bool few_rows) {
     e.flush();
   });
   return {{e.launch("matvec", cat(count, 'x', span, '/', team.size()), 0.5)}};
+}
+
+/// How many vectors a workgroup takes of a product with a quantised matrix, for each schedule.
+std::vector<int> quantized_counts(Dim rows) {
+  if (!rows.is_constant()) return {1, 2, kMostVectors};
+  const int64_t count = std::max<int64_t>(rows.hint(), 1);
+  return {static_cast<int>(ceil_divide(count, ceil_divide(count, kMostVectors)))};
+}
+
+}  // namespace
+
+std::vector<Tensor> products_of(const Job& job) {
+  std::vector<Tensor> products = job.fused.siblings;
+  products.insert(products.begin(), job.anchor);
+  return products;
+}
+
+void add_gemv_schedules(const Job& job, bool few_rows, int64_t for_each_row, Kernel& kernel) {
+  kernel.choices.clear();
+  for (const int count : few_rows ? quantized_counts(job.anchor->dim(-2)) : std::vector<int>()) {
+    std::optional<Schedule> schedule = quantized_vector_product(job, count);
+    if (!schedule) break;
+    kernel.choices.push_back({count * for_each_row, kernel.schedules.size()});
+    kernel.schedules.push_back(std::move(*schedule));
+  }
+  if (kernel.schedules.empty()) {
+    kernel.schedules = {gemv(job, few_rows)};
+    kernel.choices = {{0, 0}};
+  }
+  kernel.choices.back().up_to = INT64_MAX;
 }
 
 }  // namespace reprise

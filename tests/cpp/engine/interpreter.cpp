@@ -117,6 +117,7 @@ const Adapter& interpreter_of(Vendor vendor, const MatrixUnit& unit) {
   static auto& all = *new std::deque<Adapter>;
   const Limits limits{.workgroup_bytes = 64 << 10,
                       .workgroup_threads = 1024,
+                      .rounds_halves = true,
                       .subgroup = unit.subgroup,
                       .matrix = unit};
   const Capabilities capabilities{"interpreter", AdapterKind::discrete, limits, vendor};

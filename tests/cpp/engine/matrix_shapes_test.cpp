@@ -1,6 +1,7 @@
 // The matrix kernels, on the subgroups and matrix shapes that other makers' drivers report.
 #include <cmath>
 
+#include "base/arithmetic.h"
 #include "engine/interpreter.h"
 #include "engine/test_model.h"
 
@@ -93,31 +94,60 @@ TEST_P(MatrixShapes, ConvolutionMatches) {
   expect_close(run(model, y, x), convolution_of(x, w));
 }
 
-TEST_P(MatrixShapes, QuantisedPromptMatches) {
-  constexpr int64_t kDepth = 96;
-  constexpr int64_t kWidth = 45;
+/// Adds MatMulNBits in `type` of an input like `x`. Gives its result in f32, and its weights.
+std::pair<ValueId, Array> quantized_product(TestModel& model, const Array& x, int64_t width,
+                                            DType type) {
   constexpr int64_t kBlock = 32;
-  TestModel model(adapter_, {{"precision", "f16"}});
-  const Array x = model.draw({70, kDepth});
-  const Array scales = model.draw({kWidth * kDepth / kBlock});
-  Array w{{kWidth, kDepth}, {}};
-  std::vector<uint8_t> packed(kWidth * kDepth / 2);
+  const int64_t depth = x.shape[1];
+  const Array scales = model.draw({width * depth / kBlock});
+  Array w{{width, depth}, {}};
+  std::vector<uint8_t> packed(width * depth / 2);
   Random random(2);
-  for (int64_t i = 0; i < kWidth * kDepth; ++i) {
+  for (int64_t i = 0; i < width * depth; ++i) {
     const int64_t level = random.between(0, 15);
     packed[i / 2] |= static_cast<uint8_t>(level << (i % 2 * 4));
     w.values.push_back(static_cast<float>(level - 8) * scales.values[i / kBlock]);
   }
+  std::vector<Scalar> reals;
+  for (const float scale : scales.values) reals.push_back({.real = scale});
+  const auto cast = [&](ValueId value, DType to) {
+    return model.node("Cast", {value}, to, {{"to", int64_t{to == DType::f16 ? 10 : 1}}});
+  };
   const std::vector<ValueId> inputs{
-      model.input(x.shape),
-      model.constant(DType::u8, {kWidth, kDepth / kBlock, kBlock / 2}, packed),
-      model.constant(scales)};
+      cast(model.input(x.shape), type),
+      model.constant(DType::u8, {width, depth / kBlock, kBlock / 2}, packed),
+      model.value(type, scales.shape, weight_of(type, scales.shape, reals))};
   const Attributes attributes{
-      {"K", kDepth}, {"N", kWidth}, {"bits", int64_t{4}}, {"block_size", kBlock}};
-  const ValueId y = model.value(DType::f32);
+      {"K", depth}, {"N", width}, {"bits", int64_t{4}}, {"block_size", kBlock}};
+  const ValueId y = model.value(type);
   model.graph.nodes.push_back(std::make_shared<OnnxNode>(
       OnnxNode{"product", "com.microsoft", "MatMulNBits", 1, inputs, {y}, attributes}));
+  return {cast(y, DType::f32), w};
+}
+
+TEST_P(MatrixShapes, QuantisedPromptMatches) {
+  TestModel model(adapter_, {{"precision", "f16"}});
+  const Array x = model.draw({70, 96});
+  const auto [y, w] = quantized_product(model, x, 45, DType::f32);
   expect_close(run(model, y, x), product_of(x, transposed(w)));
+}
+
+// Each tile shares out the packed words in a way of its own.
+TEST_P(MatrixShapes, EveryTileDequantisesInHalves) {
+  for (const Tile& tile : description_of(adapter_.capabilities).tiles) {
+    if (!tile.matrix || !tile.fits(adapter_.capabilities.limits)) continue;
+    SCOPED_TRACE(to_string(tile));
+    TestModel model(adapter_, {{"tuning", to_string(tile)}});
+    const Array x = model.draw({11, round_up(tile.depth, 32) + 32});
+    const auto [y, w] = quantized_product(model, x, tile.columns - 3, DType::f16);
+    Array expected = product_of(x, transposed(w));
+    for (float& sum : expected.values) {
+      std::array<std::byte, 2> half{};
+      write_scalar(DType::f16, half.data(), 0, {.real = sum});
+      sum = static_cast<float>(read_scalar(DType::f16, half.data(), 0).real);
+    }
+    expect_close(run(model, y, x), expected, 0);
+  }
 }
 
 TEST_P(MatrixShapes, AttentionMatches) {

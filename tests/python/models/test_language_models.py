@@ -143,7 +143,7 @@ def test_a_layer_takes_six_dispatches_at_small_batches(tmp_path, bits, dtype, fo
             with counting() as growth:
                 dialogue.add(1)
             dispatches[batch, layers] = growth["dispatches"]
-        assert growth["shader_compilations"] == 0, "the batches of 2 and 8 share their kernels"
+        assert growth["shader_compilations"] == 0, "the batches of 2 and 8 share their program"
     assert [dispatches[batch, 3] - dispatches[batch, 2] for batch in (1, 2, 8)] == [6, 6, 6]
 
 
@@ -158,6 +158,25 @@ def test_a_thousand_tokens_compile_and_allocate_nothing(tmp_path):
     assert (growth["shader_compilations"], growth["buffers_created"]) == (0, 0)
     assert growth["submits"] == 1000
     assert growth["captures"] < 10
+
+
+@pytest.mark.sampled
+def test_a_few_tokens_and_many_after_a_long_cache(tmp_path):
+    config, path = tiny(tmp_path, layers=1)
+    dialogue = Dialogue(Session(path), config, 300)
+    for count in (200, 2, 4, 8, 9, 40):
+        dialogue.add(count)
+
+
+@pytest.mark.sampled
+def test_decoding_at_each_size_of_batch(tmp_path):
+    """The keys are split by the batch, and so are the rows of a product."""
+    config, path = tiny(tmp_path, layers=1)
+    session = Session(path, tuning="gpu")
+    for batch in (2, 3, 5, 17):
+        dialogue = Dialogue(session, config, 160, batch=batch)
+        dialogue.add(150)
+        dialogue.add(1)
 
 
 def test_baseline_limits(tmp_path):

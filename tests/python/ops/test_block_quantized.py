@@ -73,6 +73,30 @@ def test_the_kernel_for_gpus(case, options):
     Session(product.graph, {"rows": 1}, product, tuning="gpu", **options).check(rows=1)
 
 
+@pytest.mark.sampled
+@pytest.mark.parametrize("options", [{}, {"limits": "baseline"}, {"limits": "minimum"}], ids=str)
+@pytest.mark.parametrize(
+    ("rows", "case"),
+    [
+        (2, (4, 32, 8192 + 160, 21, None, F16)),
+        (3, (2, 32, 4096, 8, "packed")),
+        (4, (4, 16, 256, 300, "packed")),
+        (7, (8, 64, 2048, 37, "float")),
+    ],
+)
+def test_rows_share_the_decoding_of_a_weight(rows, case, options):
+    product = Product(*case)
+    session = Session(product.graph, {"rows": rows}, product, tuning="gpu", **options)
+    session.check(rows=rows)
+    (dispatch,) = (each for each in session.dispatches if each["kernel"] == "matvec")
+    assert dispatch["variant"].startswith(f"q{case[0]} {min(rows, 4)}x")
+
+
+def test_every_count_of_a_few_rows():
+    product = Product(4, 32, 512, 70, None)
+    check_dynamic(product.graph, along("rows", *range(1, 10)), reference=product)
+
+
 def test_the_definition_is_the_cpu_providers():
     check_dynamic(Product(4, 32, 96, 10, "packed").graph, along("rows", 2))
 
