@@ -143,6 +143,12 @@ class Fuser {
     return static_cast<int>(std::min<int64_t>(ceil_divide(bytes, limits_.binding_bytes), 1024));
   }
 
+  /// Storing its operand instead takes half the bytes.
+  bool widens_halves(Tensor x) const {
+    return fuses_ && limits_.f16 && x->is(ScalarOp::cast) && x->type == DType::f32 &&
+           x->inputs[0]->type == DType::f16;
+  }
+
   void find_prologue(Tensor norm) {
     std::vector<Tensor> members = prologue_of_products(norm, consumers_);
     const Prologue kind = members.empty() ? Prologue::of_attention : Prologue::of_products;
@@ -196,11 +202,13 @@ class Fuser {
         break;
       }
       members.push_back(next);
-      if (pending.empty()) length = members.size();
+      if (pending.empty() && (!widens_halves(next) || of(next).materialized))
+        length = members.size();
     }
     const std::vector<Tensor>& readers = consumers_[members[length - 1]->id];
     const auto left_out = std::ranges::find_if(readers, [&](Tensor reader) {
-      return reader->is(Primitive::elementwise) && !of(reader).internal && !of(reader).anchor;
+      return reader->is(Primitive::elementwise) && !of(reader).internal && !of(reader).anchor &&
+             !widens_halves(reader);
     });
     if (fuses_ && left_out != readers.end()) {
       notes_.push_back(cat("The kernel of ", label(anchor), " ends before ", label(*left_out),
@@ -305,9 +313,17 @@ class Fuser {
         case Primitive::view:
           return element_count(hints(reader->shape)) > element_count(hints(node->shape));
         default:
-          return false;
+          return widens_halves(reader) && is_operand_of_product(reader);
       }
     });
+  }
+
+  bool is_operand_of_product(Tensor x) {
+    return !of(x).materialized && !of(x).internal &&
+           std::ranges::any_of(consumers_[x->id], [&](Tensor reader) {
+             return reader->is(Primitive::matmul) ||
+                    (reader->is(Primitive::reshape) && is_operand_of_product(reader));
+           });
   }
 
   void inline_or_materialize(Tensor node) {

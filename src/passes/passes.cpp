@@ -22,6 +22,7 @@ GraphPtr optimize(const Graph& graph, const Limits& limits) {
   result = verified(recognize_attention(*result, limits));
   result = verified(split_long_softmaxes(std::move(result)));
   result = verified(merge_projections(*result));
+  result = verified(narrow_activations(std::move(result), limits));
   return pack_weights(*result);
 }
 

@@ -31,6 +31,10 @@ GraphPtr split_long_softmaxes(GraphPtr graph);
 /// Products of one tensor with several weights become one product.
 GraphPtr merge_projections(const Graph& graph);
 
+/// What a matrix unit will round to f16, to multiply it by a quantised weight, is rounded where it
+/// is made, and so stored in half the bytes.
+GraphPtr narrow_activations(GraphPtr graph, const Limits& limits);
+
 /// Weights are stored in the order that their kernel reads them, and arithmetic on them is done
 /// once.
 GraphPtr pack_weights(const Graph& graph);

@@ -158,7 +158,29 @@ Tensor merged_product(Tensor rows, const std::vector<Projection>& siblings) {
   return biased ? product + constant(graph, concatenated(biases, 0)) : product;
 }
 
+Tensor rounded_to_halves(Tensor x) {
+  if (x->is(Primitive::reshape)) return with_input(*x, rounded_to_halves(x->inputs[0]));
+  const bool is_computed = x->is(Primitive::elementwise) || is_anchor(x->primitive());
+  return is_computed && !x->is(ScalarOp::cast) ? cast(cast(x, DType::f16), DType::f32) : x;
+}
+
+bool takes_matrix_unit(Tensor node) {
+  if (!node->is(Primitive::matmul) || has_few_rows(*node)) return false;
+  const Tensor weight = quantized_weight(node[prim::MatMul::kRight]);
+  return weight && weight[prim::Dequantize::kScales]->type == DType::f16;
+}
+
 }  // namespace
+
+GraphPtr narrow_activations(GraphPtr graph, const Limits& limits) {
+  if (!limits.matrix || std::ranges::none_of(graph->live_nodes(), takes_matrix_unit)) return graph;
+  return rewrite(*graph, [](Tensor, Tensor node) {
+    if (!takes_matrix_unit(node)) return node;
+    Node copy = *node;
+    copy.inputs[0] = rounded_to_halves(node[prim::MatMul::kLeft]);
+    return node->graph->add(std::move(copy));
+  });
+}
 
 GraphPtr merge_projections(const Graph& graph) {
   constexpr size_t kMostSiblings = 8;

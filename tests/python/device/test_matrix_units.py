@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from graphs import F16, F32, Graph, constant, integers, normal, uniform, weights
-from harness import Session, along, check_dynamic, check_static
+from harness import Reference, Session, along, check_dynamic, check_static
 from test_block_quantized import Product
 from test_language_models import tiny
 
@@ -64,6 +64,23 @@ def test_quantised_prompts(bits, block, depth, zeros):
     product = Product(bits, block, depth, 40, zeros, F16)
     session = check_static(product.graph, {"rows": 50}, reference=product, **VULKAN)
     assert on_matrix_units(session, "matmul") == [True]
+
+
+def test_the_rows_of_a_quantised_prompt_are_stored_in_f16():
+    rng = np.random.default_rng(0)
+    graph = Graph(
+        """n = LayerNormalization(x, g)
+           y = com.microsoft.MatMulNBits<K = 64, N = 8, bits = 4, block_size = 32>(n, q, s)""",
+        x=normal(64, 64, dtype=F16),
+        g=constant(uniform(0.5, 1.5, 64, dtype=F16)),
+        q=rng.integers(0, 256, (8, 2, 16), np.uint8),
+        s=rng.uniform(0.01, 0.02, (8, 2)).astype(F16),
+    )
+    session = check_static(
+        graph, reference=Reference(graph, numpy=False), tuning=TILES[0], **VULKAN
+    )
+    assert on_matrix_units(session, "matmul") == [True]
+    assert session.programs[0]["slot_bytes"] == 64 * 64 * 2
 
 
 def test_sums_are_f32():
