@@ -34,26 +34,32 @@ MODELS = {
 SMOKE = llama.Config(2, 256, 512, 4, 2, 1000)
 BYTES_PER_MS = {"H100": 3.35e9, "H200": 4.8e9}
 RECORDED_PEER_MS = {"1b decode at 511": 2.97}
+# The most that a step may cost, in steps of one token.
+MOST_TOKENS = {"4 rows": 1.4, "16 rows": 2.2, "4 tokens to verify": 1.4}
 
 
 @dataclass(frozen=True)
 class Step:
-    """One run: `new` tokens after `cached` ones, in a cache with room for just those."""
+    """One run: `new` tokens after `cached` ones, in a cache with room for just those.
+
+    Each of the batch's `rows` has tokens and a cache of its own.
+    """
 
     config: llama.Config
     cached: int
     new: int
+    rows: int = 1
 
     def feed(self) -> tuple[dict[str, Array], Array]:
         """Return the inputs that change with each token, and what every cache holds."""
         rng, total = np.random.default_rng(self.cached), self.cached + self.new
-        x = rng.standard_normal((1, self.new, self.config.width), np.float32)
+        x = rng.standard_normal((self.rows, self.new, self.config.width), np.float32)
         inputs: dict[str, Array] = {
             "inputs_embeds": x.astype(np.float16),
-            "seqlens_k": np.array([total - 1], np.int32),
+            "seqlens_k": np.full(self.rows, total - 1, np.int32),
             "total_sequence_length": np.array([total], np.int32),
         }
-        past = rng.standard_normal(self.config.cache_shape(total), np.float32)
+        past = rng.standard_normal(self.config.cache_shape(total, self.rows), np.float32)
         return inputs, past.astype(np.float16)
 
 
@@ -114,7 +120,7 @@ def bind_step(session: Any, step: Step, graph_id: int) -> Callable[[], Array]:
 
     binding, options = session.io_binding(), ort.RunOptions()
     options.add_run_config_entry("gpu_graph_id", str(graph_id))
-    logits = on_device(np.zeros((1, 1, step.config.vocabulary), np.float16))
+    logits = on_device(np.zeros((step.rows, 1, step.config.vocabulary), np.float16))
     binding.bind_ortvalue_output("logits", logits)
     for name, present in step.config.cache_names():
         binding.bind_ortvalue_input(name, shared := on_device(past))
@@ -180,6 +186,9 @@ def measure(name: str, workers: dict[str, Worker], arguments: argparse.Namespace
         f"{name} decode at 511": Step(config, 511 // scale, 1),
         f"{name} decode at 4096": Step(config, 4096 // scale, 1),
         f"{name} prompt of 512": Step(config, 0, 512 // scale),
+        f"{name} 4 rows": Step(config, 511 // scale, 1, rows=4),
+        f"{name} 16 rows": Step(config, 511 // scale, 1, rows=16),
+        f"{name} 4 tokens to verify": Step(config, 511 // scale, 4),
     }
     model = arguments.cache / f"llama-{name}{'-smoke' * arguments.smoke}.onnx"
     weight_bytes = write_model(model, config)
@@ -190,7 +199,8 @@ def measure(name: str, workers: dict[str, Worker], arguments: argparse.Namespace
         loaded = {who: worker.receive() for who, worker in workers.items()}
     rows: Record = {}
     for number, (label, step) in enumerate(steps.items()):
-        cache_bytes = 4 * config.layers * int(np.prod(config.cache_shape(step.cached + step.new)))
+        cache_shape = config.cache_shape(step.cached + step.new, step.rows)
+        cache_bytes = 4 * config.layers * int(np.prod(cache_shape))
         row = rows[label] = {"bytes": weight_bytes + cache_bytes}
         for who, worker in workers.items():
             cell = row[who] = (
@@ -225,6 +235,12 @@ def judge(results: Record, who: str) -> list[Verdict]:
         if label in RECORDED_PEER_MS:
             met = ours["ms"] <= 1.4 if judged else None
             verdicts.append(Verdict(f"{label} at most 1.4 ms", f"{ours['ms']:.3f} ms", met))
+        name, _, kind = label.partition(" ")
+        one = results["steps"][f"{name} decode at 511"].get(who, {})
+        if kind in MOST_TOKENS and "ms" in one:
+            cost, most = ours["ms"] / one["ms"], MOST_TOKENS[kind]
+            target = f"{label} at most {most:g} x one token"
+            verdicts.append(Verdict(target, f"{cost:.2f} x", cost <= most if judged else None))
         if label.endswith("511"):  # The first step, so the device holds nothing else yet.
             share = ours["device_bytes"] / row["bytes"]
             target = f"{label} holds at most 1.1 x weights and cache"

@@ -153,7 +153,7 @@ def test_smoke_run_of_the_language_models(tmp_path):
     result = bench("--language-models", "1b", "--contenders", "reprise", "--cache", str(tmp_path))
     assert result.returncode == 0, result.stdout + result.stderr
     rows = [line for line in result.stdout.splitlines() if "matches the CPU provider" in line]
-    assert [row.split("|")[3].strip() for row in rows] == ["met"] * 3
+    assert [row.split("|")[3].strip() for row in rows] == ["met"] * 6
 
 
 @pytest.mark.full
