@@ -165,7 +165,7 @@ Tensor rounded_to_halves(Tensor x) {
 }
 
 bool takes_matrix_unit(Tensor node) {
-  if (!node->is(Primitive::matmul) || has_few_rows(*node)) return false;
+  if (!node->is(Primitive::matmul) || node->type != DType::f32 || has_few_rows(*node)) return false;
   const Tensor weight = quantized_weight(node[prim::MatMul::kRight]);
   return weight && weight[prim::Dequantize::kScales]->type == DType::f16;
 }
