@@ -161,11 +161,12 @@ Tensor merged_product(Tensor rows, const std::vector<Projection>& siblings) {
 Tensor rounded_to_halves(Tensor x) {
   if (x->is(Primitive::reshape)) return with_input(*x, rounded_to_halves(x->inputs[0]));
   const bool is_computed = x->is(Primitive::elementwise) || is_anchor(x->primitive());
-  return is_computed && !x->is(ScalarOp::cast) ? cast(cast(x, DType::f16), DType::f32) : x;
+  const bool is_wide = x->type == DType::f32 && !x->is(ScalarOp::cast);
+  return is_computed && is_wide ? cast(cast(x, DType::f16), DType::f32) : x;
 }
 
 bool takes_matrix_unit(Tensor node) {
-  if (!node->is(Primitive::matmul) || node->type != DType::f32 || has_few_rows(*node)) return false;
+  if (!node->is(Primitive::matmul) || has_few_rows(*node)) return false;
   const Tensor weight = quantized_weight(node[prim::MatMul::kRight]);
   return weight && weight[prim::Dequantize::kScales]->type == DType::f16;
 }
