@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/platform.h"
+#include "device/keep_warm.h"
 #include "device/open_devices.h"
 #include "engine/tuning_file.h"
 #include "ops/foreign/foreign.h"
@@ -101,6 +102,8 @@ Engine::Engine(Options options, const Adapter& adapter, const Warn& warn)
       session_(open_device(adapter, options_.frames.needs()), runtime_options(options_, warn)),
       frame_capture_(session_.id, session_.memory->device(), options_.frames, warn),
       compilation_(std::make_shared<Compilation>()) {
+  if (const auto obstacle = !kIsWeb && options_.keeps_warm ? keep_warm(adapter) : std::nullopt)
+    warn(cat("keepWarm has no effect: ", *obstacle));
   if (!kIsWeb && options_.program_cache) cache_ = ProgramCache::from_environment();
   if (!kIsWeb && options_.tuning_file) options_.winners = winners_for(options_, adapter, warn);
   compilation_->options = {target_for(options_, device()), options_.fuse,

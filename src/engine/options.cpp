@@ -132,6 +132,7 @@ const std::map<std::string, Parser>& parsers() {
       {"explainFile", [](const Given& g, Options& o) { o.explain_file = g.value; }},
       {"forceCpuNodeNames", parse_cpu_nodes},
       {"fusion", [](const Given& g, Options& o) { o.fuse = g.flag(); }},
+      {"keepWarm", [](const Given& g, Options& o) { o.keeps_warm = g.flag(); }},
       {"limits", parse_limits},
       {"maxNumPendingDispatches", parse_pending_dispatches},
       {"maxRunSeconds", [](const Given& g, Options& o) { o.runtime.run_seconds = g.seconds(); }},

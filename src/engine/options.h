@@ -17,6 +17,7 @@ struct Options {
   std::string backend;
   std::optional<size_t> device_id;
   bool low_power = false;
+  bool keeps_warm = false;
   bool graph_capture = false;
   std::set<std::string> cpu_nodes;
   int64_t binding_bytes = INT64_MAX;

@@ -2,6 +2,7 @@
 
 import pytest
 
+import onnxruntime_ep_reprise as reprise
 from graphs import Graph, mlp, normal
 from harness import ORT_ERRORS, Session, open_session
 
@@ -66,6 +67,12 @@ def test_fewer_storage_buffers_split_a_kernel():
     assert len(session.kernels) > 1
 
 
+def test_keep_warm_says_where_it_can_do_nothing(capfd):
+    Session(mlp(), log_severity=2, keepWarm=1).check(rows=3)
+    said = "keepWarm has no effect: only NVIDIA" in capfd.readouterr().err
+    assert said == ("NVIDIA" not in reprise.devices()[0]["name"])
+
+
 def test_an_option_without_effect_is_logged(capfd):
     open_session(mlp(), log_severity=1, storageBufferCacheMode="bucket")
     lines = capfd.readouterr().err.splitlines()
@@ -106,6 +113,7 @@ def test_an_unknown_name_is_refused_with_the_nearest(wrong, nearest):
         ("maxStorageBufferBindingSize", "3", []),
         ("maxRunSeconds", "-1", []),
         ("maxRunSeconds", "1h", []),
+        ("keepWarm", "always", []),
         ("maxNumPendingDispatches", "-1", []),
         ("adapterIndex", "99", []),
     ],
