@@ -272,9 +272,11 @@ Blocking choose_blocking(const Job& job, const std::vector<Tensor>& matrices, in
   const int lines = std::max(products, 2);  // of an invocation, in all the matrices together
   const int memory = std::min(job.target.limits.workgroup_bytes, 48 << 10);
   Blocking b{vectors, device.unroll ? job.target.wide_group() : 64, 0, lines / products};
-  // The norm's statistics take a few words of each invocation, and so do the sums.
+  // The norm's statistics take a few words of each invocation. So do the sums, and the shortest
+  // stretch, which is a vec4 of each vector. Padding adds up to a quarter to those two.
   const int statistics = vectors > 1 && !job.fused.prologue ? 0 : vectors * kStatisticsBytes;
-  while (b.threads > 32 && b.threads * (5 * lines * b.cell() + statistics) > memory) b.threads /= 2;
+  const int each = statistics + 5 * std::max(lines * b.cell(), 4 * vectors);
+  while (b.threads > 32 && b.threads * each > memory) b.threads /= 2;
   // Small teams share a vector among more rows. They grow only to give every core enough to do.
   const int64_t teams = product(part(job.anchor->shape, 0, -2)).range().low *
                         ceil_divide(matrices[0]->dim(-2).constant(), b.rows);

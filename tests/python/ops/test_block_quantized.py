@@ -1,5 +1,7 @@
 """MatMulNBits and GatherBlockQuantized."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -90,6 +92,19 @@ def test_rows_share_the_decoding_of_a_weight(rows, case, options):
     session.check(rows=rows)
     (dispatch,) = (each for each in session.dispatches if each["kernel"] == "matvec")
     assert dispatch["variant"].startswith(f"q{case[0]} {min(rows, 4)}x")
+
+
+@pytest.mark.sampled
+@pytest.mark.parametrize("bits", [2, 4, 8])
+def test_four_rows_fit_the_least_workgroup_memory(bits):
+    """A device with more does not notice."""
+    product = Product(bits, 32, 1024, 1024, None)
+    options = {"tuning": "gpu", "limits": "baseline", "backend": "webgpu"}
+    session = Session(product.graph, {"rows": 4}, product, **options)
+    session.check(rows=4)
+    (dispatch,) = (each for each in session.dispatches if each["kernel"] == "matvec")
+    arrays = re.findall(r"var<workgroup> \w+: array<(vec4)?[^,]+, (\d+)>", dispatch["shader"])
+    assert 0 < sum(int(length) * (16 if vec4 else 4) for vec4, length in arrays) <= 16384
 
 
 def test_every_count_of_a_few_rows():
