@@ -295,9 +295,9 @@ QUICK_STAGES: dict[str, Callable[[Settings], None]] = {
     "backends": _backends,
     "kernels": _kernels,
     "web": _on_linux(_web),
-    "windows-build": lambda _: wheels.WINDOWS.compile(),
 }
 STAGES = QUICK_STAGES | {
+    "windows-build": lambda _: wheels.WINDOWS.compile(),
     "baseline": _baseline,
     "drivers": _drivers,
     "web-kernels": _on_linux(_web_kernels),
