@@ -145,7 +145,7 @@ class Chromium(Host):
     def ask(self, *request):
         code = """async ([script, name, words]) => {
           const {call} = await import("/scripts/call.mjs");
-          return call(await import("/dist/ort.min.js"), script, name, words);
+          return call(await import("/dist/ort.min.mjs"), script, name, words);
         }"""
         return self.thread.submit(self.page.evaluate, code, list(request)).result()
 

@@ -85,7 +85,9 @@ export async function hasSubgroupIds(): Promise<boolean> {
 /** For `capabilities_in` of src/web/exports.cpp. */
 export function describe(device: GPUDevice, subgroupIds: boolean): string {
   const info = (device as Partial<GPUDevice>).adapterInfo;
-  const name = [info?.vendor, info?.architecture, info?.description].filter(Boolean).join(" ");
+  // Dawn writes "nvidia-h200" or "apple-m2-max", and the compiler knows "H200" and "Max".
+  const model = info?.device.replace(/\b[a-z]/g, (letter) => letter.toUpperCase());
+  const name = [info?.vendor, info?.architecture, model, info?.description].filter(Boolean).join(" ");
   const vendor = info?.vendor ?? "";
   const isSoftware = info?.isFallbackAdapter === true || /swiftshader|llvmpipe/i.test(name);
   // WebGPU does not tell whether a GPU is discrete.

@@ -94,7 +94,8 @@ let loaded: Engine | undefined;
 
 async function start(): Promise<Engine> {
   try {
-    return (loaded = await Engine.load(await WebAssembly.compile(await readFile(settings.wasmUrl))));
+    const file = await readFile(settings.wasmUrl);
+    return (loaded = await Engine.load(await WebAssembly.compile(file.head(file.size))));
   } catch (error) {
     loading = undefined;
     throw error;

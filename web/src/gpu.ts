@@ -9,6 +9,7 @@ const SCOPES: GPUErrorFilter[] = ["validation", "out-of-memory", "internal"];
 // Node.js has no globals for these.
 export const Usage = {
   mapRead: 0x1,
+  mapWrite: 0x2,
   copySource: 0x4,
   copyTarget: 0x8,
   uniform: 0x40,
@@ -16,6 +17,7 @@ export const Usage = {
   queryResolve: 0x200,
 };
 export const MAP_READ = 0x1;
+export const MAP_WRITE = 0x2;
 const COMPUTE_STAGE = 0x4;
 
 const BINDING_TYPES: Record<string, GPUBufferBindingType> = {

@@ -3,9 +3,9 @@ import type { InferenceSession } from "onnxruntime-common";
 
 import { hasSubgroupIds, sharedDevice } from "./adapter.js";
 import { engine } from "./engine.js";
+import { FileBytes } from "./file.js";
 import type { Gpu } from "./gpu.js";
 import { readFile } from "./platform.js";
-import { Bytes } from "./resources.js";
 import { bytesOf, type Declared } from "./tensors.js";
 
 type Options = InferenceSession.SessionOptions;
@@ -17,23 +17,12 @@ export interface Loaded {
   outputs: Declared[];
 }
 
-interface File {
-  path: string;
-  bytes: Bytes;
-  isCallers: boolean;
-}
-
-async function open(path: string, source: unknown): Promise<File> {
-  const file = (data: Uint8Array, isCallers: boolean): File => ({
-    path,
-    bytes: new Bytes(data),
-    isCallers,
-  });
-  if (typeof source === "string" || source instanceof URL) return file(await readFile(source), false);
-  if (source instanceof Blob) return file(new Uint8Array(await source.arrayBuffer()), false);
-  if (ArrayBuffer.isView(source)) return file(bytesOf(source), true);
+async function open(path: string, source: unknown): Promise<FileBytes> {
+  if (typeof source === "string" || source instanceof URL) return readFile(source);
+  if (source instanceof Blob) return FileBytes.ofBlob(source);
+  if (ArrayBuffer.isView(source)) return FileBytes.ofCallers(bytesOf(source));
   if (typeof source === "object" && source && "byteLength" in source) {
-    return file(new Uint8Array(source as ArrayBuffer), true);
+    return FileBytes.ofCallers(new Uint8Array(source as ArrayBuffer));
   }
   throw new TypeError(`the data of '${path}' in externalData is no URL, Blob or array of bytes`);
 }
@@ -61,31 +50,31 @@ export async function load(
 ): Promise<Loaded> {
   const settings = { sizes: sizesIn(options), options: ownOptions(options) };
   const external = (options.externalData ?? []).map((each) =>
-    typeof each === "string" ? open(each, each) : open(each.path, each.data),
+    typeof each === "string" ? { path: each, data: each } : each,
   );
+  const sources = [{ path: "", data: model }, ...external];
   const [own, device, subgroupIds, ...files] = await Promise.all([
     engine(),
     callersDevice ?? sharedDevice(),
     hasSubgroupIds(),
-    open("", model),
-    ...external,
+    ...sources.map(async ({ path, data }) => ({ path, bytes: await open(path, data) })),
   ]);
+  if (files[0]?.bytes.opening(8).endsWith("ORTM")) {
+    throw new Error("it is in ONNX Runtime's own format. Load the .onnx file that it was made from");
+  }
   const gpu = own.gpuFor(device, subgroupIds);
   let reply: Partial<Loaded> & { error?: string } = {};
   const create = (): void => {
     const [first, ...rest] = files.map(({ path, bytes }) => ({
       path,
       bytes: own.hold(bytes),
-      size: bytes.data.length,
+      size: bytes.size,
     }));
     const request = JSON.stringify({ model: first, external: rest, ...settings });
     const text = own.enter((e) => own.lend(request, (at) => e.create_session(gpu.pointer, at)));
     reply = JSON.parse(own.text(text)) as typeof reply;
     if (reply.error !== undefined) throw new Error(reply.error);
-    // Weights that wait for the first run's sizes must not change under the engine.
-    for (const { bytes, isCallers } of files) {
-      if (isCallers && !bytes.isReleased) bytes.data = bytes.data.slice();
-    }
+    for (const { bytes } of files) bytes.detach();
   };
   try {
     await gpu.checked({ checks: [] }, create);

@@ -1,6 +1,7 @@
 // The entry for Node.js: files by their paths, and WebGPU from Dawn.
 import { accessSync, constants, openAsBlob } from "node:fs";
 
+import { FileBytes } from "./file.js";
 import { download, messageOf, platform } from "./platform.js";
 
 const inBrowser = platform.gpu.bind(platform);
@@ -24,7 +25,7 @@ platform.read = async (location) => {
   const path = location.toString().startsWith("file:") ? new URL(location) : location;
   // readFile stops at 2 GiB, and openAsBlob does not say why it fails.
   accessSync(path, constants.R_OK);
-  return new Uint8Array(await (await openAsBlob(path)).arrayBuffer());
+  return FileBytes.ofBlob(await openAsBlob(path));
 };
 
 export * from "./index.js";

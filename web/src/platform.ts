@@ -1,22 +1,26 @@
 // What differs between a browser and Node.js, whose entry replaces these.
+import { FileBytes } from "./file.js";
 
 export interface Platform {
   gpu(): Promise<GPU>;
-  read(location: string | URL): Promise<Uint8Array<ArrayBuffer>>;
+  read(location: string | URL): Promise<FileBytes>;
 }
 
 export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }
 
-export async function download(location: string | URL): Promise<Uint8Array<ArrayBuffer>> {
+export async function download(location: string | URL): Promise<FileBytes> {
   const response = await fetch(location);
   if (!response.ok) throw new Error(`the server answered ${response.status}`);
-  // A development server answers with its index page for a file that it lacks.
-  if (response.headers.get("content-type")?.startsWith("text/html")) {
+  const file = await FileBytes.ofResponse(response);
+  // A development server answers with its index page for a file that it lacks. Others give every
+  // file this type.
+  const isHtml = response.headers.get("content-type")?.startsWith("text/html");
+  if (isHtml && /^\s*<[!a-z]/i.test(file.opening(256))) {
     throw new Error("the server answered with a web page");
   }
-  return new Uint8Array(await response.arrayBuffer());
+  return file;
 }
 
 export const platform: Platform = {
@@ -31,7 +35,7 @@ export const platform: Platform = {
   read: download,
 };
 
-export async function readFile(location: string | URL): Promise<Uint8Array<ArrayBuffer>> {
+export async function readFile(location: string | URL): Promise<FileBytes> {
   try {
     return await platform.read(location);
   } catch (cause) {

@@ -1,9 +1,14 @@
 // The objects behind the engine's handles.
-import { type Gpu, type Layout, MAP_READ } from "./gpu.js";
+import { type Gpu, type Layout, MAP_READ, MAP_WRITE, Usage } from "./gpu.js";
 import { messageOf } from "./platform.js";
+
+/** Above this size Dawn's `writeBuffer` allocates new memory each time, which is slow. */
+const MOST_UNSTAGED_BYTES = 4 << 20;
 
 export class DeviceBuffer {
   private mapped: Uint8Array | Error | undefined;
+  private staging: GPUBuffer | undefined;
+  private uploads = 0;
 
   /** `forget` is given for a caller's buffer, which is not destroyed. */
   constructor(
@@ -13,6 +18,7 @@ export class DeviceBuffer {
   ) {}
 
   release(): void {
+    this.staging?.destroy();
     if (this.forget) this.forget();
     else this.buffer.destroy();
   }
@@ -26,6 +32,30 @@ export class DeviceBuffer {
     const last = new Uint8Array(4);
     last.set(data.subarray(whole));
     queue.writeBuffer(this.buffer, offset + whole, last);
+  }
+
+  /** Writes an input. A buffer that takes large ones again and again keeps memory to stage them. */
+  upload(data: Uint8Array): void {
+    const isLarge = data.length > MOST_UNSTAGED_BYTES;
+    if (isLarge && ++this.uploads === 2) {
+      const usage = Usage.mapWrite | Usage.copySource;
+      const { size } = this.buffer;
+      this.staging = this.gpu.watched().createBuffer({ size, usage, mappedAtCreation: true });
+    }
+    const { staging } = this;
+    if (!isLarge || staging?.mapState !== "mapped") {
+      this.write(0, data);
+      return;
+    }
+    const size = Math.ceil(data.length / 4) * 4;
+    new Uint8Array(staging.getMappedRange(0, size)).fill(0, data.length).set(data);
+    staging.unmap();
+    const device = this.gpu.watched();
+    const encoder = device.createCommandEncoder();
+    encoder.copyBufferToBuffer(staging, 0, this.buffer, 0, size);
+    device.queue.submit([encoder.finish()]);
+    // Should this fail, later inputs are written without it.
+    staging.mapAsync(MAP_WRITE).catch(() => undefined);
   }
 
   requestMap(signal: number): void {
@@ -84,15 +114,4 @@ export class Bindings {
     readonly pipeline: GPUComputePipeline,
     readonly group: GPUBindGroup,
   ) {}
-}
-
-/** A file or a tensor on the host. */
-export class Bytes {
-  isReleased = false;
-
-  constructor(public data: Uint8Array) {}
-
-  release(): void {
-    this.isReleased = true;
-  }
 }

@@ -1,12 +1,13 @@
 // One run of a session, and the functions of src/web/imports.h.
 import { Tensor } from "onnxruntime-common";
 
+import { Bytes, Source } from "./bytes.js";
 import type { Imports } from "./engine.js";
 import type { Gpu, Job } from "./gpu.js";
 import type { Heap } from "./heap.js";
 import { whenReturned } from "./loans.js";
-import type { TraceEvent } from "./profile.js";
-import { Bytes, DeviceBuffer } from "./resources.js";
+import type { Profiler, TraceEvent } from "./profile.js";
+import { DeviceBuffer } from "./resources.js";
 import { bytesOf, downloaded, GRANULE, Place, type Port } from "./tensors.js";
 
 /** An input or an output of one run. */
@@ -38,8 +39,8 @@ function adopt(gpu: Gpu, buffer: GPUBuffer): number {
 
 export class Run implements Job {
   checks = [];
-  events: TraceEvent[] = [];
   abandon: (error: Error) => void = () => undefined;
+  private events: TraceEvent[] = [];
   private finish: () => void = () => undefined;
   private readonly made: Tensor[] = [];
   /** The caller's own arrays are written only once all has gone well. */
@@ -51,8 +52,9 @@ export class Run implements Job {
     readonly outputs: Argument[],
   ) {}
 
-  async perform(session: number, profiled: boolean): Promise<void> {
+  async perform(session: number, profiler: Profiler): Promise<void> {
     const { engine } = this.gpu;
+    const profiled = profiler.isOn();
     const handle = engine.hold(this);
     const start = (): Promise<void> =>
       new Promise((resolve, reject) => {
@@ -68,6 +70,7 @@ export class Run implements Job {
       });
     try {
       await this.gpu.checked(this, start);
+      profiler.add(this.events);
     } catch (error) {
       for (const tensor of this.made) tensor.dispose();
       throw error;
@@ -148,14 +151,13 @@ function deviceTensor(
 export function runImports(heap: Heap): Imports {
   return {
     read_bytes(bytes, offset, pointer, size) {
-      const part = heap.get(bytes, Bytes).data.subarray(offset, offset + (size >>> 0));
-      heap.bytes(pointer, size).set(part);
+      heap.get(bytes, Source).read(offset, heap.bytes(pointer, size));
     },
     write_bytes(bytes, pointer, size) {
       heap.get(bytes, Bytes).data.set(heap.bytes(pointer, size));
     },
     upload(bytes, buffer) {
-      heap.get(buffer, DeviceBuffer).write(0, heap.get(bytes, Bytes).data);
+      heap.get(buffer, DeviceBuffer).upload(heap.get(bytes, Bytes).data);
     },
     download(mapped, from, bytes, to, size) {
       heap.get(bytes, Bytes).data.set(heap.get(mapped, DeviceBuffer).read(from, size), to);

@@ -21,6 +21,8 @@ const PLACES: Record<string, number> = {
   "gpu-buffer": Place.device,
 };
 
+const ONLY_ON_HOST: Tensor.Type[] = ["int8", "int16", "uint16", "uint64"];
+
 function sentence(action: string, cause: unknown): Error {
   const text = messageOf(cause).replace(/\.?$/, ".");
   return new Error(text.startsWith("Reprise") ? text : `Reprise cannot ${action}: ${text}`, {
@@ -33,6 +35,9 @@ function placesOf(outputs: Port[], wanted: Options["preferredOutputLocation"]): 
   return outputs.map((port) => {
     const location = typeof wanted === "string" ? wanted : (named.get(port.name) ?? "cpu");
     const place = PLACES[location];
+    if (place === Place.device && ONLY_ON_HOST.includes(port.type)) {
+      throw port.error(`is ${port.type}, which a Tensor cannot hold in a GPUBuffer`);
+    }
     if (place !== undefined) return place;
     throw port.error(`cannot go to '${location}': the locations are cpu and gpu-buffer`);
   });
@@ -100,7 +105,6 @@ export class Session implements InferenceSessionHandler {
       if (this.isReleased) throw new Error("its session has been released");
       const run = new Run(this.loaded.gpu, this.inputsIn(feeds), this.outputsIn(fetches));
       await this.inTurn(run);
-      this.profiler.add(run.events);
       return Object.fromEntries(
         run.outputs.flatMap(({ port, tensor }) => (tensor ? [[port.name, tensor]] : [])),
       );
@@ -147,7 +151,7 @@ export class Session implements InferenceSessionHandler {
   }
 
   private async inTurn(run: Run): Promise<void> {
-    const perform = (): Promise<void> => run.perform(this.loaded.session, this.profiler.isOn());
+    const perform = (): Promise<void> => run.perform(this.loaded.session, this.profiler);
     // The caller may use its arrays again as soon as it has asked for the run.
     for (const input of this.last ? run.inputs : []) {
       if (input.data instanceof Uint8Array) input.data = input.data.slice();

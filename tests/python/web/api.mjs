@@ -1,7 +1,7 @@
 // What test_api.py does with the package. Each function returns what it saw.
 import { bytesAt } from "./sessions.mjs";
 
-const [MAP_READ, COPY_SRC, COPY_DST, STORAGE] = [0x1, 0x4, 0x8, 0x80];
+const [MAP_READ, MAP_WRITE, COPY_SRC, COPY_DST, STORAGE] = [0x1, 0x2, 0x4, 0x8, 0x80];
 
 const floats = (ort, rows) => new ort.Tensor("float32", rows.flat(), [rows.length, rows[0].length]);
 const listed = async (tensor) => Array.from(await tensor.getData(), Number);
@@ -233,21 +233,71 @@ export async function profiled(ort, url, x) {
   return { kernels, trace: JSON.parse(lines) };
 }
 
-/** The counts after the first tenth of the work, and after all. */
-export async function growth(ort, url, width, sessions, runs) {
-  const counts = [];
-  for (let number = 1; number <= sessions; number++) {
-    await using(ort, url, {}, async (session) => {
-      for (let run = 1; run <= runs; run++) {
-        const rows = 1 + (run % 5);
-        await session.run({ x: new ort.Tensor(new Float32Array(rows * width), [rows, width]) });
-        if (sessions === 1 && [runs / 10, runs].includes(run)) counts.push(ort.reprise.stats());
-      }
-    });
-    if (sessions > 1 && [sessions / 10, sessions].includes(number)) counts.push(ort.reprise.stats());
-  }
-  return counts;
+/** Tells `seen` the argument and the result of each call of a method. */
+function watch(object, method, seen) {
+  const original = object[method];
+  object[method] = (argument) => {
+    const result = original.call(object, argument);
+    seen(argument, result);
+    return result;
+  };
 }
+
+async function onOwnDevice(use) {
+  const device = await ownDevice();
+  try {
+    return await use(device, { executionProviders: [{ name: "webgpu", device }] });
+  } finally {
+    device.destroy();
+  }
+}
+
+/** Each run's bytes are all its number. Also returns how many buffers staged them. */
+export const sumsOfBytes = (ort, url, counts) =>
+  onOwnDevice((device, options) =>
+    using(ort, url, options, async (session) => {
+      let staged = 0;
+      watch(device, "createBuffer", ({ usage }) => (staged += Boolean(usage & MAP_WRITE)));
+      const sums = [];
+      for (const count of counts) {
+        const x = new ort.Tensor(new Uint8Array(count).fill(sums.length + 1), [count]);
+        sums.push(...(await listed((await session.run({ x })).y)));
+      }
+      return [sums, staged];
+    }),
+  );
+
+/** The shaders of a static model, on a device that says `info` of itself. */
+export const shadersOn = (ort, url, info, reprise) =>
+  onOwnDevice((device, options) => {
+    const shaders = [];
+    Object.defineProperty(device, "adapterInfo", { value: info });
+    watch(device, "createShaderModule", ({ code }) => shaders.push(code));
+    return using(ort, url, { ...options, extra: { reprise } }, () => shaders);
+  });
+
+/** The counts after the first tenth of the work, and after all. */
+export const growth = (ort, url, width, sessions, runs, preferredOutputLocation) =>
+  onOwnDevice(async (device, options) => {
+    const [counts, buffers] = [[], new Set()];
+    watch(device, "createBuffer", (_, buffer) => {
+      buffers.add(buffer);
+      watch(buffer, "destroy", () => buffers.delete(buffer));
+    });
+    const count = () => counts.push({ ...ort.reprise.stats(), buffers: buffers.size });
+    for (let number = 1; number <= sessions; number++) {
+      await using(ort, url, { ...options, preferredOutputLocation }, async (session) => {
+        for (let run = 1; run <= runs; run++) {
+          const rows = 1 + (run % 5);
+          const x = new ort.Tensor(new Float32Array(rows * width), [rows, width]);
+          (await session.run({ x })).y.dispose();
+          if (sessions === 1 && [runs / 10, runs].includes(run)) count();
+        }
+      });
+      if (sessions > 1 && [sessions / 10, sessions].includes(number)) count();
+    }
+    return counts;
+  });
 
 export async function withoutWebGpu(ort, url) {
   delete Navigator.prototype.gpu;

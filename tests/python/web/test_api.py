@@ -172,6 +172,36 @@ def test_a_page_in_place_of_the_model(chromium):
     assert "answered with a web page" in chromium.call("api", "failedLoad", server().url, {})
 
 
+def test_a_model_that_is_served_as_a_page(host):
+    server().blobs["/model.html"] = GRAPH.proto().SerializeToString()
+    assert host.call("api", "metadata", server().url + "/model.html", {})[:2] == [["x"], ["y"]]
+
+
+def test_a_type_that_no_tensor_holds_on_the_gpu(chromium):
+    url = offered(Graph("y = Cast<to = 3>(x)", x=normal(3)))
+    message = chromium.call("api", "failedLoad", url, {"preferredOutputLocation": "gpu-buffer"})
+    assert "output 'y' is int8" in message
+
+
+@pytest.mark.full
+def test_large_inputs_of_any_length_run_after_run(host):
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 21]>
+        main (uint8[N] x) => (y) { wide = Cast<to = 6>(x) y = ReduceSum(wide) }""")
+    counts = [5_000_003, 5_000_003, 5_000_002, 5_000_000, 5_000_001, 7, 5_000_003]
+    url = server().offer(model.SerializeToString())
+    sums, staged = host.call("api", "sumsOfBytes", url, counts)
+    assert sums == [count * (run + 1) for run, count in enumerate(counts)]
+    assert staged > 0
+
+
+@pytest.mark.parametrize(("device", "is_large"), [("nvidia-h200", True), ("nvidia-t4", False)])
+def test_the_compiler_is_told_the_model_of_the_gpu(node, device, is_large):
+    graph = Graph("y = MatMul(x, w)", x=normal(197, 768), w=weights(768, 2304, fan_in=768))
+    url, info = offered(graph), {"vendor": "nvidia", "device": device}
+    known = node.call("api", "shadersOn", url, info, {"tuning": "gpu"})
+    assert (node.call("api", "shadersOn", url, info, {}) == known) == is_large
+
+
 def test_without_webgpu(url):
     with web_hosts.opened("chromium") as host:
         assert "Reprise needs WebGPU" in host.call("api", "withoutWebGpu", url)
@@ -190,11 +220,12 @@ def test_profiling(host, url):
     assert [event["args"]["replayed"] for event in seen["trace"]] == ["false"] * 2 + ["true"] * 4
 
 
+@pytest.mark.parametrize("location", ["cpu", "gpu-buffer"])
 @pytest.mark.parametrize(("sessions", "runs"), [(1, 1000), (100, 2)])
-def test_memory_stays_flat(chromium, url, sessions, runs):
-    early, late = chromium.call("api", "growth", url, WIDTH, sessions, runs)
+def test_memory_stays_flat(chromium, url, sessions, runs, location):
+    early, late = chromium.call("api", "growth", url, WIDTH, sessions, runs, location)
     assert late["submits"] - early["submits"] == 0.9 * sessions * runs
-    for name in ("wasmBytes", "deviceBytes", "handles"):
+    for name in ("wasmBytes", "deviceBytes", "handles", "buffers"):
         assert late[name] <= early[name], name
     # malloc may hand out a block with some bytes to spare. A leak would take 16 each time.
     assert late["heapBytes"] - early["heapBytes"] < max(sessions, runs)

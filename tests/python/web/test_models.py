@@ -56,7 +56,7 @@ def test_kokoro(chromium, tmp_path):
     """It takes the phase of an STFT, where noise around zero chooses between pi and -pi.
 
     A change of 1e-6 in its input moves the CPU's spectrum by a third. So the nodes after the STFT
-    are given the CPU's result of it.
+    are given the CPU's result of it, and the whole model is compared only by length and loudness.
     """
     model = onnx.load(download(KOKORO, "onnx/model.onnx"))
     (stft,) = (node for node in model.graph.node if node.op_type == "STFT")
@@ -66,6 +66,10 @@ def test_kokoro(chromium, tmp_path):
     model.graph.output.append(cut)
     onnx.save(model, path := tmp_path / "kokoro.onnx")
     expected, spectrum = Reference(path).run(feed)
+
+    whole, _ = chromium.session(path).run(None, feed)
+    assert whole.shape == expected.shape
+    assert np.linalg.norm(whole) == pytest.approx(np.linalg.norm(expected), rel=0.1)
 
     model.graph.input.append(cut)
     stft.output[0] = model.graph.output[-1].name = "own spectrum"

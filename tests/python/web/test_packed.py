@@ -78,12 +78,21 @@ def test_on_vites_development_server(project):
 
 
 def test_from_a_plain_module_script(project):
-    write_page(project / "plain.html", f"./node_modules/{NAME}/dist/ort.min.js")
+    write_page(project / "plain.html", f"./node_modules/{NAME}/dist/ort.min.mjs")
     assert served_title(project, "plain.html") == EXPECTED
 
 
-def test_in_node_which_then_ends_by_itself(project):
-    (project / "main.js").write_text(PROGRAM)
+def test_from_a_classic_script(project):
+    program = PROGRAM.split("\n", 1)[1] + "document.title = numbers;"
+    library = f'<script src="node_modules/{NAME}/dist/ort.min.js"></script>'
+    page = f"<!doctype html>{library}<script>(async () => {{{program}}})()</script>"
+    (project / "classic.html").write_text(page)
+    assert served_title(project, "classic.html") == EXPECTED
+
+
+@pytest.mark.parametrize("entry", ["", "/wasm", "/all", "/jspi"])
+def test_in_node_which_then_ends_by_itself(project, entry):
+    (project / "main.js").write_text(PROGRAM.replace(NAME, NAME + entry))
     command = [node.program("node"), "main.js"]
     done = subprocess.run(command, cwd=project, capture_output=True, text=True, timeout=120)
     assert (done.returncode, done.stdout.strip()) == (0, EXPECTED), done.stderr

@@ -155,6 +155,22 @@ def test_a_model_need_not_fit_webassemblys_memory(tmp_path, external):
     assert stats["wasmBytes"] < layers * width * width * 4 / 3 < stats["deviceBytes"]
 
 
+@pytest.mark.full
+def test_a_file_larger_than_any_array_of_the_browsers(chromium, tmp_path):
+    graph = Graph("y = MatMul(x, w)", x=normal(2, 600), w=weights(600, 500, fan_in=600))
+    model = graph.proto()
+    (weight,) = model.graph.initializer
+    offset = (4 << 30) - 600_000  # The weight lies on both sides of 4 GiB.
+    with (tmp_path / "w.bin").open("wb") as file:
+        file.seek(offset)
+        file.write(weight.raw_data)
+    onnx.external_data_helper.set_external_data(weight, "w.bin", offset)
+    weight.ClearField("raw_data")
+    (path := tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    feed = graph.feed()
+    assert_close(chromium.session(path).run(None, feed), Reference(graph).run(feed))
+
+
 @pytest.mark.parametrize(
     ("graph", "cause"),
     [
@@ -184,6 +200,7 @@ def test_files_that_are_no_whole_model(chromium):
     assert "not an ONNX model" in refusal(chromium, b"<!doctype html><title>Not found</title>")
     pointer = b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n"
     assert "Git LFS" in refusal(chromium, pointer)
+    assert "Load the .onnx file" in refusal(chromium, b"\x14\0\0\0ORTM" + bytes(32))
     whole.graph.initializer[0].dims[0] += 1
     assert "has 1200000 bytes, and needs 1200004" in refusal(chromium, whole)
 

@@ -96,7 +96,7 @@ def test_classification(both, dtype, tolerance):
     np.testing.assert_allclose(ours, theirs, atol=tolerance)
 
 
-@pytest.mark.parametrize("dtype", ["fp32", "q4", "bnb4"])
+@pytest.mark.parametrize("dtype", ["fp32", "q8", "q4", "bnb4"])
 def test_text_generation_keeps_its_cache_on_the_gpu(both, dtype):
     options = {"max_new_tokens": 12, "do_sample": False, "return_full_text": False}
     ours, theirs = both(
