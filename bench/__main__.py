@@ -1,4 +1,4 @@
-"""Times Reprise against Microsoft's WebGPU provider and PyTorch's CUDA graphs.
+"""Times Reprise against Microsoft's WebGPU provider, ORT's CUDA provider and PyTorch.
 
 Exits 1 if Reprise gives a wrong output or misses a target that this machine can judge.
 """
@@ -13,7 +13,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from bench import language_models, report, startup, tracing, verdicts
-from bench.contenders import CONTENDERS, Settings
+from bench.contenders import CONTENDERS, ONLY_NVIDIA, Settings
 from bench.export import export_all
 from bench.measure import Record
 from bench.worker import Worker
@@ -75,6 +75,7 @@ def parse_arguments() -> argparse.Namespace:
         help="use the onnxruntime-webgpu that `pip install --no-deps --target` put here, "
         "instead of the plugin onnxruntime-ep-webgpu",
     )
+    add("--cuda-folder", type=Path, help="likewise, the folder of onnxruntime-gpu")
     add("--no-replay", action="store_true", help="skip graph switching and unseen lengths")
     add("--no-tracing", action="store_true", help="skip the cost of profiling and the verbose log")
     add("--seconds", type=float, default=0.3, help="time spent on each median (default 0.3)")
@@ -140,7 +141,7 @@ def run(arguments: argparse.Namespace) -> Record | None:
     names = [name for name in names if arguments.precision == "f32" or name not in ONLY_F32]
     cases = {name: Case(EVERY[name], arguments.cache, *form) for name in names}
     chosen = arguments.contenders or [
-        who for who in CONTENDERS if who != "cuda" or shutil.which("nvidia-smi")
+        who for who in CONTENDERS if who not in ONLY_NVIDIA or shutil.which("nvidia-smi")
     ]
     replay = "reprise" in chosen and not arguments.no_replay
     exports = list(cases.values())
@@ -152,7 +153,7 @@ def run(arguments: argparse.Namespace) -> Record | None:
         export_all(exports, "cuda" in chosen)
         return None
 
-    settings = Settings(dict(arguments.option), arguments.peer_folder)
+    settings = Settings(dict(arguments.option), arguments.peer_folder, arguments.cuda_folder)
     # Workers import their libraries while the exports run.
     workers = {who: Worker(who, settings, arguments.timeout) for who in dict.fromkeys(chosen)}
     try:

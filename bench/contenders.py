@@ -19,7 +19,10 @@ Runner = Callable[[Array], Array]
 
 # These are Reprise with the option `backend`. "reprise" has its default.
 BACKENDS = ("vulkan", "webgpu", "opencl")
-CONTENDERS = ("reprise", *BACKENDS, "peer", "peer-captured", "cuda")
+# ONNX Runtime's CUDA provider. "cuda" is PyTorch.
+CUDA_PROVIDERS = ("ort-cuda", "ort-cuda-graph")
+ONLY_NVIDIA = ("cuda", *CUDA_PROVIDERS)
+CONTENDERS = ("reprise", *BACKENDS, "peer", "peer-captured", *ONLY_NVIDIA)
 PEER = "WebGpuExecutionProvider"
 PEER_OPTIONS = {"validationMode": "disabled"}
 REPRISE = "RepriseExecutionProvider"
@@ -38,6 +41,7 @@ class Settings:
 
     provider_options: Mapping[str, str]
     peer_folder: Path | None
+    cuda_folder: Path | None = None
 
 
 def start(contender: str, settings: Settings) -> dict[str, str]:

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from bench import contenders
-from bench.contenders import BACKENDS, REPRISE, Array, Runner, Settings
+from bench import contenders, cuda_provider
+from bench.contenders import BACKENDS, CUDA_PROVIDERS, REPRISE, Array, Runner, Settings
 from bench.workloads import TOLERANCES, Case
 
 Record = dict[str, Any]
@@ -48,10 +48,11 @@ def relative_error(output: Array, reference: Array) -> float:
     return float(np.sqrt(np.square(difference).sum() / np.square(reference).sum()))
 
 
-def check(output: Array, reference: Array, case: Case) -> float:
+def check(output: Array, reference: Array, case: Case, contender: str = "reprise") -> float:
     """Return the output's error, or raise if it is too large."""
     error = relative_error(output, reference)
-    if not error < TOLERANCES[case.precision]:
+    most = cuda_provider.TOLERANCE if contender in CUDA_PROVIDERS else TOLERANCES[case.precision]
+    if not error < most:
         raise ValueError(f"wrong output: {error:.2e} from the CPU provider's")
     return error
 
@@ -102,7 +103,17 @@ class Meter:
 
     def start(self) -> Record:
         """Load the contender's library."""
+        if self.contender in CUDA_PROVIDERS:
+            return cuda_provider.start(self.settings.cuda_folder)
         return contenders.start(self.contender, self.settings)
+
+    def runner(self, case: Case, x: Array, y: Array, options: Mapping[str, str]) -> Runner:
+        """Load the case. `x` and `y` give shapes and types; `options` are for Reprise."""
+        if self.contender == "ort-cuda":
+            return cuda_provider.default_runner(case.model)
+        if self.contender == "ort-cuda-graph":
+            return cuda_provider.graph_runner(case.model, x, y)
+        return contenders.load(self.contender, case, x, y, options)
 
     def load(self, case: Case) -> Record:
         """Load a case, warm it up and check its output."""
@@ -112,12 +123,12 @@ class Meter:
         with tempfile.TemporaryDirectory() as folder:
             explain_file = Path(folder) / "explain.jsonl"
             options = {**self.settings.provider_options, "explainFile": str(explain_file)}
-            run = contenders.load(self.contender, case, x, like_y, options)
+            run = self.runner(case, x, like_y, options)
             # Capturing on another input exposes a contender that replays a stale result.
             run(np.zeros_like(x))
             run(np.zeros_like(x))
             record = summarise_programs(explain_file) if self.contender == "reprise" else {}
-            record["error"] = check(run(x), reference, case)
+            record["error"] = check(run(x), reference, case, self.contender)
         contenders.finish_compiling()
         self.loaded = run, case, x, reference
         return record
@@ -132,7 +143,7 @@ class Meter:
         while time.perf_counter() < deadline:
             run(x)
         times = sample(partial(run, x), seconds)
-        check(run(x), reference, case)
+        check(run(x), reference, case, self.contender)
         return {"ms": median(times), "min_ms": min(times), "runs": len(times)}
 
     def probe(self, measurement: Probe, case: object, seconds: float) -> Record:

@@ -37,6 +37,7 @@ def workload_row(name: str, row: Record, contenders: list[str]) -> list[str]:
         *(time_text(row.get(who)) for who in contenders),
         number(row["peer_best_ms"], ".3f"),
         number(row["ratio"], ".2f"),
+        number(row["cuda_ratio"], ".2f"),
         number(ours.get("error"), ".1e"),
         *plan,
     ]
@@ -68,7 +69,7 @@ def render(results: Record) -> str:
     ran = [who for who, facts in results["contenders"].items() if "problem" not in facts]
     rows = results["workloads"]
     ran += [form for form in FORMS if any(form in row for row in rows.values())]
-    header = ["workload", *ran, "peer's best", "ratio", "error"]
+    header = ["workload", *ran, "peer's best", "ratio", "over ORT's CUDA", "error"]
     header += ["H200 floor", "dispatches", "slots / live MiB"]
     lines += table([header, *(workload_row(name, row, ran) for name, row in rows.items())])
     if starts := results["start_up"]:

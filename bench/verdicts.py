@@ -5,9 +5,9 @@ import re
 from dataclasses import dataclass
 from statistics import geometric_mean
 
-from bench.contenders import BACKENDS
+from bench.contenders import BACKENDS, CUDA_PROVIDERS
 from bench.measure import Record
-from bench.workloads import WORKLOADS, gemm_width
+from bench.workloads import ONLY_F32, WIDE, WORKLOADS, gemm_width
 
 # The other exports of a workload, and how much slower than its own each may be.
 FORMS = {"f16": 1.0, "dynamic": 1.15}
@@ -34,7 +34,9 @@ def is_reference_card(results: Record) -> bool:
 
 
 def add_ratios(results: Record) -> None:
-    """Give each workload the peer's best time and Reprise's speed-up over it."""
+    """Give each workload each peer's best time and Reprise's speed-up over it."""
+    # In f32 the CUDA provider counts as users get it, with no option.
+    cuda_modes = CUDA_PROVIDERS if results["precision"] == "f16" else CUDA_PROVIDERS[:1]
     for name, row in results["workloads"].items():
         times = [row[peer]["ms"] for peer in ("peer", "peer-captured") if "ms" in row.get(peer, {})]
         if is_reference_card(results) and (recorded := WORKLOADS.get(name)):
@@ -43,6 +45,9 @@ def add_ratios(results: Record) -> None:
         ours = row.get("reprise", {}).get("ms")
         row["peer_best_ms"] = min(times, default=None)
         row["ratio"] = min(times) / ours if times and ours else None
+        times = [row[mode]["ms"] for mode in cuda_modes if "ms" in row.get(mode, {})]
+        row["cuda_best_ms"] = min(times, default=None)
+        row["cuda_ratio"] = min(times) / ours if times and ours else None
     ratios = [row["ratio"] for name, row in results["workloads"].items() if name in WORKLOADS]
     results["geometric_mean"] = geometric_mean(ratios) if ratios and all(ratios) else None
 
@@ -199,10 +204,34 @@ def default_against_backends(results: Record) -> list[Verdict]:
     return [Verdict("the default within 3% of the best backend", f"{cost:+.1%} ({best})", met)]
 
 
+def against_cuda(results: Record) -> list[Verdict]:
+    """Return the verdicts beside ONNX Runtime's CUDA provider, if that was timed."""
+    rows = results["workloads"]
+    ratios = {name: row["cuda_ratio"] for name, row in rows.items() if row["cuda_ratio"]}
+    judged = is_reference_card(results)
+    verdicts = []
+    wide = [name for name in WIDE if results["precision"] == "f32" or name not in ONLY_F32]
+    for title, suite in (("all nine", list(WORKLOADS)), ("the wide suite", wide)):
+        if known := [ratios[name] for name in suite if name in ratios]:
+            mean = geometric_mean(known)
+            met = mean >= 1.3 if judged and len(known) == len(suite) else None
+            target = f"geometric mean of {title} at least 1.3 x the CUDA provider"
+            verdicts.append(Verdict(target, f"{mean:.2f} x (of {len(known)})", met))
+    if networks := [name for name in (*WORKLOADS, *wide) if name in ratios and name != "gemm"]:
+        worst = min(networks, key=ratios.__getitem__)
+        target, met = "no network under 0.8 x the CUDA provider", ratios[worst] >= 0.8
+        verdicts.append(
+            Verdict(target, f"{ratios[worst]:.2f} x ({worst})", met if judged else None)
+        )
+    return verdicts
+
+
 def judge(results: Record) -> list[Verdict]:
     """Return every verdict on Reprise that the results allow."""
     contenders = results["contenders"]
-    verdicts = soundness(results) + speed(results) if "reprise" in contenders else []
+    verdicts = []
+    if "reprise" in contenders:
+        verdicts = soundness(results) + speed(results) + against_cuda(results)
     for backend in BACKENDS:
         if backend in contenders and "problem" not in contenders[backend]:
             verdicts += backend_verdicts(results, backend)

@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Collection, Sequence
@@ -12,6 +13,7 @@ from .build import DEV, RELEASE, Build
 from .process import ROOT, Environment, Failure
 
 PEER_BUILD = "onnxruntime-webgpu==1.27.0"
+CUDA_BUILD = "onnxruntime-gpu==1.32.0"
 
 
 def _launch(build: Build, groups: Sequence[str], command: Sequence[str | Path]) -> int:
@@ -49,6 +51,8 @@ def _bench(words: Sequence[str]) -> int:
     probe = [str(venv.PYTHON), "-c", "from bench.contenders import start_peer; start_peer(None)"]
     if subprocess.run(probe, env=adapter.environment(RELEASE), capture_output=True).returncode:
         words = ["--peer-folder", str(venv.install_aside(PEER_BUILD)), *words]
+    if shutil.which("nvidia-smi"):
+        words = ["--cuda-folder", str(venv.install_aside(CUDA_BUILD)), *words]
     return _launch(RELEASE, [], [venv.PYTHON, "-m", "bench", *words])
 
 

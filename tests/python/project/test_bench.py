@@ -94,6 +94,33 @@ def test_other_forms_and_start_up_are_judged(scale, met):
     assert [verdict.met for verdict in verdicts.speed(results)] == [met] * 7
 
 
+@pytest.mark.parametrize(
+    ("precision", "default", "graph", "slowest", "met"),
+    [
+        ("f16", 1, 0.9, 1, [False, False, True]),
+        ("f16", 9, 1.4, 1, [True, True, True]),
+        ("f32", 1.4, 0.1, 1, [True, True, True]),
+        ("f32", 1.4, 9, 1.8, [True, True, False]),
+    ],
+)
+def test_the_cuda_provider_is_judged_in_the_mode_that_counts(
+    precision, default, graph, slowest, met
+):
+    def row(name):
+        ours = slowest if name == "vae" else 1
+        times = {"reprise": ours, "ort-cuda": default, "ort-cuda-graph": graph}
+        return {who: {"ms": ms} for who, ms in times.items()}
+
+    results = {
+        "contenders": {"reprise": {"device": "NVIDIA H200"}},
+        "workloads": {name: row(name) for name in WORKLOADS | WIDE},
+        "precision": precision,
+        "smoke": False,
+    }
+    verdicts.add_ratios(results)
+    assert [verdict.met for verdict in verdicts.against_cuda(results)] == met
+
+
 def test_a_failing_contender_is_reported():
     result = bench("--contenders", "reprise", "--workloads", "mlp", "--option", "limits=huge")
     assert result.returncode == 1
@@ -179,15 +206,23 @@ def test_the_chart_has_a_bar_to_scale_for_each_workload():
     }
     results = {"workloads": rows, "precision": "f32", "contenders": {"reprise": {"device": "<&>"}}}
     picture = ElementTree.fromstring(chart.draw(results))
-    _, first, second = (bar.get("width") for bar in picture.iterfind("{*}rect"))
+    _, first, second = (bar.get("width") for bar in picture.iterfind(".//{*}rect"))
     assert float(first) == 4 * float(second)
     assert "<&>" in "".join(picture.itertext())
 
     halves = {name: row | {"reprise": {"ms": 0.5}} for name, row in rows.items()}
     other = {"workloads": halves, "precision": "f16", "contenders": {"reprise": {"device": ""}}}
     both = ElementTree.fromstring(chart.draw(results, other))
-    widths = [float(bar.get("width")) for bar in both.findall("{*}rect")[1:]]
+    widths = [float(bar.get("width")) for bar in both.findall(".//{*}rect")[1:]]
     assert [width / widths[1] for width in widths] == pytest.approx([4, 1, 8, 2], rel=0.01)
+
+
+def test_the_chart_shows_where_the_cuda_provider_is_faster():
+    rows = {"vae": {"reprise": {"ms": 4.0}, "peer_best_ms": 8.0, "cuda_best_ms": 1.0}}
+    results = {"workloads": rows, "precision": "f32", "contenders": {"reprise": {"device": ""}}}
+    (panel,) = ElementTree.fromstring(chart.draw(results)).iterfind("{*}g")
+    assert "CUDA provider" in "".join(panel.itertext())
+    assert "0.25x: 4 against 1 ms" in "".join(panel.itertext())
 
 
 @pytest.mark.parametrize(("scale", "met"), [(0.99, True), (1.01, False)])
