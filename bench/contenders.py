@@ -23,6 +23,7 @@ BACKENDS = ("vulkan", "webgpu", "opencl")
 CUDA_PROVIDERS = ("ort-cuda", "ort-cuda-graph")
 ONLY_NVIDIA = ("cuda", *CUDA_PROVIDERS)
 CONTENDERS = ("reprise", *BACKENDS, "peer", "peer-captured", *ONLY_NVIDIA)
+CUDA = "CUDAExecutionProvider"
 PEER = "WebGpuExecutionProvider"
 PEER_OPTIONS = {"validationMode": "disabled"}
 REPRISE = "RepriseExecutionProvider"
@@ -49,6 +50,8 @@ def start(contender: str, settings: Settings) -> dict[str, str]:
     try:
         if contender == "reprise":
             return start_reprise(settings)
+        if contender in CUDA_PROVIDERS:
+            return start_cuda_provider(settings.cuda_folder)
         return start_cuda() if contender == "cuda" else start_peer(settings.peer_folder)
     except ImportError as error:
         raise UnavailableError(str(error)) from error
@@ -105,6 +108,19 @@ def start_cuda() -> dict[str, str]:
     torch.backends.cudnn.allow_tf32 = False
     torch.set_num_threads(1)
     return {"version": f"PyTorch {torch.__version__}", "device": torch.cuda.get_device_name()}
+
+
+def start_cuda_provider(folder: Path | None) -> dict[str, str]:
+    """Load onnxruntime-gpu, from `folder` if there is one."""
+    if folder is not None:
+        sys.path.insert(0, str(folder))
+    import onnxruntime as ort
+
+    ort.set_default_logger_severity(3)
+    if CUDA not in ort.get_available_providers():
+        raise UnavailableError("this onnxruntime has no CUDA provider; see --cuda-folder")
+    ort.preload_dlls()
+    return {"version": f"onnxruntime-gpu {ort.__version__}"}
 
 
 def open_session(
@@ -222,12 +238,35 @@ def cuda_runner(case: Case, x: Array) -> Runner:
     return run
 
 
+def cuda_provider_graph_runner(model: Path, x: Array, y: Array) -> Runner:
+    """Replay a CUDA graph, with channels last."""
+    import onnxruntime as ort
+
+    session = open_session(model, CUDA, {"enable_cuda_graph": "1", "prefer_nhwc": "1"})
+    fixed_x, fixed_y = (ort.OrtValue.ortvalue_from_numpy(0 * a, "cuda") for a in (x, y))
+    binding = session.io_binding()
+    binding.bind_ortvalue_input("x", fixed_x)
+    binding.bind_ortvalue_output("y", fixed_y)
+
+    def run(x: Array) -> Array:
+        fixed_x.update_inplace(x)
+        session.run_with_iobinding(binding)
+        y: Array = fixed_y.numpy()
+        return y
+
+    return run
+
+
 def load(contender: str, case: Case, x: Array, y: Array, options: Mapping[str, str]) -> Runner:
     """Load the case. `x` and `y` give shapes and types; `options` are for Reprise."""
     if contender == "reprise":
         return plain_runner(open_session(case.model, REPRISE, options))
     if contender == "cuda":
         return cuda_runner(case, x)
+    if contender == "ort-cuda":
+        return plain_runner(open_session(case.model, CUDA, {}))
+    if contender == "ort-cuda-graph":
+        return cuda_provider_graph_runner(case.model, x, y)
     if contender == "peer":
         return plain_runner(open_session(case.model, PEER, PEER_OPTIONS))
     return peer_captured_runner(case.model, x, y, PEER_OPTIONS)

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from bench import contenders, cuda_provider
+from bench import contenders
 from bench.contenders import BACKENDS, CUDA_PROVIDERS, REPRISE, Array, Runner, Settings
 from bench.workloads import TOLERANCES, Case
 
@@ -21,6 +21,8 @@ Record = dict[str, Any]
 Probe = Callable[[Any, Mapping[str, str], float], Record]
 
 MIN_RUNS = 3
+# The CUDA provider multiplies in TF32, which has ten bits of mantissa, as f16 has.
+TF32_TOLERANCE = TOLERANCES["f16"]
 
 
 def milliseconds(call: Callable[[], object]) -> float:
@@ -51,7 +53,7 @@ def relative_error(output: Array, reference: Array) -> float:
 def check(output: Array, reference: Array, case: Case, contender: str = "reprise") -> float:
     """Return the output's error, or raise if it is too large."""
     error = relative_error(output, reference)
-    most = cuda_provider.TOLERANCE if contender in CUDA_PROVIDERS else TOLERANCES[case.precision]
+    most = TF32_TOLERANCE if contender in CUDA_PROVIDERS else TOLERANCES[case.precision]
     if not error < most:
         raise ValueError(f"wrong output: {error:.2e} from the CPU provider's")
     return error
@@ -103,17 +105,7 @@ class Meter:
 
     def start(self) -> Record:
         """Load the contender's library."""
-        if self.contender in CUDA_PROVIDERS:
-            return cuda_provider.start(self.settings.cuda_folder)
         return contenders.start(self.contender, self.settings)
-
-    def runner(self, case: Case, x: Array, y: Array, options: Mapping[str, str]) -> Runner:
-        """Load the case. `x` and `y` give shapes and types; `options` are for Reprise."""
-        if self.contender == "ort-cuda":
-            return cuda_provider.default_runner(case.model)
-        if self.contender == "ort-cuda-graph":
-            return cuda_provider.graph_runner(case.model, x, y)
-        return contenders.load(self.contender, case, x, y, options)
 
     def load(self, case: Case) -> Record:
         """Load a case, warm it up and check its output."""
@@ -123,7 +115,7 @@ class Meter:
         with tempfile.TemporaryDirectory() as folder:
             explain_file = Path(folder) / "explain.jsonl"
             options = {**self.settings.provider_options, "explainFile": str(explain_file)}
-            run = self.runner(case, x, like_y, options)
+            run = contenders.load(self.contender, case, x, like_y, options)
             # Capturing on another input exposes a contender that replays a stale result.
             run(np.zeros_like(x))
             run(np.zeros_like(x))
