@@ -50,7 +50,7 @@ def panel(title: str, legends: list[str], series: list[Times]) -> tuple[list[str
                 continue
             ours, peer = series[number][name]
             y, length = top + BAR * number, unit * peer / ours
-            note = f"{peer / ours:.2g}x: {ours:.3g} against {peer:.3g} ms"
+            note = f"{peer / ours:.3g}x: {ours:.3g} against {peer:.3g} ms"
             end = LABELS + max(length, unit) + 6
             parts += [
                 f'<rect x="{LABELS}" y="{y}" width="{length:.1f}" height="{BAR}" fill="{colour}"/>',
