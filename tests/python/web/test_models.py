@@ -68,8 +68,6 @@ def test_kokoro(chromium, tmp_path):
     expected, spectrum = Reference(path).run(feed)
 
     whole, _ = chromium.session(path).run(None, feed)
-    assert whole.shape == expected.shape
-    assert np.linalg.norm(whole) == pytest.approx(np.linalg.norm(expected), rel=0.1)
 
     model.graph.input.append(cut)
     stft.output[0] = model.graph.output[-1].name = "own spectrum"
@@ -78,3 +76,5 @@ def test_kokoro(chromium, tmp_path):
     assert_model_close([wave], [expected])
     # This comes of the sines of angles up to 900, whose last bit is worth 6e-5.
     np.testing.assert_allclose(own, spectrum, atol=2e-3)
+    assert whole.shape == expected.shape
+    assert np.linalg.norm(whole) == pytest.approx(np.linalg.norm(expected), rel=0.1)
