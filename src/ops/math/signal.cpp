@@ -97,6 +97,16 @@ Tensor transform(Tensor x, Dim bins) {
   return slice(by_chirp(x, padded), 1, 0, bins);
 }
 
+/// The forward transform as a model gets it. The first and middle bins of a real signal are real,
+/// and PyTorch's export of atan2 gives a negative real the phase -pi, where PyTorch gives pi. A
+/// turn by far less than a rounding error moves them to the side of the axis where both agree.
+Tensor spectrum_of(Tensor x, Dim bins) {
+  const Tensor exact = transform(x, bins);
+  if (x->dim(-1) == 2) return exact;
+  const Tensor is_imaginary = less(0, counting(*x->graph, DType::i32, 2));
+  return where(is_imaginary, exact - component(exact, 0) * 0x1p-40, exact);
+}
+
 /// `x` in f32 with a last axis that is the constant 1 or 2.
 Tensor as_signal(Tensor x) {
   const int64_t parts = x->graph->symbols().fix(x->dim(-1));
@@ -123,7 +133,7 @@ Tensor fourier_transform(Context& c) {
 
   Tensor x = framed(reshape(signal, {product(rows), size, signal->dim(-1)}), 1, 0, length);
   if (!inverse) {
-    x = transform(x, onesided ? length / 2 + 1 : length);
+    x = spectrum_of(x, onesided ? length / 2 + 1 : length);
   } else {
     if (onesided) {
       // Each bin below the middle also stands for its mirror image.
@@ -155,7 +165,7 @@ Tensor short_time_fourier_transform(Context& c) {
   Tensor x = view(signal, shape, {frame[0], frame[1] * step + at[1], at[2]});
   if (c.has(2)) x = x * along(widen(c[2]), 0, 2);
   const Dim bins = c.flag("onesided", true) ? length / 2 + 1 : length;
-  return reshape(cast(transform(x, bins), c[0]->type), joined(frames, {bins, 2}));
+  return reshape(cast(spectrum_of(x, bins), c[0]->type), joined(frames, {bins, 2}));
 }
 
 DType output_type(const Context& c) {

@@ -79,6 +79,28 @@ def test_short_time_transform(parts, onesided, length):
         assert_matches(y, spectrum[..., : length // 2 + 1] if onesided else spectrum)
 
 
+@pytest.mark.parametrize("call", ["STFT(x, step)", "DFT<onesided = 1>(x)"])
+@pytest.mark.parametrize("length", [20, 1024])
+def test_a_negative_real_bin_has_the_phase_pi_as_in_pytorch(call, length):
+    """The nodes after the transform are PyTorch's export of `angle`."""
+    graph = Graph(
+        f"z = {call} re = Gather<axis = -1>(z, first) im = Gather<axis = -1>(z, second)"
+        " slope = Div(im, re) angle = Atan(slope) up = Add(angle, pi) down = Sub(angle, pi)"
+        " above = Greater(im, zero) left = Less(re, zero)"
+        " turned = Where(above, up, down) y = Where(left, turned, angle)",
+        x=normal(16, length, 1),
+        **({"step": I64(1)} if "step" in call else {}),
+        first=I64(0),
+        second=I64(1),
+        pi=F32(np.pi),
+        zero=F32(0),
+    )
+    for x, y in transformed(graph, [{}]):
+        expected = np.where(np.fft.rfft(x.real)[:, [0, -1]].real < 0, np.pi, 0)
+        assert expected.any(0).all()
+        np.testing.assert_allclose(y.reshape(16, -1)[:, [0, -1]], expected, atol=1e-6)
+
+
 @pytest.mark.parametrize("name", ["Hann", "Hamming", "Blackman"])
 def test_window_of_a_dynamic_size(name):
     graph = Graph(f"y = {name}Window<periodic = 0>(size)", size=integers(2, 3000))
