@@ -132,7 +132,10 @@ def deeplab(smoke: bool) -> Built:
     from torchvision.models import segmentation
 
     build = segmentation.deeplabv3_mobilenet_v3_large if smoke else segmentation.deeplabv3_resnet50
-    return Picked(build(weights_backbone=None), "out"), picture(64 if smoke else 520)
+    module = build(weights_backbone=None)
+    # Pictures of noise all have the same mean, so this norm of the means would magnify rounding.
+    module.set_submodule("classifier.0.convs.4.2", nn.Identity(), strict=True)
+    return Picked(module, "out"), picture(64 if smoke else 520)
 
 
 def depth(smoke: bool) -> Built:
