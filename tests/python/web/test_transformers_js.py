@@ -1,5 +1,6 @@
 """Unmodified Transformers.js in Chromium, built once with an alias to Reprise and once without."""
 
+import json
 import shutil
 from functools import partial
 
@@ -43,14 +44,14 @@ def site(tmp_path_factory):
 def infer_on(site, build, task, model, settings, *rest):
     with browser.chromium(webgpu=True) as page:
         page.goto(f"{site.url}/app/{build}/index.html")
-        return page.evaluate("words => infer(words)", [task, model, settings, *rest])
+        return json.loads(page.evaluate("words => infer(words)", [task, model, settings, *rest]))
 
 
 @pytest.fixture
 def both(site):
     """Return Reprise's result, and that of onnxruntime-web on the CPU."""
 
-    def infer(task, model, dtype, given, options, device="webgpu", caches=()):
+    def infer(task, model, dtype, given, options, device="webgpu", caches=(), part="result"):
         call = partial(infer_on, site)
         ours = call("reprise", task, model, {"dtype": dtype, "device": device}, given, options)
         # Its optimiser breaks some of these files.
@@ -59,7 +60,7 @@ def both(site):
         theirs = call("peer", task, model, settings, given, options)
         assert (ours["submits"] > 0, theirs["submits"]) == (True, 0)
         assert ours["caches"] == list(caches)
-        return ours["result"], theirs["result"]
+        return ours[part], theirs[part]
 
     return infer
 
@@ -96,7 +97,7 @@ def test_classification(both, dtype, tolerance):
     np.testing.assert_allclose(ours, theirs, atol=tolerance)
 
 
-@pytest.mark.parametrize("dtype", ["fp32", "q8", "q4", "bnb4"])
+@pytest.mark.parametrize("dtype", ["fp32", "q4", "bnb4"])
 def test_text_generation_keeps_its_cache_on_the_gpu(both, dtype):
     options = {"max_new_tokens": 12, "do_sample": False, "return_full_text": False}
     ours, theirs = both(
@@ -104,6 +105,26 @@ def test_text_generation_keeps_its_cache_on_the_gpu(both, dtype):
     )
     assert ours == theirs
     assert len(ours[0]["generated_text"]) > 12
+
+
+def test_text_generation_in_bytes(both):
+    """Once a value at a boundary rounds to the other byte, so do many of those after it.
+
+    So the two may differ, but by less than the bytes cost, for as long as they choose alike.
+    """
+
+    def logits(dtype):
+        options = {"max_new_tokens": 12, "do_sample": False}
+        task = ("text-generation", "decoder", dtype, SENTENCES[0], options)
+        return np.array(both(*task, caches=["gpu-buffer"], part="logits"))
+
+    ours, theirs = logits("q8")
+    _, exact = logits("fp32")
+    cost = np.linalg.norm(theirs[0] - exact[0])
+    shared = 1 + np.cumprod(ours.argmax(1) == theirs.argmax(1)).sum()
+    assert shared > 4
+    np.testing.assert_array_less(np.linalg.norm(ours - theirs, axis=1)[:shared], cost)
+    np.testing.assert_allclose(ours[0], theirs[0], atol=1e-5)
 
 
 def test_sampling_runs_its_own_small_models(both):

@@ -18,16 +18,27 @@ globalThis.infer = async ([task, model, settings, input, options]) => {
   const run = await pipeline(task, model, settings);
   const given = input.audio ? new Float32Array(await (await fetch(input.audio)).arrayBuffer()) : input;
   const locations = new Set();
+  const logits = [];
   for (const session of Object.values(run.model.sessions)) {
     const original = session.run.bind(session);
-    session.run = (feeds) => {
+    session.run = async (feeds) => {
       for (const [name, tensor] of Object.entries(feeds)) {
         if (name.startsWith("past_key_values") && tensor.size > 0) locations.add(tensor.location);
       }
-      return original(feeds);
+      const outputs = await original(feeds);
+      if (task === "text-generation") {
+        logits.push([...outputs.logits.data.slice(-outputs.logits.dims.at(-1))]);
+      }
+      return outputs;
     };
   }
   const result = await run(given, options);
   await run.dispose();
-  return { result: result.tolist?.() ?? result, submits: submits - before, caches: [...locations] };
+  // As text, since Playwright takes long over each number of an array.
+  return JSON.stringify({
+    result: result.tolist?.() ?? result,
+    logits,
+    submits: submits - before,
+    caches: [...locations],
+  });
 };
