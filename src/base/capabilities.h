@@ -19,14 +19,23 @@ enum class Vendor : uint32_t {
   intel = 0x8086
 };
 
-/// The product that a subgroup's matrix unit computes at once, of f16 operands with f32 sums.
+/// Of a matrix unit's operands. Its sums are f32, or i32 for signed bytes.
+enum class MatrixType : uint8_t { f16, bf16, i8 };
+
+/// The product that a subgroup's matrix unit computes at once. Every unit takes f16.
 struct MatrixUnit {
   int rows = 0;
   int columns = 0;
-  int depth = 0;
+  int depth = 0;     ///< in 16-bit operands
   int subgroup = 0;  ///< invocations
+  bool bf16 = false;
+  bool i8 = false;
 
   explicit operator bool() const { return subgroup > 0; }
+  bool takes(MatrixType type) const {
+    return subgroup > 0 && (type == MatrixType::f16 || (type == MatrixType::bf16 ? bf16 : i8));
+  }
+  int depth_of(MatrixType type) const { return type == MatrixType::i8 ? 2 * depth : depth; }
 };
 
 /// The defaults are WebGPU's default limits, with no optional feature.

@@ -106,6 +106,11 @@ void parse_pending_dispatches(const Given& given, Options& options) {
   if (const int64_t most = given.number(0); most > 0) options.runtime.dispatches_per_submit = most;
 }
 
+void parse_precision(const Given& given, Options& options) {
+  options.rounds_operands = given.one_of({"f32", "f16", "ieee"}) == "f16";
+  options.splits_operands = given.value != "ieee";
+}
+
 void parse_tuning(const Given& given, Options& options) {
   options.tuning_file = given.value == "auto";
   options.tuned_as = named_gpu(given.value);
@@ -146,8 +151,7 @@ const std::map<std::string, Parser>& parsers() {
        [](const Given& g, Options& o) {
          o.low_power = g.one_of({"high-performance", "low-power"}) == "low-power";
        }},
-      {"precision",
-       [](const Given& g, Options& o) { o.rounds_operands = g.one_of({"f32", "f16"}) == "f16"; }},
+      {"precision", parse_precision},
       {"programCache", [](const Given& g, Options& o) { o.program_cache = g.flag(); }},
       {"tuning", parse_tuning},
       {"validationMode",
@@ -235,6 +239,7 @@ Target target_for(const Options& options, const Device& device) {
   // A software driver takes many minutes to compile one of a GPU's matrix tiles.
   if (options.tuned_as != nullptr && device.capabilities().kind == AdapterKind::software)
     target.limits.matrix = {};
+  if (!options.splits_operands) target.limits.matrix.bf16 = false;
   require(!options.tile || options.tile->fits(target.limits),
           "the tile of the option tuning does not fit this device");
   return target;

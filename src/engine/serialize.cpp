@@ -23,7 +23,7 @@ namespace {
 REPRISE_FIELDS(Range, low, high)
 REPRISE_FIELDS(Guard, a, relation, b)
 REPRISE_FIELDS(SymbolSource, input, position, is_element)
-REPRISE_FIELDS(MatrixUnit, rows, columns, depth, subgroup)
+REPRISE_FIELDS(MatrixUnit, rows, columns, depth, subgroup, bf16, i8)
 REPRISE_FIELDS(Limits, binding_bytes, buffer_bytes, offset_alignment, storage_bindings,
                workgroup_bytes, workgroup_threads, groups_per_axis, f16, rounds_halves,
                keeps_specials, timestamps, subgroup, matrix)

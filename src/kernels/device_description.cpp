@@ -8,7 +8,19 @@ namespace {
 
 constexpr Tile matrices(int rows, int columns, int depth, int own_rows, int own_columns,
                         int slices = 1) {
-  return {rows, columns, depth, own_rows, own_columns, slices, 1, true};
+  return {rows, columns, depth, own_rows, own_columns, slices, 1, MatrixType::f16};
+}
+
+constexpr Tile of(MatrixType type, Tile tile) {
+  tile.matrix = type;
+  return tile;
+}
+
+template <size_t M, size_t N>
+constexpr std::array<Tile, M + N> both(const std::array<Tile, M>& a, const std::array<Tile, N>& b) {
+  std::array<Tile, M + N> tiles;
+  std::ranges::copy(b, std::ranges::copy(a, tiles.begin()).out);
+  return tiles;
 }
 
 constexpr std::array kGpuTiles{
@@ -25,6 +37,12 @@ constexpr std::array kGpuTiles{
     matrices(32, 32, 64, 16, 16),     matrices(16, 32, 256, 16, 32, 8),
     matrices(16, 64, 128, 16, 32, 4),
 };
+// bf16x3 takes three products for one. A GeForce's matrix units are only twice as fast as its f32.
+constexpr auto kHopperTiles = both(kGpuTiles, std::array{
+    of(MatrixType::bf16, matrices(128, 128, 32, 32, 64)),
+    of(MatrixType::bf16, matrices(128, 64, 32, 32, 32)),
+    of(MatrixType::bf16, matrices(64, 64, 32, 32, 32)),
+});
 // A subgroup holds a matrix operand twice, so it has no room for 64x64 sums.
 constexpr std::array kAmdTiles{
     Tile{64, 128, 16, 8, 8},        Tile{128, 64, 16, 8, 8},
@@ -75,8 +93,8 @@ using enum AdapterKind;
 
 /// The first row that matches is taken. A row's cores are those of a usual GPU of its kind.
 constexpr std::array kDevices{
-    Row{{}, discrete, "H100", {132, 1e13, true, kGpuTiles}, "gpu"},
-    Row{{}, discrete, "H200", {132, 1e13, true, kGpuTiles}},
+    Row{{}, discrete, "H100", {132, 1e13, true, kHopperTiles}, "gpu"},
+    Row{{}, discrete, "H200", {132, 1e13, true, kHopperTiles}},
     Row{{}, software, "", {4, 1.6e10, false, kSoftwareTiles}},
     Row{Vendor::nvidia, discrete, "", {48, 1.5e12, true, kGpuTiles}},
     Row{Vendor::nvidia, {}, "", {12, 2e11, true, kGpuTiles}},

@@ -3,7 +3,7 @@
 #include <unordered_set>
 
 #include "base/arithmetic.h"
-#include "kernels/codegen/half_tile.h"
+#include "kernels/codegen/matrix_tile.h"
 
 namespace reprise {
 namespace {

@@ -80,7 +80,8 @@ Variable Builder::variable(const char* name, Value initial) {
 }
 
 Variable Builder::matrix_of_sums(const char* name) {
-  return variable(name, emit(Op::convert, Type::sum_matrix, {0.0}));
+  const Value zero = module_.matrix_type == MatrixType::i8 ? Value::literal(Type::i32, 0) : 0.0;
+  return variable(name, emit(Op::convert, Type::sum_matrix, {zero}));
 }
 
 Value Builder::shuffle_xor(Value value, int mask) {

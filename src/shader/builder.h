@@ -153,8 +153,9 @@ class Builder {
   Value shuffle_xor(Value value, int mask);
 
   /// From now on, consecutive local indices make up a subgroup.
-  void use_matrices(const MatrixUnit& unit) {
+  void use_matrices(const MatrixUnit& unit, MatrixType type) {
     module_.matrix = unit;
+    module_.matrix_type = type;
     module_.subgroup = unit.subgroup;
   }
   Variable matrix_of_sums(const char* name);

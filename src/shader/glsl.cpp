@@ -67,13 +67,18 @@ class GlslPrinter final : public TextPrinter {
     if (!unit) return text;
     extension("GL_KHR_cooperative_matrix");
     extension("GL_KHR_memory_scope_semantics");
-    const auto matrix = [&](Type type, Type element, int rows, int columns, const char* use) {
-      text += cat("#define ", name_of(type), " coopmat<", name_of(element), ", gl_ScopeSubgroup, ",
+    const MatrixType operands = module().matrix_type;
+    if (operands == MatrixType::bf16) extension("GL_EXT_bfloat16");
+    if (operands != MatrixType::f16) extension("GL_EXT_shader_explicit_arithmetic_types");
+    const auto matrix = [&](Type type, const char* element, int rows, int columns, const char* use) {
+      text += cat("#define ", name_of(type), " coopmat<", element, ", gl_ScopeSubgroup, ",
                   rows, ", ", columns, ", gl_MatrixUse", use, ">\n");
     };
-    matrix(Type::left_matrix, Type::f16, unit.rows, unit.depth, "A");
-    matrix(Type::right_matrix, Type::f16, unit.depth, unit.columns, "B");
-    matrix(Type::sum_matrix, Type::f32, unit.rows, unit.columns, "Accumulator");
+    const char* element =
+        std::array{"float16_t", "bfloat16_t", "int8_t"}.at(static_cast<size_t>(operands));
+    matrix(Type::left_matrix, element, unit.rows, unit.depth_of(operands), "A");
+    matrix(Type::right_matrix, element, unit.depth_of(operands), unit.columns, "B");
+    matrix(Type::sum_matrix, operands == MatrixType::i8 ? "int" : "float", unit.rows, unit.columns, "Accumulator");
     return text;
   }
 
@@ -164,6 +169,8 @@ class GlslPrinter final : public TextPrinter {
         return cat("packHalf2x16(vec2(", bare(in, 0), ", 0.0))");
       case Op::pack_halves:
         return cat("packFloat2x16(", call("f16vec2", in), ')');
+      case Op::pack_bfloats:
+        return cat("pack32(bfloat16BitsToUintEXT(", call("bf16vec2", in), "))");
       case Op::fma_halves: {
         const auto pair = [&](size_t n) { return cat("unpackFloat2x16(", bare(in, n), ')'); };
         return cat("packFloat2x16(fma(", pair(0), ", ", pair(1), ", ", pair(2), "))");

@@ -52,6 +52,7 @@ enum class Op : uint8_t {
   from_half,  ///< the f32 of the low 16 bits
   to_half,
   pack_halves,        ///< two f32s as the f16s of one word, the first low
+  pack_bfloats,       ///< likewise as bf16s, each the nearest or the next towards zero
   fma_halves,         ///< of the two f16s in each of three words, rounded once
   multiply_matrices,  ///< left times right, plus sums
   dot_bytes,          ///< the sum of the products of the four signed bytes of two u32s, as a u32
@@ -111,6 +112,7 @@ struct Module {
   int first_group = -1;  ///< the parameter, if any, that is added to `group_index`
   int subgroup = 0;      ///< its size, if consecutive local indices have to make up a subgroup
   MatrixUnit matrix;     ///< if it uses one
+  MatrixType matrix_type = MatrixType::f16;
   bool rounds_halves = false;   ///< it relies on `Limits::rounds_halves`
   bool keeps_specials = false;  ///< it asks for `Limits::keeps_specials`
   std::vector<Declaration> declarations;

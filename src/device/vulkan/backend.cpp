@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cstring>
+#include <utility>
 
 #include "base/platform.h"
 #include "device/advice.h"
@@ -56,6 +57,7 @@ struct Report : Resource {
                            nullptr)) {
     if (has_extension(extensions, VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME))
       can11.pNext = &matrices;
+    if (has_extension(extensions, VK_KHR_SHADER_BFLOAT16_EXTENSION_NAME)) matrices.pNext = &bfloats;
     vkGetPhysicalDeviceProperties2(adapter, &is);
     vkGetPhysicalDeviceFeatures2(adapter, &can);
   }
@@ -69,6 +71,8 @@ struct Report : Resource {
   VkPhysicalDeviceProperties2 is{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &is13};
   VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrices{
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR};
+  VkPhysicalDeviceShaderBfloat16FeaturesKHR bfloats{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_BFLOAT16_FEATURES_KHR};
   VkPhysicalDeviceVulkan11Features can11{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES};
   VkPhysicalDeviceVulkan12Features can12{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES,
                                          &can11};
@@ -98,20 +102,35 @@ MatrixUnit matrix_unit(const Origin& origin, const Report& report, uint32_t subg
   if (report.matrices.cooperativeMatrix == VK_FALSE || query == nullptr ||
       !report.policy().matrices)
     return {};
+  const VkCooperativeMatrixPropertiesKHR blank{VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR};
+  const auto shapes = list_of(blank, query, origin.adapter);
+  const auto offers = [&](const MatrixUnit& unit, MatrixType type) {
+    constexpr std::array kOperands{VK_COMPONENT_TYPE_FLOAT16_KHR, VK_COMPONENT_TYPE_BFLOAT16_KHR,
+                                   VK_COMPONENT_TYPE_SINT8_KHR};
+    const VkComponentTypeKHR sums =
+        type == MatrixType::i8 ? VK_COMPONENT_TYPE_SINT32_KHR : VK_COMPONENT_TYPE_FLOAT32_KHR;
+    return std::ranges::any_of(shapes, [&](const auto& shape) {
+      return shape.scope == VK_SCOPE_SUBGROUP_KHR &&
+             shape.AType == kOperands.at(static_cast<size_t>(type)) && shape.BType == shape.AType &&
+             shape.CType == sums && shape.ResultType == sums &&
+             shape.saturatingAccumulation == VK_FALSE && std::cmp_equal(shape.MSize, unit.rows) &&
+             std::cmp_equal(shape.NSize, unit.columns) &&
+             std::cmp_equal(shape.KSize, unit.depth_of(type));
+    });
+  };
   const auto fits = [](uint32_t side) { return side == 8 || side == 16; };
   MatrixUnit best;
-  const VkCooperativeMatrixPropertiesKHR blank{VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR};
-  for (const auto& shape : list_of(blank, query, origin.adapter)) {
+  for (const auto& shape : shapes) {
     const MatrixUnit unit{static_cast<int>(shape.MSize), static_cast<int>(shape.NSize),
                           static_cast<int>(shape.KSize), static_cast<int>(subgroup)};
-    if (shape.scope == VK_SCOPE_SUBGROUP_KHR && shape.AType == VK_COMPONENT_TYPE_FLOAT16_KHR &&
-        shape.BType == shape.AType && shape.CType == VK_COMPONENT_TYPE_FLOAT32_KHR &&
-        shape.ResultType == shape.CType && shape.saturatingAccumulation == VK_FALSE &&
-        fits(shape.MSize) && fits(shape.NSize) && fits(shape.KSize) && shape.MSize <= subgroup &&
-        subgroup <= 64 &&
+    if (fits(shape.MSize) && fits(shape.NSize) && fits(shape.KSize) && shape.MSize <= subgroup &&
+        subgroup <= 64 && offers(unit, MatrixType::f16) &&
         unit.rows * unit.columns * unit.depth > best.rows * best.columns * best.depth)
       best = unit;
   }
+  best.bf16 =
+      report.bfloats.shaderBFloat16CooperativeMatrix == VK_TRUE && offers(best, MatrixType::bf16);
+  best.i8 = report.can12.shaderInt8 == VK_TRUE && offers(best, MatrixType::i8);
   return best;
 }
 

@@ -16,6 +16,7 @@ Context::Context(const Origin& origin, Capabilities capabilities)
       .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES,
       .pNext = &v11,
       .shaderFloat16 = halves,
+      .shaderInt8 = limits.matrix.i8 ? VK_TRUE : VK_FALSE,
       .timelineSemaphore = VK_TRUE,
       .vulkanMemoryModel = VK_TRUE,
       .vulkanMemoryModelDeviceScope = VK_TRUE};
@@ -34,6 +35,14 @@ Context::Context(const Origin& origin, Capabilities capabilities)
   if (limits.matrix) {
     extensions.push_back(VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME);
     matrices.pNext = std::exchange(v13.pNext, &matrices);
+  }
+  VkPhysicalDeviceShaderBfloat16FeaturesKHR bfloats{
+      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_BFLOAT16_FEATURES_KHR,
+      .shaderBFloat16Type = VK_TRUE,
+      .shaderBFloat16CooperativeMatrix = VK_TRUE};
+  if (limits.matrix.bf16) {
+    extensions.push_back(VK_KHR_SHADER_BFLOAT16_EXTENSION_NAME);
+    bfloats.pNext = std::exchange(v13.pNext, &bfloats);
   }
   if (origin.checks_bounds) {
     extensions.push_back(VK_EXT_PIPELINE_ROBUSTNESS_EXTENSION_NAME);

@@ -1,13 +1,13 @@
 // Flash attention on cooperative matrices. Each subgroup takes one matrix's rows of queries through
 // all the keys. Its scores pass through workgroup memory, where each invocation takes part of one
-// row for the online softmax, and return as f16 weights.
+// row for the online softmax, and return as weights in f16, or split for bf16x3.
 #include <algorithm>
 
 #include "base/arithmetic.h"
 #include "base/text.h"
 #include "kernels/attention/flash_attention.h"
 #include "kernels/attention/online_softmax.h"
-#include "kernels/codegen/half_tile.h"
+#include "kernels/codegen/matrix_tile.h"
 #include "kernels/codegen/team.h"
 #include "shader/math.h"
 
@@ -21,6 +21,7 @@ using shader::Vec4;
 
 struct Blocking {
   MatrixUnit unit;
+  MatrixType type;
   int subgroups;
   int keys;
   int head;   ///< padded to whole matrices
@@ -30,15 +31,17 @@ struct Blocking {
   int queries() const { return subgroups * unit.rows; }
   int parts() const { return unit.subgroup / unit.rows; }  ///< invocations that share a query
   int own_keys() const { return keys / parts(); }
-  HalfTile query_tile() const { return {queries(), head}; }
-  HalfTile key_tile() const { return {keys, head}; }
-  HalfTile value_tile() const { return {keys, value}; }
-  HalfTile weight_tile() const { return {unit.rows, keys}; }
+  MatrixTile query_tile() const { return {type, queries(), head}; }
+  MatrixTile key_tile() const { return {type, keys, head}; }
+  MatrixTile value_tile() const { return {type, keys, value}; }
+  MatrixTile weight_tile() const { return {type, unit.rows, keys}; }
   int score_pitch() const { return keys / 4 | 1; }
-  /// The queries, and after them each subgroup's scores, weights and results, follow the values.
+  /// Each subgroup's scores, weights and results follow the values.
   int scratch() const { return key_tile().vec4s() + value_tile().vec4s(); }
+  /// The queries pass through the same place. Split ones need all the room, and go before the keys.
+  int query_start() const { return type == MatrixType::bf16 ? 0 : scratch(); }
   int vec4s() const {
-    return scratch() + std::max(query_tile().vec4s(), queries() * score_pitch());
+    return std::max(query_start() + query_tile().vec4s(), scratch() + queries() * score_pitch());
   }
   int shared_bytes() const { return 16 * vec4s() + 4 * queries(); }
   /// Roughly: the queries, results and scores of a subgroup, a prefetched block with its addresses,
@@ -54,7 +57,7 @@ class CooperativeMatrixAttention {
  public:
   CooperativeMatrixAttention(const Job& job, const Blocking& blocking)
       : node_(*job.anchor), b_(blocking), unit_(blocking.unit), e_(job, blocking.threads()) {
-    use_matrix_unit(e_, job.target.limits);
+    use_matrix_unit(e_, job.target.limits, blocking.type);
   }
 
   Launch build() {
@@ -67,15 +70,7 @@ class CooperativeMatrixAttention {
     own_ = reach_of(e_, node_, joined(batch_, {query_.index}));
 
     const Value begin = all_.begin / b_.keys * b_.keys;
-    const auto queries = fetch(Attention::kQuery, b_.query_tile(), first_query_);
-    store_block(begin);
-    b_.query_tile().loader().store(e_.k, memory_, b_.scratch(), queries);
-    e_.k.barrier();
-    for (int k = 0; k < b_.head; k += unit_.depth) {
-      const Value vec4 = b_.query_tile().at(subgroup_ * unit_.rows, k) + b_.scratch();
-      queries_.push_back(
-          memory_.load_matrix(Type::left_matrix, vec4, b_.query_tile().pitch(), false));
-    }
+    load_queries_and_block(begin);
 
     const OnlineSoftmax softmax(e_.k);
     e_.k.loop("first_key", begin, all_.end, b_.keys, [&](Value first_key) {
@@ -94,7 +89,7 @@ class CooperativeMatrixAttention {
     e_.k.barrier();
     write(across_parts(Op::add, softmax.running_sum()));
     e_.may_skip();
-    return e_.launch("attention", cat('m', b_.queries(), 'x', b_.keys), 0.5 / b_.queries());
+    return e_.launch("attention", cat(b_.type == MatrixType::f16 ? 'm' : 'b', b_.queries(), 'x', b_.keys), 0.5 / b_.queries());
   }
 
  private:
@@ -116,7 +111,7 @@ class CooperativeMatrixAttention {
   }
 
   /// Zeros stand for the features past the head, and for the values that no query here sees.
-  std::vector<Vec4> fetch(Operand operand, const HalfTile& shared_tile, Value first) {
+  std::vector<Vec4> fetch(Operand operand, const MatrixTile& shared_tile, Value first) {
     const Tensor x = node_[operand];
     const bool transposed = operand == Attention::kKey;
     const Dim extent = x->dim(transposed ? -1 : -2);
@@ -136,22 +131,37 @@ class CooperativeMatrixAttention {
     });
   }
 
+  void load_queries_and_block(Value first_key) {
+    const MatrixTile tile = b_.query_tile();
+    const bool together = b_.query_start() >= b_.scratch();
+    const auto queries = fetch(Attention::kQuery, tile, first_query_);
+    if (together) store_block(first_key);
+    tile.store(e_, memory_, b_.query_start(), queries);
+    e_.k.barrier();
+    for (int k = 0; k < b_.head; k += unit_.depth) {
+      const Value vec4 = tile.at(subgroup_ * unit_.rows, k) + b_.query_start();
+      queries_.push_back(tile.load(memory_, Type::left_matrix, vec4, false));
+    }
+    if (together) return;
+    e_.k.barrier();
+    store_block(first_key);
+  }
+
   void store_block(Value first_key) {
     const auto keys = fetch(Attention::kKey, b_.key_tile(), first_key);
     const auto values = fetch(Attention::kValue, b_.value_tile(), first_key);
-    b_.key_tile().loader().store(e_.k, memory_, 0, keys);
-    b_.value_tile().loader().store(e_.k, memory_, b_.key_tile().vec4s(), values);
+    b_.key_tile().store(e_, memory_, 0, keys);
+    b_.value_tile().store(e_, memory_, b_.key_tile().vec4s(), values);
   }
 
   void store_scores() {
-    const HalfTile keys = b_.key_tile();
+    const MatrixTile keys = b_.key_tile();
     std::vector<Value> dots;
     for (int n = 0; n < b_.keys; n += unit_.columns) {
       Value sums = e_.k.matrix_of_sums("dots").get();
       for (int k = 0; k < b_.head; k += unit_.depth) {
-        sums = multiply_matrices(
-            queries_[k / unit_.depth],
-            memory_.load_matrix(Type::right_matrix, keys.at(n, k), keys.pitch(), true), sums);
+        sums = multiply_parts(queries_[k / unit_.depth],
+                              keys.load(memory_, Type::right_matrix, keys.at(n, k), true), sums);
       }
       dots.push_back(named("dots", sums));
     }
@@ -191,9 +201,13 @@ class CooperativeMatrixAttention {
     }
     const Value block_max = across_parts(Op::max, OnlineSoftmax::max_of(scores, seen));
     const OnlineSoftmax::Step step = softmax.advance(scores, seen, block_max);
-    const Value first = region_ + b_.weight_tile().at(row_, part_ * b_.own_keys());
-    for (size_t i = 0; i < scores.size(); i += 8)
-      memory_.store_vec4(first + i / 8, pack_octet(std::span(step.weights).subspan(i)));
+    const MatrixTile tile = b_.weight_tile();
+    const Value first = region_ + tile.at(row_, part_ * b_.own_keys());
+    for (size_t i = 0; i < scores.size(); i += 8) {
+      const std::vector<Vec4> parts = tile.pack(e_.k, std::span(step.weights).subspan(i), true);
+      for (size_t n = 0; n < parts.size(); ++n)
+        memory_.store_vec4(first + (i / 8 + n * tile.pieces()), parts[n]);
+    }
     e_.k.when(equal(part_, 0),
               [&] { rescales_.store(subgroup_ * unit_.rows + row_, step.rescale); });
     e_.k.subgroup_barrier();
@@ -204,17 +218,23 @@ class CooperativeMatrixAttention {
     const Value rescale =
         rescales_.load_matrix(Type::sum_matrix, subgroup_ * (unit_.rows / 4), 0, true);
     for (const Variable& result : results_) result.set(result.get() * rescale);
-    const HalfTile values = b_.value_tile();
+    // See `multiply_parts`.
+    const bool from_zero = b_.type == MatrixType::bf16;
+    std::vector<Value> sums;
+    for (const Variable& result : results_)
+      sums.push_back((from_zero ? e_.k.matrix_of_sums("more") : result).get());
+    const MatrixTile values = b_.value_tile();
     for (int k = 0; k < b_.keys; k += unit_.depth) {
-      const Value weights =
-          memory_.load_matrix(Type::left_matrix, region_ + k / 8, b_.weight_tile().pitch(), false);
-      for (size_t n = 0; n < results_.size(); ++n) {
-        const Value block = memory_.load_matrix(
-            Type::right_matrix, values.at(k, n * unit_.columns) + b_.key_tile().vec4s(),
-            values.pitch(), false);
-        results_[n].set(multiply_matrices(weights, block, results_[n].get()));
+      const MatrixParts weights =
+          b_.weight_tile().load(memory_, Type::left_matrix, region_ + k / 8, false);
+      for (size_t n = 0; n < sums.size(); ++n) {
+        const Value vec4 = values.at(k, n * unit_.columns) + b_.key_tile().vec4s();
+        sums[n] =
+            multiply_parts(weights, values.load(memory_, Type::right_matrix, vec4, false), sums[n]);
       }
     }
+    for (size_t n = 0; n < sums.size(); ++n)
+      results_[n].set(from_zero ? results_[n].get() + sums[n] : sums[n]);
   }
 
   /// The results go the scores' way, as many features at a time as a block has keys.
@@ -252,7 +272,7 @@ class CooperativeMatrixAttention {
   Reach own_;
   shader::Array memory_;
   shader::Array rescales_;
-  std::vector<Value> queries_;
+  std::vector<MatrixParts> queries_;
   std::vector<Variable> results_;
 };
 
@@ -264,13 +284,15 @@ std::optional<Launch> cooperative_matrix_attention(const Job& job, int subgroups
   const auto is_half = [&](Tensor x) { return may_be_halves(job, x); };
   // Rounding the weights costs less than rounding the result does.
   const bool rounds = node.type == DType::f16 || is_half(job.root);
-  if (!rounds || !is_half(node[Attention::kQuery]) || !is_half(node[Attention::kKey]) ||
-      !is_half(node[Attention::kValue]) || provably_at_most(node.dim(-2), 15))
+  const bool in_halves = rounds && is_half(node[Attention::kQuery]) &&
+                         is_half(node[Attention::kKey]) && is_half(node[Attention::kValue]);
+  if ((!in_halves && (!prefers_bf16x3(job.target) || knob("K_NOATT"))) || provably_at_most(node.dim(-2), 15))
     return std::nullopt;
+  if (subgroups == 4) subgroups = knob("K_SUBGROUPS", 4);  // KNOB
   const auto padded = [](Dim size, int step) {
     return static_cast<int>(round_up(size.constant(), step));
   };
-  Blocking b{limits.matrix, subgroups, job.target.device.unroll ? 64 : 16,
+  Blocking b{limits.matrix, in_halves ? MatrixType::f16 : MatrixType::bf16, subgroups, job.target.device.unroll ? knob("K_KEYS", 64) : 16,
              padded(node[Attention::kQuery]->dim(-1), limits.matrix.depth),
              padded(node.dim(-1), limits.matrix.columns)};
   const Core& core = job.target.device.core;

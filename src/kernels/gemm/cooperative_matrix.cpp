@@ -1,11 +1,11 @@
-// GEMM on cooperative matrices (tensor cores). Operand tiles pass through shared memory as f16, and
-// each subgroup keeps a block of f32 sums. Those go back through the same memory to the invocations
+// GEMM on cooperative matrices (tensor cores). Operand tiles pass through shared memory, and
+// each subgroup keeps a block of sums. Those go back through the same memory to the invocations
 // that run the epilogue, since it is not known which invocation holds which element of a matrix.
 #include <algorithm>
 
 #include "base/arithmetic.h"
 #include "ir/quantized_weight.h"
-#include "kernels/codegen/half_tile.h"
+#include "kernels/codegen/matrix_tile.h"
 #include "kernels/gemm/half_weights.h"
 #include "kernels/gemm/mainloop.h"
 
@@ -20,9 +20,13 @@ struct Side {
   Side(const Job& job, const Tile& tile, bool is_left)
       : factor(job, is_left),
         size(is_left ? tile.rows : tile.columns),
-        shared_tile(factor.along_k ? HalfTile{size, tile.depth} : HalfTile{tile.depth, size}) {
+        shared_tile{*tile.matrix, tile.depth, size} {
+    // The bytes of a word are neighbours along K.
+    if (tile.matrix == MatrixType::i8) factor.along_k = true;
+    if (factor.along_k) std::swap(shared_tile.lines, shared_tile.width);
     // One load brings a vec4 of packed words, and their scale is read once.
-    if (const Tensor packed = quantized_weight(factor.tensor); packed && factor.along_k) {
+    if (const Tensor packed = quantized_weight(factor.tensor);
+        packed && factor.along_k && tile.matrix == MatrixType::f16) {
       shared_tile.run =
           longest_run(shared_tile.loader(), tile.threads() * job.target.limits.matrix.subgroup,
                       16 / packed->as<prim::Dequantize>().bits);
@@ -31,7 +35,7 @@ struct Side {
 
   Factor factor;
   int size;
-  HalfTile shared_tile;
+  MatrixTile shared_tile;
   int start = 0;
   Value first;  ///< the tile's first row or column
   Value own;    ///< the subgroup's, within the tile
@@ -49,10 +53,10 @@ class MatrixProduct {
         stage_vec4s_(left_.shared_tile.vec4s() + right_.shared_tile.vec4s()) {}
 
   Launch build() {
-    use_matrix_unit(e_, job_.target.limits);
+    use_matrix_unit(e_, job_.target.limits, *tile_.matrix);
     const TilePlace place = place_tile(e_, job_, tile_);
     const int capacity = job_.target.limits.workgroup_bytes / 16;
-    const int stages = place.has_several_steps && 2 * stage_vec4s_ <= capacity ? 2 : 1;
+    const int stages = place.has_several_steps && 2 * stage_vec4s_ <= capacity && !knob("K_ONESTAGE") ? 2 : 1;
     place_subgroup(place, std::max(stages * stage_vec4s_, tile_.threads() * strip_vec4s()));
 
     const Mainloop mainloop{
@@ -91,57 +95,92 @@ class MatrixProduct {
 
   std::vector<Vec4> fetch(const Side& side, Dim step) {
     const Factor& factor = side.factor;
+    const MatrixTile& shared_tile = side.shared_tile;
+    const int per_piece = shared_tile.per_piece();
+    const auto positions = [&](Value line, Value run) {
+      const std::vector<MaskedIndex> k =
+          factor.k_run(e_, step, tile_.depth, factor.along_k ? run : line,
+                       factor.along_k ? per_piece * shared_tile.run : 1);
+      return std::pair(factor.along_k
+                           ? e_.at.run(side.first + line, 1, factor.extent, side.size)
+                           : e_.at.run(side.first / 8 + run, 8, factor.extent, side.size),
+                       k);
+    };
+    const auto piece_from = [&](const auto& at, size_t first) {
+      const auto& [outer, k] = at;
+      std::vector<Value> values(per_piece);
+      for (size_t i = 0; i < values.size(); ++i)
+        values[i] = factor.read(e_, batch_, outer[i % outer.size()], k[(first + i) % k.size()]);
+      return values;
+    };
+    if (tile_.matrix == MatrixType::bf16 && (knob("K_RAW") & (factor.is_left ? 2 : 1))) {  // KNOB
+      std::vector<Vec4> low; // KNOB
+      auto all = shared_tile.fetch_runs(e_, [&](Value line, Value piece) { auto v = piece_from(positions(line, piece), 0); for (auto& x : v) x = bitcast(x, Type::u32); low.push_back({v[4], v[5], v[6], v[7]}); return std::vector{Vec4{v[0], v[1], v[2], v[3]}}; }); // KNOB
+      all.insert(all.end(), low.begin(), low.end()); return all; // KNOB
+    } // KNOB
+    if (tile_.matrix != MatrixType::f16) {
+      return shared_tile.fetch(
+          e_, [&](Value line, Value piece) { return piece_from(positions(line, piece), 0); });
+    }
     const bool in_halves = dequantizes_in_halves(job_, factor);
-    const int count = 8 * side.shared_tile.run;
-    return side.shared_tile.fetch_runs(e_, [&](Value line, Value piece) {
-      const std::vector<MaskedIndex> k = factor.k_run(
-          e_, step, tile_.depth, factor.along_k ? piece : line, factor.along_k ? count : 1);
-      const std::vector<MaskedIndex> outer =
-          factor.along_k ? e_.at.run(side.first + line, 1, factor.extent, side.size)
-                         : e_.at.run(side.first / 8 + piece, 8, factor.extent, side.size);
-      const auto octet_from = [&](size_t first) {
-        if (in_halves) return dequantized_octet(e_, factor, batch_, outer[0], k[first]);
-        std::array<Value, 8> values;
-        for (size_t i = 0; i < 8; ++i)
-          values[i] = factor.read(e_, batch_, outer[i % outer.size()], k[(first + i) % k.size()]);
-        return pack_octet(values);
-      };
-      std::vector<Vec4> octets(side.shared_tile.run);
-      for (size_t i = 0; i < octets.size(); ++i) octets[i] = octet_from(8 * i);
+    return shared_tile.fetch_runs(e_, [&](Value line, Value run) {
+      const auto at = positions(line, run);
+      std::vector<Vec4> octets(shared_tile.run);
+      for (size_t i = 0; i < octets.size(); ++i) {
+        octets[i] = in_halves ? dequantized_octet(e_, factor, batch_, at.first[0], at.second[8 * i])
+                              : shared_tile.pack(e_.k, piece_from(at, 8 * i))[0];
+      }
       return octets;
     });
   }
 
   void store(const Mainloop::Tiles& tiles, Value stage) {
-    left_.shared_tile.loader().store(e_.k, memory_, stage + left_.start, tiles.first);
-    right_.shared_tile.loader().store(e_.k, memory_, stage + right_.start, tiles.second);
+    left_.shared_tile.store(e_, memory_, stage + left_.start, tiles.first);
+    right_.shared_tile.store(e_, memory_, stage + right_.start, tiles.second);
   }
 
-  /// The matrix `outer` rows or columns into the subgroup's block, `k` into its slice.
-  Value operand(const Side& side, Value stage, int outer, int k) {
+  /// The matrices `outer` rows or columns into the subgroup's block, `count` of them along K from
+  /// `first` in its slice.
+  std::vector<MatrixParts> operands(const Side& side, Value stage, int outer, int first, int count) {
     const Factor& factor = side.factor;
     const auto at = [&](Value along, Value deep) {
       return factor.along_k ? side.shared_tile.at(along, deep) : side.shared_tile.at(deep, along);
     };
     const Value base =
         at(side.own, subgroup_ % tile_.slices * (tile_.depth / tile_.slices)) + stage;
-    return memory_.load_matrix(factor.is_left ? Type::left_matrix : Type::right_matrix,
-                               base + (at(outer, k) + side.start), side.shared_tile.pitch(),
-                               factor.is_left != factor.along_k);
+    std::vector<MatrixParts> matrices(count);
+    for (int i = 0; i < count; ++i) {
+      const int k = (first + i) * tile_.unit_depth(unit_);
+      matrices[i] = side.shared_tile.load(
+          memory_, factor.is_left ? Type::left_matrix : Type::right_matrix,
+          base + (at(outer, k) + side.start), factor.is_left != factor.along_k);
+    }
+    return matrices;
   }
 
   void multiply(Value stage) {
-    for (int k = 0; k < tile_.depth / tile_.slices; k += unit_.depth) {
-      std::vector<Value> b(per_strip());
-      for (int j = 0; j < per_strip(); ++j) b[j] = operand(right_, stage, j * unit_.columns, k);
+    const int count = tile_.depth / tile_.slices / tile_.unit_depth(unit_);
+    // See `multiply_parts`.
+    const bool from_zero = tile_.matrix == MatrixType::bf16 && !knob("K_NOPROMOTE");
+    const int together = from_zero ? std::min(count, knob("K_TOGETHER", 2)) : 1;
+    for (int first = 0; first < count; first += together) {
+      std::vector<std::vector<MatrixParts>> b(per_strip());
+      for (int j = 0; j < per_strip(); ++j)
+        b[j] = operands(right_, stage, j * unit_.columns, first, together);
       for (int i = 0; i < strips(); ++i) {
-        const Value a = operand(left_, stage, i * unit_.rows, k);
+        const std::vector<MatrixParts> a = operands(left_, stage, i * unit_.rows, first, together);
         for (int j = 0; j < per_strip(); ++j) {
           const shader::Variable& sums = sums_[i * per_strip() + j];
-          sums.set(multiply_matrices(a, b[j], sums.get()));
+          Value more = (from_zero ? e_.k.matrix_of_sums("more") : sums).get();
+          for (int k = 0; k < together; ++k) more = multiply_parts(a[k], b[j][k], more);
+          sums.set(from_zero ? sums.get() + more : more);
         }
       }
     }
+  }
+
+  Vec4 load_sums(Value vec4) const {
+    return tile_.matrix == MatrixType::i8 ? memory_.load_vec4(vec4) : load_reals(memory_, vec4);
   }
 
   void wait_for_team() { tile_.slices > 1 ? e_.k.barrier() : e_.k.subgroup_barrier(); }
@@ -174,9 +213,9 @@ class MatrixProduct {
       const Value item = member + turn * team;
       const Value row = team % width == 0 ? member / width + turn * (team / width) : item / width;
       const Value vec4 = team % width == 0 ? member % width : item % width;
-      Vec4 total = load_reals(memory_, base + row * sum_pitch() + vec4);
+      Vec4 total = load_sums(base + row * sum_pitch() + vec4);
       for (int slice = 1; slice < tile_.slices; ++slice) {
-        const Vec4 more = load_reals(memory_, base + row * sum_pitch() + vec4 + slice * region);
+        const Vec4 more = load_sums(base + row * sum_pitch() + vec4 + slice * region);
         for (size_t lane = 0; lane < 4; ++lane) total[lane] = total[lane] + more[lane];
       }
       const MaskedIndex line =

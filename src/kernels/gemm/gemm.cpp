@@ -7,12 +7,15 @@
 #include "base/arithmetic.h"
 #include "base/error.h"
 #include "ir/quantized_weight.h"
-#include "kernels/codegen/half_tile.h"
+#include "kernels/codegen/matrix_tile.h"
 
 namespace reprise {
 namespace {
 
 constexpr int64_t kMostPartialSums = 4 << 20;
+/// Short products gain little from bf16x3, and may need all of f32: they transform coordinates, or
+/// turn positions into the angles of a rotary embedding.
+constexpr int64_t kLongestUnsplitSum = 24;
 
 /// What is assumed of a dynamic size that the choice does not depend on.
 int64_t typical(Dim size) {
@@ -54,15 +57,21 @@ Schedule schedule_for(const Job& job, const Tile& tile) {
   return {{std::move(products), sum_splits(job, tile.splits)}, job.root->count() * tile.splits};
 }
 
-bool may_use_matrices(const Job& job) {
+bool may_be_f16(const Job& job) {
   const Tensor left = job.anchor[prim::MatMul::kLeft];
   const Tensor right = job.anchor[prim::MatMul::kRight];
   // The left operand of quantised weights has their scales' type in the model.
   return may_be_halves(job, right) && (quantized_weight(right) || may_be_halves(job, left));
 }
 
+/// What the matrix unit would take the operands as.
+MatrixType matrix_type(const Job& job) {
+  if (!is_float(job.anchor->type)) return MatrixType::i8;
+  return may_be_f16(job) ? MatrixType::f16 : MatrixType::bf16;
+}
+
 bool suits(const Job& job, const Tile& tile) {
-  return tile.fits(job.target.limits) && (!tile.matrix || may_use_matrices(job));
+  return tile.fits(job.target.limits) && (!tile.matrix || tile.matrix == matrix_type(job));
 }
 
 /// Each split needs a step of K to itself.
@@ -78,7 +87,7 @@ bool applies(const Winner& winner, const Job& job) {
   const Dim depth = node[prim::MatMul::kLeft]->dim(-1);
   // An f32 product that may now be rounded was perhaps measured when it could not be.
   const bool outdated = (winner.type == DType::f32 || !winner.met_matrices) &&
-                        !winner.tile.matrix && may_use_matrices(job);
+                        !winner.tile.matrix && may_be_f16(job);
   return winner.type == node[prim::MatMul::kLeft]->type && suits(job, winner.tile) && !outdated &&
          may_be(product(part(node.shape, 0, -2)), winner.size.batch) &&
          may_be(node.dim(-2), winner.size.rows) && may_be(node.dim(-1), winner.size.columns) &&
@@ -101,10 +110,16 @@ std::vector<std::optional<Tile>> measured_tiles(const Job& job,
 
 std::vector<Tile> candidates(const Job& job) {
   std::vector<Tile> tiles;
-  const auto is_usable = [&](const Tile& tile) { return tile.matrix && suits(job, tile); };
-  const bool matrices = std::ranges::any_of(job.target.device.tiles, is_usable);
+  const auto takes_f16 = [&](const Tile& tile) {
+    return tile.matrix == MatrixType::f16 && suits(job, tile);
+  };
+  const bool only_matrices = std::ranges::any_of(job.target.device.tiles, takes_f16);
+  const bool is_short =
+      provably_at_most(job.anchor[prim::MatMul::kLeft]->dim(-1), kLongestUnsplitSum);
   for (Tile tile : job.target.device.tiles) {
-    if (tile.matrix != matrices || !suits(job, tile)) continue;
+    if ((only_matrices && !tile.matrix) || (is_short && tile.matrix == MatrixType::bf16) ||
+        !suits(job, tile))
+      continue;
     tiles.push_back(tile);
 
     for (const int splits : {2, 3, 4, 6, 8, 12, 16, 24, 32}) {
@@ -262,7 +277,7 @@ Kernel gemm_kernel(const Job& job) {
     add_gemv_schedules(job, true, for_each_row, kernel);
     // A quantised matrix is decoded again for every four rows, but only once for a matrix unit.
     const bool is_decoded =
-        quantized_weight(product[prim::MatMul::kRight]) && may_use_matrices(job);
+        quantized_weight(product[prim::MatMul::kRight]) && may_be_f16(job);
     const int64_t most_rows = is_decoded ? kMostVectors : kFewRows;
     kernel.choices.back().up_to = most_rows * for_each_row;
     std::erase_if(samples, [&](const ProductSize& size) {

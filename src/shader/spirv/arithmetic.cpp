@@ -64,7 +64,7 @@ Id Arithmetic::call(uint32_t function, Id type, const Words& operands) {
 
 Id Arithmetic::elementary(const Instruction& in, Words operands) {
   using enum shader::Op;
-  // A matrix of sums is scaled element by element.
+  // Matrices of sums are added and multiplied element by element.
   const Type given =
       in.type == Type::sum_matrix ? Type::f32 : module_.instructions[in.operands[0]].type;
   const bool is_function = in.op >= min;
@@ -126,12 +126,23 @@ Id Arithmetic::compute(const Instruction& in, Words operands) {
       for (Id& half : operands) half = out_.value(OpFConvert, globals_.type(Type::f16), {half});
       return out_.value(OpBitcast, type,
                         {out_.value(OpCompositeConstruct, globals_.type(Type::f16, 2), operands)});
+    case pack_bfloats: {
+      const Id pair = out_.value(OpCompositeConstruct, globals_.type(Type::f32, 2), operands);
+      const Id narrow = out_.type(OpTypeVector, {globals_.matrix_element(), 2});
+      return out_.value(OpBitcast, type, {out_.value(OpFConvert, narrow, {pair})});
+    }
     case fma_halves: {
       const Id pair = globals_.type(Type::f16, 2);
       for (Id& word : operands) word = out_.value(OpBitcast, pair, {word});
       return out_.value(OpBitcast, type, {call(GLSLstd450Fma, pair, operands)});
     }
     case multiply_matrices:
+      if (module_.matrix_type == MatrixType::i8) {
+        operands.push_back(CooperativeMatrixOperandsMatrixASignedComponentsKHRMask |
+                           CooperativeMatrixOperandsMatrixBSignedComponentsKHRMask |
+                           CooperativeMatrixOperandsMatrixCSignedComponentsKHRMask |
+                           CooperativeMatrixOperandsMatrixResultSignedComponentsKHRMask);
+      }
       return out_.value(OpCooperativeMatrixMulAddKHR, type, operands);
     case dot_bytes:
       out_.require(CapabilityDotProduct);

@@ -21,9 +21,10 @@ Globals::Globals(Writer& out, const Module& module, const Usage& usage)
 Id Globals::type(Type type, uint32_t lanes) {
   if (lanes > 1) return out_.type(spv::OpTypeVector, {this->type(type), lanes});
   const MatrixUnit& unit = module_.matrix;
-  const auto matrix = [&](Type element, int rows, int columns, spv::CooperativeMatrixUse use) {
+  const int depth = unit.depth_of(module_.matrix_type);
+  const auto matrix = [&](Id element, int rows, int columns, spv::CooperativeMatrixUse use) {
     return out_.type(spv::OpTypeCooperativeMatrixKHR,
-                     {this->type(element), number(spv::ScopeSubgroup), number(rows),
+                     {element, number(spv::ScopeSubgroup), number(rows),
                       number(columns), number(use)});
   };
   switch (type) {
@@ -38,13 +39,24 @@ Id Globals::type(Type type, uint32_t lanes) {
       out_.require(spv::CapabilityFloat16);
       return out_.type(spv::OpTypeFloat, {16});
     case Type::left_matrix:
-      return matrix(Type::f16, unit.rows, unit.depth, spv::CooperativeMatrixUseMatrixAKHR);
+      return matrix(matrix_element(), unit.rows, depth, spv::CooperativeMatrixUseMatrixAKHR);
     case Type::right_matrix:
-      return matrix(Type::f16, unit.depth, unit.columns, spv::CooperativeMatrixUseMatrixBKHR);
+      return matrix(matrix_element(), depth, unit.columns, spv::CooperativeMatrixUseMatrixBKHR);
     default:
-      return matrix(Type::f32, unit.rows, unit.columns,
+      return matrix(this->type(module_.matrix_type == MatrixType::i8 ? Type::i32 : Type::f32), unit.rows, unit.columns,
                     spv::CooperativeMatrixUseMatrixAccumulatorKHR);
   }
+}
+
+Id Globals::matrix_element() {
+  if (module_.matrix_type == MatrixType::f16) return type(Type::f16);
+  if (module_.matrix_type == MatrixType::i8) {
+    out_.require(spv::CapabilityInt8);
+    return out_.type(spv::OpTypeInt, {8, 1});
+  }
+  out_.require(spv::CapabilityBFloat16TypeKHR);
+  out_.require(spv::CapabilityBFloat16CooperativeMatrixKHR);
+  return out_.type(spv::OpTypeFloat, {16, word_of(spv::FPEncodingBFloat16KHR)});
 }
 
 Id Globals::pointer(spv::StorageClass storage, Id to) {
@@ -144,6 +156,8 @@ void Globals::declare_entry(Id function) {
     out_.require(spv::CapabilityVulkanMemoryModel);
     out_.require(spv::CapabilityCooperativeMatrixKHR);
     write(spv::OpExtension, with_string({}, "SPV_KHR_cooperative_matrix"));
+    if (module_.matrix_type == MatrixType::bf16)
+      write(spv::OpExtension, with_string({}, "SPV_KHR_bfloat16"));
   }
   write(spv::OpExtInstImport, with_string({functions_}, "GLSL.std.450"));
   write(spv::OpMemoryModel,

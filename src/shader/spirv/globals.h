@@ -11,6 +11,8 @@ class Globals {
   Globals(Writer& out, const Module& module, const Usage& usage);
 
   Id type(Type type, uint32_t lanes = 1);
+  /// The type of the elements of the module's matrix operands.
+  Id matrix_element();
   Id pointer(spv::StorageClass storage, Id to);
   Id literal(Type type, uint32_t bits);
   Id number(uint32_t value) { return literal(Type::u32, value); }
