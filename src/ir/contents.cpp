@@ -107,7 +107,7 @@ class Evaluator {
 
   Maybe compute(Index index) {
     if (node_.is(Primitive::elementwise)) return elementwise(index);
-    if (node_.is(Primitive::dequantize)) return std::nullopt;
+    if (node_.is(Primitive::dequantize) || node_.is(Primitive::pack)) return std::nullopt;
     if (node_.is(Primitive::concat)) {
       const int axis = node_.as<prim::Concat>().axis;
       Dim& position = index[axis];

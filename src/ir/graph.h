@@ -181,6 +181,9 @@ Tensor through_casts(Tensor x);
 /// What `x` only rearranges, repeats or cuts.
 Tensor beneath_views(Tensor x);
 
+/// What `x` is a reshape of, or itself.
+inline Tensor beneath_reshape(Tensor x) { return x->is(Primitive::reshape) ? x->inputs[0] : x; }
+
 /// Up to this many rows or columns, a product is a GEMV: a tile would be mostly padding.
 constexpr int64_t kFewRows = 8;
 /// Whether `node` is a product that has so few rows in every run of its Program.

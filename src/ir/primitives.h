@@ -129,6 +129,11 @@ struct Dequantize {
   bool operator==(const Dequantize&) const = default;
 };
 
+/// Each four bytes of the last axis as one u32, the first lowest.
+struct Pack {
+  bool operator==(const Pack&) const = default;
+};
+
 // Anchors: each is the core of one kernel.
 
 /// A tensor of its own.
@@ -277,7 +282,7 @@ using Operation =
     std::variant<prim::Input, prim::Constant, prim::Fill, prim::Sizes, prim::Iota,
                  prim::Placeholder, prim::Elementwise, prim::Reshape, prim::Transpose,
                  prim::Broadcast, prim::View, prim::Gather, prim::Pad, prim::Concat,
-                 prim::Dequantize, prim::Copy, prim::Update, prim::Reduce, prim::Softmax,
+                 prim::Dequantize, prim::Pack, prim::Copy, prim::Update, prim::Reduce, prim::Softmax,
                  prim::Normalize, prim::MatMul, prim::Stencil, prim::Attention, prim::Scan,
                  prim::Merge, prim::Search, prim::Suppress, prim::Recur, prim::LinearAttention>;
 
@@ -298,6 +303,7 @@ enum class Primitive : uint8_t {
   pad,
   concat,
   dequantize,
+  pack,
   copy,
   update,
   reduce,

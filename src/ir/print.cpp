@@ -77,7 +77,7 @@ std::string to_string(Primitive primitive) {
                               "gather",
                               "pad",
                               "concat",
-                              "dequantize",
+                              "dequantize", "pack",
                               "copy",
                               "update",
                               "reduce",

@@ -195,6 +195,9 @@ Tensor by_rule(const Node& node) {
       return node.shape == x->shape && node.as<prim::Pad>().before == Shape(x->shape.size(), 0)
                  ? x
                  : Tensor();
+    case Primitive::pack:
+      if (!x->is(Primitive::fill)) return {};
+      return filled_like(node, {.integer = (x->fill_value().integer & 0xFF) * 0x01010101});
     case Primitive::reduce:
       return x->empty() ? reduce_nothing(node) : Tensor();
     case Primitive::matmul:

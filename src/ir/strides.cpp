@@ -16,6 +16,9 @@ int64_t source_offset(Tensor x, Index index, const IsStored& is_stored) {
     if (computes(x->primitive()) || x->is(Primitive::concat)) {
       const auto whole = std::ranges::find_if(x->inputs, is_whole);
       x = whole == x->inputs.end() ? x->inputs[0] : *whole;
+    } else if (x->is(Primitive::pack)) {
+      index.back() = index.back() * 4;
+      x = x->inputs[0];
     } else {
       index = shape_of(hints(source_index(*x, index)));
       x = x->inputs[0];

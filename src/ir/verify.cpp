@@ -96,6 +96,13 @@ class Verifier {
           is_float(node_[Dequantize::kScales]->type) && is_float(node_.type));
   }
 
+  void operator()(const prim::Pack&) const {
+    operands(1);
+    const Tensor bytes = node_.inputs[0];
+    alike(bytes->shape, joined(rows(node_), {node_.dim(-1) * 4}));
+    types(node_.type == DType::u32 && is_integer(bytes->type) && bits(bytes->type) == 8);
+  }
+
   void operator()(const prim::Copy&) const { maps(); }
   void operator()(const prim::Softmax&) const { maps_floats(); }
   void operator()(const prim::Normalize&) const { maps_floats(); }

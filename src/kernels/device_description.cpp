@@ -40,8 +40,15 @@ constexpr std::array kGpuTiles{
 // bf16x3 takes three products for one. A GeForce's matrix units are only twice as fast as its f32.
 constexpr auto kHopperTiles = both(kGpuTiles, std::array{
     of(MatrixType::bf16, matrices(128, 128, 32, 32, 64)),
-    of(MatrixType::bf16, matrices(128, 64, 32, 32, 32)),
+    of(MatrixType::bf16, matrices(128, 64, 32, 32, 64)),
+    of(MatrixType::bf16, matrices(128, 32, 32, 32, 32)),
     of(MatrixType::bf16, matrices(64, 64, 32, 32, 32)),
+    of(MatrixType::bf16, matrices(32, 32, 64, 16, 16)),
+    of(MatrixType::i8, matrices(128, 128, 16, 64, 64)),
+    of(MatrixType::i8, matrices(128, 64, 32, 32, 32)),
+    of(MatrixType::i8, matrices(64, 64, 16, 32, 32)),
+    of(MatrixType::i8, matrices(32, 32, 32, 16, 16)),
+    matrices(128, 32, 64, 32, 32), matrices(256, 32, 32, 64, 32), matrices(256, 64, 32, 64, 64),
 });
 // A subgroup holds a matrix operand twice, so it has no room for 64x64 sums.
 constexpr std::array kAmdTiles{

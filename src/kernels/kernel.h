@@ -115,6 +115,9 @@ Kernel suppress_kernel(const Job& job);
 Kernel recurrence_kernel(const Job& job);
 Kernel linear_attention_kernel(const Job& job);
 
+/// Whether the kernel of `anchor` stores four neighbours at a time, at every size.
+bool stores_vec4s(const Node& anchor);
+
 /// Finishes split-K: adds up the `splits` partial results in the scratch tensor, and applies the
 /// epilogue.
 Launch sum_splits(const Job& job, int splits);

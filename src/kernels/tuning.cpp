@@ -53,7 +53,9 @@ double matrix_cycles(const Core& core, const Tile& tile, const Share& share) {
   const double products = tile.rows * tile.columns / 4096.0 * tile.depth;
   const double shared_reads =
       subgroups * (tile.thread_rows + tile.thread_columns) * tile.depth / tile.slices / 256;
-  const double work = 0.65 * products + 2.45 * shared_reads + 12.5 * fetches;
+  const bool split = tile.matrix == MatrixType::bf16;
+  const double bytes = tile.matrix == MatrixType::f16 ? 1 : 2;
+  const double work = 0.65 * products * (split ? 3 : bytes) + 2.45 * shared_reads * bytes + 12.5 * fetches * (split ? 3 : bytes);
   const double step = std::hypot(resident * work, 28 + 4.8 * work / subgroups);
 
   const double stores = 0.25 * share.groups * tile.rows * tile.columns * std::sqrt(tile.slices);

@@ -16,12 +16,16 @@ namespace {
 
 /// What is read more than once is computed again only up to this cost, and from one tensor.
 constexpr int kCheap = 3;
+/// A single value is computed once for all the elements of an invocation.
+constexpr int kCheapForAll = 32;
 constexpr int kCostliestDequantize = 16;
 /// Bounds a kernel's text, and the depth to which its generator recurses.
 constexpr int kMostInlined = 96;
 constexpr size_t kLongestEpilogue = 40;
 
 bool in_memory(Tensor x) { return x->is(Primitive::input) || x->is(Primitive::constant); }
+
+bool is_single(Tensor x) { return x->count() == 1; }
 
 /// What a product's matrix takes beyond its own binding: scales, zero points, and a choice.
 int decoding_bindings(Tensor anchor) {
@@ -326,6 +330,13 @@ class Fuser {
            });
   }
 
+  int own_cost(Tensor node) {
+    if (node->is(Primitive::elementwise)) return cost(node->op());
+    if (!node->is(Primitive::pack)) return 0;
+    const Tensor bytes = beneath_reshape(node->inputs[0]);
+    return of(bytes).materialized || in_memory(bytes) ? 0 : kCheap + 1;
+  }
+
   void inline_or_materialize(Tensor node) {
     State& state = of(node);
     if (state.internal) {
@@ -333,7 +344,7 @@ class Fuser {
       return;
     }
     if (!state.materialized && !is_source(node->primitive())) {
-      state.cost = node->is(Primitive::elementwise) ? cost(node->op()) : 0;
+      state.cost = own_cost(node);
       state.size = 1;
       for (auto input = node->inputs.begin(); input != node->inputs.end(); ++input) {
         // Only element-wise work reads an operand that it is given twice at one place.
@@ -341,7 +352,7 @@ class Fuser {
             std::find(node->inputs.begin(), input, *input) != input)
           continue;
         const State& from = of(*input);
-        state.cost += from.cost;
+        if (!is_single(*input) || is_single(node)) state.cost += from.cost;
         state.size += from.size;
         state.many_leaves |=
             from.many_leaves || (from.leaf && state.leaf && from.leaf != state.leaf);
@@ -353,7 +364,7 @@ class Fuser {
       const bool decodes = is_quantized_weight(node) ||
                            (state.quantized && !state.varies && state.cost <= kCostliestDequantize);
       const bool expensive = !decodes && !state.read_once && !chooses_matrices(node) &&
-                             (state.cost > kCheap || state.many_leaves);
+                             (state.cost > (is_single(node) ? kCheapForAll : kCheap) || state.many_leaves);
       if (state.size > kMostInlined && !consumers_[node->id].empty()) {
         materialize(node,
                     cat("a kernel takes expressions of at most ", kMostInlined, " operations"));

@@ -44,6 +44,17 @@ struct Chain {
   std::vector<Tensor> views;
 };
 
+/// A concat of the same transpose of several tensors, as that transpose of their concat.
+Tensor joined_first(Tensor node) {
+  const auto* order = node->inputs[0]->as_if<prim::Transpose>();
+  std::vector<Tensor> pieces;
+  for (const Tensor piece : node->inputs) {
+    if (order == nullptr || piece->operation != Operation(*order)) return {};
+    pieces.push_back(piece->inputs[0]);
+  }
+  return transpose(concat(pieces, order->order[node->as<prim::Concat>().axis]), order->order);
+}
+
 }  // namespace
 
 GraphPtr sink_views(const Graph& graph) {
@@ -57,6 +68,13 @@ GraphPtr sink_views(const Graph& graph) {
   std::unordered_set<int> pinned;  // functions of placeholders, which an anchor evaluates
   return rewrite(graph, [&](Tensor, Tensor node) {
     if (node->is(Primitive::placeholder)) pinned.insert(node->id);
+    const auto is_computed = [&](Tensor x) { return anchor_of(Chain(x).base) >= 0; };
+    if (node->is(Primitive::concat) && std::ranges::all_of(node->inputs, is_computed)) {
+      const Tensor joined = joined_first(node);
+      // What follows keeps this layout too, unless an anchor has another.
+      if (joined) latest.try_emplace(Chain(joined).base->id, 0);
+      return joined ? joined : node;
+    }
     if (!node->is(Primitive::elementwise)) return node;
     if (std::ranges::any_of(node->inputs, [&](Tensor x) { return pinned.contains(x->id); })) {
       pinned.insert(node->id);

@@ -173,8 +173,9 @@ class Planner {
     // Without fusion an operator's own steps are stored too, and rounding those would be wrong.
     const bool unrounded =
         !fuses_ && is_float(group.root->type) && !output_of_.contains(group.root->id);
-    declare(group.root, unrounded || (group.anchor && is_packed(group.root->type, target_.limits)),
-            name);
+    const bool shares_words = group.anchor && is_packed(group.root->type, target_.limits) &&
+                              !(bits(group.root->type) == 8 && stores_vec4s(*group.anchor));
+    declare(group.root, unrounded || shares_words, name);
     for (const Tensor output : group.fused.side_outputs) declare(output, false, name);
     for (const Tensor node : group.nodes) {
       if (node->is_checked_gather()) note_check(node);

@@ -169,8 +169,6 @@ class GlslPrinter final : public TextPrinter {
         return cat("packHalf2x16(vec2(", bare(in, 0), ", 0.0))");
       case Op::pack_halves:
         return cat("packFloat2x16(", call("f16vec2", in), ')');
-      case Op::pack_bfloats:
-        return cat("pack32(bfloat16BitsToUintEXT(", call("bf16vec2", in), "))");
       case Op::fma_halves: {
         const auto pair = [&](size_t n) { return cat("unpackFloat2x16(", bare(in, n), ')'); };
         return cat("packFloat2x16(fma(", pair(0), ", ", pair(1), ", ", pair(2), "))");

@@ -52,7 +52,6 @@ enum class Op : uint8_t {
   from_half,  ///< the f32 of the low 16 bits
   to_half,
   pack_halves,        ///< two f32s as the f16s of one word, the first low
-  pack_bfloats,       ///< likewise as bf16s, each the nearest or the next towards zero
   fma_halves,         ///< of the two f16s in each of three words, rounded once
   multiply_matrices,  ///< left times right, plus sums
   dot_bytes,          ///< the sum of the products of the four signed bytes of two u32s, as a u32

@@ -154,16 +154,24 @@ class CooperativeMatrixAttention {
     b_.value_tile().store(e_, memory_, b_.key_tile().vec4s(), values);
   }
 
+  /// Adds a product to each of `sums`. Two at a time keep the unit busy, and take few registers.
+  void multiply(const MatrixParts& left, std::span<Value> sums,
+                const std::function<MatrixParts(int first_column)>& right) const {
+    for (size_t first = 0; first < sums.size(); first += 2) {
+      std::vector<MatrixParts> rights(std::min<size_t>(2, sums.size() - first));
+      for (size_t i = 0; i < rights.size(); ++i)
+        rights[i] = right(static_cast<int>(first + i) * unit_.columns);
+      multiply_parts(left, rights, sums.subspan(first, rights.size()));
+    }
+  }
+
   void store_scores() {
     const MatrixTile keys = b_.key_tile();
-    std::vector<Value> dots;
-    for (int n = 0; n < b_.keys; n += unit_.columns) {
-      Value sums = e_.k.matrix_of_sums("dots").get();
-      for (int k = 0; k < b_.head; k += unit_.depth) {
-        sums = multiply_parts(queries_[k / unit_.depth],
-                              keys.load(memory_, Type::right_matrix, keys.at(n, k), true), sums);
-      }
-      dots.push_back(named("dots", sums));
+    std::vector<Value> dots(b_.keys / unit_.columns, e_.k.matrix_of_sums("dots").get());
+    for (int k = 0; k < b_.head; k += unit_.depth) {
+      multiply(queries_[k / unit_.depth], dots, [&](int n) {
+        return keys.load(memory_, Type::right_matrix, keys.at(n, k), true);
+      });
     }
     for (size_t i = 0; i < dots.size(); ++i)
       memory_.store_matrix(region_ + i * unit_.columns / 4, b_.score_pitch(), dots[i]);
@@ -204,7 +212,7 @@ class CooperativeMatrixAttention {
     const MatrixTile tile = b_.weight_tile();
     const Value first = region_ + tile.at(row_, part_ * b_.own_keys());
     for (size_t i = 0; i < scores.size(); i += 8) {
-      const std::vector<Vec4> parts = tile.pack(e_.k, std::span(step.weights).subspan(i), true);
+      const std::vector<Vec4> parts = tile.pack(std::span(step.weights).subspan(i), true);
       for (size_t n = 0; n < parts.size(); ++n)
         memory_.store_vec4(first + (i / 8 + n * tile.pieces()), parts[n]);
     }
@@ -218,7 +226,7 @@ class CooperativeMatrixAttention {
     const Value rescale =
         rescales_.load_matrix(Type::sum_matrix, subgroup_ * (unit_.rows / 4), 0, true);
     for (const Variable& result : results_) result.set(result.get() * rescale);
-    // See `multiply_parts`.
+    // See `kLongestBf16x3Sum`.
     const bool from_zero = b_.type == MatrixType::bf16;
     std::vector<Value> sums;
     for (const Variable& result : results_)
@@ -227,11 +235,10 @@ class CooperativeMatrixAttention {
     for (int k = 0; k < b_.keys; k += unit_.depth) {
       const MatrixParts weights =
           b_.weight_tile().load(memory_, Type::left_matrix, region_ + k / 8, false);
-      for (size_t n = 0; n < sums.size(); ++n) {
-        const Value vec4 = values.at(k, n * unit_.columns) + b_.key_tile().vec4s();
-        sums[n] =
-            multiply_parts(weights, values.load(memory_, Type::right_matrix, vec4, false), sums[n]);
-      }
+      multiply(weights, sums, [&](int n) {
+        const Value vec4 = values.at(k, n) + b_.key_tile().vec4s();
+        return values.load(memory_, Type::right_matrix, vec4, false);
+      });
     }
     for (size_t n = 0; n < sums.size(); ++n)
       results_[n].set(from_zero ? results_[n].get() + sums[n] : sums[n]);
@@ -288,7 +295,7 @@ std::optional<Launch> cooperative_matrix_attention(const Job& job, int subgroups
                          is_half(node[Attention::kKey]) && is_half(node[Attention::kValue]);
   if ((!in_halves && (!prefers_bf16x3(job.target) || knob("K_NOATT"))) || provably_at_most(node.dim(-2), 15))
     return std::nullopt;
-  if (subgroups == 4) subgroups = knob("K_SUBGROUPS", 4);  // KNOB
+  if (!in_halves) subgroups = knob("K_SUBGROUPS", 4);  // KNOB
   const auto padded = [](Dim size, int step) {
     return static_cast<int>(round_up(size.constant(), step));
   };

@@ -13,35 +13,43 @@ bool prefers_bf16x3(const Target& target) {
   return target.limits.matrix.bf16 && std::ranges::any_of(target.device.tiles, splits);
 }
 
-// The high part stays finite, or else the low one would be NaN. So an infinity is in the low part,
-// where it meets only the other operand's high part, which has that operand's sign.
-std::array<Vec4, 2> split_octet(shader::Builder& k, std::span<const Value> values, bool bounded) {
+// Drivers may convert to bf16 towards zero, which would make every product too small.
+std::array<Vec4, 2> split_octet(std::span<const Value> values, bool bounded) {
+  constexpr uint32_t kBf16 = 0xFFFF0000;
+  // The high part stays finite, or else the low one would be NaN. So an infinity is in the low part,
+  // where it meets only the other operand's high part, which has that operand's sign.
   const Value largest = Value::literal(Type::f32, 0x7F7F0000);
-  const auto finite = [&](Value x) {
-    return bounded || knob("K_NOCLAMP") ? x : min(max(x, -largest), largest);
+  const auto high_of = [&](Value x) {
+    if (knob("K_SPLIT") == 2 && !bounded) return bitcast(min(bitcast(min(bitcast(x, Type::u32) + 0x8000, 0xFF7FFFFFU), Type::i32), Value::literal(Type::i32, 0x7F7FFFFF)), Type::u32) & kBf16; // KNOB
+    if (knob("K_SPLIT") == 3) return bitcast((bounded ? x : min(max(x, -largest), largest)) * 1.00276, Type::u32) & kBf16; // KNOB
+    return (bitcast(bounded || knob("K_NOCLAMP") ? x : min(max(x, -largest), largest), Type::u32) + 0x8000) & kBf16;
   };
-  const auto pack = [&](Value a, Value b) {
-    if (knob("K_INT"))                                                                     // KNOB
-      return (bitcast(a, Type::u32) + 0x8000) >> 16 | ((bitcast(b, Type::u32) + 0x8000) & 0xFFFF0000U);  // KNOB
-    return k.emit(shader::Op::pack_bfloats, Type::u32, {a, b});
+  // This adds about half a last place. Unlike a sum of bits, it keeps a NaN.
+  constexpr double kRounding = 1.00276;
+  const auto low_of = [&](Value x) {
+    return bitcast((x - bitcast(high_of(x), Type::f32)) * kRounding, Type::u32) & kBf16;
   };
   Vec4 high;
   Vec4 low;
   for (size_t i = 0; i < 4; ++i) {
-    const Value even = values[2 * i];
-    const Value odd = values[2 * i + 1];
-    high[i] = pack(finite(even), finite(odd));
-    low[i] = pack(even - bitcast(high[i] << 16, Type::f32),
-                  odd - bitcast(high[i] & 0xFFFF0000U, Type::f32));
+    high[i] = high_of(values[2 * i]) >> 16 | high_of(values[2 * i + 1]);
+    low[i] = low_of(values[2 * i]) >> 16 | low_of(values[2 * i + 1]);
   }
   return {high, low};
 }
 
 // The high parts go first. Beside an infinity's, a low part could overflow with the other sign.
-Value multiply_parts(const MatrixParts& left, const MatrixParts& right, Value sums) {
-  sums = multiply_matrices(left[0], right[0], sums);
-  if (left.size() == 1) return sums;
-  return multiply_matrices(left[1], right[0], multiply_matrices(left[0], right[1], sums));
+void multiply_parts(const MatrixParts& left, std::span<const MatrixParts> rights,
+                    std::span<Value> sums) {
+  const auto add_products = [&](size_t of_left, size_t of_right) {
+    for (size_t i = 0; i < sums.size(); ++i)
+      sums[i] = multiply_matrices(left[of_left], rights[i][of_right], sums[i]);
+  };
+  if (knob("K_CHAIN") && left.size() > 1) { for (size_t i = 0; i < sums.size(); ++i) sums[i] = multiply_matrices(left[1], rights[i][0], multiply_matrices(left[0], rights[i][1], multiply_matrices(left[0], rights[i][0], sums[i]))); return; } // KNOB
+  add_products(0, 0);
+  if (left.size() == 1) return;
+  add_products(0, 1);
+  add_products(1, 0);
 }
 
 }  // namespace reprise

@@ -20,14 +20,17 @@ bool prefers_bf16x3(const Target& target);
 
 /// The high parts of eight f32s, and their low parts. Values that are `bounded` are NaN, or well
 /// within f32's range.
-std::array<shader::Vec4, 2> split_octet(shader::Builder& k, std::span<const shader::Value> values,
-                                        bool bounded);
+std::array<shader::Vec4, 2> split_octet(std::span<const shader::Value> values, bool bounded);
 
 /// An operand of the matrix unit: one matrix, or a high and a low one.
 using MatrixParts = std::vector<shader::Value>;
 
-/// `sums` plus the product. A matrix unit truncates its sums, so over a long K they shrink by more
-/// than bf16x3 loses otherwise: start from zero every few products, and add those results.
-shader::Value multiply_parts(const MatrixParts& left, const MatrixParts& right, shader::Value sums);
+/// A matrix unit truncates its sums, so over a long K they shrink by more than bf16x3 loses
+/// otherwise. After this much of K they are promoted: added to ordinary f32s, and begun anew.
+constexpr int kLongestBf16x3Sum = 256;
+
+/// Adds to each of `sums` the product of `left` and one of `rights`.
+void multiply_parts(const MatrixParts& left, std::span<const MatrixParts> rights,
+                    std::span<shader::Value> sums);
 
 }  // namespace reprise

@@ -126,12 +126,30 @@ Number Emitter::element(Tensor x, const Index& index) {
   return value;
 }
 
+/// Its first reader decides.
+bool Emitter::is_bound_as_words(Tensor x, bool wanted) {
+  return in_words_.try_emplace(x->id, wanted && !job_.format_of(x)->widened).first->second;
+}
+
 Number Emitter::loaded(Tensor x, Dim offset) {
-  const bool wanted = binds_words_ && x->type == DType::f16 && !job_.format_of(x)->widened;
-  const bool in_words = in_words_.try_emplace(x->id, wanted).first->second;
-  const Number cell =
-      storage({Kind::tensor, x}, Access::read).load(address(in_words ? offset / 2 : offset));
-  return in_words ? shader::decode(x->type, cell.low >> at.value(offset % 2 * 16)) : cell;
+  const bool in_words = is_bound_as_words(x, binds_words_ && x->type == DType::f16);
+  const shader::Storage& cells = storage({Kind::tensor, x}, Access::read);
+  if (!in_words) return cells.load(address(offset));
+  const int per_word = 32 / bits(x->type);
+  const Value word = cells.load(address(offset / per_word)).low;
+  return shader::decode(x->type, word >> at.value(offset % per_word * bits(x->type)));
+}
+
+Number Emitter::packed(const Node& node, const Index& index) {
+  if (const Tensor bytes = beneath_reshape(node.inputs[0]);
+      job_.format_of(bytes) && is_bound_as_words(bytes, true))
+    return storage({Kind::tensor, bytes}, Access::read).load(address(flatten(index, node.shape)));
+  Value word = 0;
+  for (int i = 0; i < 4; ++i) {
+    const Index byte = joined(part(index, 0, -1), {index.back() * 4 + i});
+    word = word | shader::encode(element(node.inputs[0], byte)) << 8 * i;
+  }
+  return {node.type, word};
 }
 
 Number Emitter::compute(const Node& node, const Index& index) {
@@ -170,6 +188,8 @@ Number Emitter::compute(const Node& node, const Index& index) {
       return joined_element(node, index);
     case Primitive::dequantize:
       return dequantized(node, index);
+    case Primitive::pack:
+      return packed(node, index);
     case Primitive::normalize: {
       const auto [mean, scale] = statistics_of(node, part(index, 0, -1));
       return {node.type, (element(node.inputs[0], index).low - mean) * scale};

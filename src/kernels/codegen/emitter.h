@@ -90,6 +90,8 @@ class Emitter {
 
   Number element(Tensor x, const Index& index);
   Number loaded(Tensor x, Dim offset);
+  bool is_bound_as_words(Tensor x, bool wanted);
+  Number packed(const Node& node, const Index& index);
   Number compute(const Node& node, const Index& index);
   RowStatistics statistics_of(const Node& norm, const Index& row);
   Number padded(const Node& node, const Index& index);

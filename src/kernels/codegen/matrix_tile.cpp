@@ -22,10 +22,9 @@ void use_matrix_unit(Emitter& e, const Limits& limits, MatrixType type) {
   if (limits.rounds_halves && type == MatrixType::f16) e.k.rely_on_rounding_halves();
 }
 
-std::vector<Vec4> MatrixTile::pack(shader::Builder& k, std::span<const Value> piece,
-                                   bool bounded) const {
+std::vector<Vec4> MatrixTile::pack(std::span<const Value> piece, bool bounded) const {
   if (type == MatrixType::bf16) {
-    const auto [high, low] = split_octet(k, piece, bounded);
+    const auto [high, low] = split_octet(piece, bounded);
     return {high, low};
   }
   Vec4 words;
@@ -37,7 +36,7 @@ std::vector<Vec4> MatrixTile::pack(shader::Builder& k, std::span<const Value> pi
 std::vector<Vec4> MatrixTile::fetch(Emitter& e, const Source& source) const {
   std::vector<Vec4> low_parts;
   std::vector<Vec4> fetched = fetch_runs(e, [&](Value line, Value piece) {
-    const std::vector<Vec4> packed = pack(e.k, source(line, piece));
+    const std::vector<Vec4> packed = pack(source(line, piece));
     low_parts.insert(low_parts.end(), packed.begin() + 1, packed.end());
     return std::vector{packed[0]};
   });

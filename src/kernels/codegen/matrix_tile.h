@@ -37,8 +37,7 @@ struct MatrixTile {
   Value at(Value line, Value element) const { return line * pitch() + element / per_piece(); }
 
   /// A vec4 for each part. See `split_octet` for `bounded`.
-  std::vector<shader::Vec4> pack(shader::Builder& k, std::span<const Value> piece,
-                                 bool bounded = false) const;
+  std::vector<shader::Vec4> pack(std::span<const Value> piece, bool bounded = false) const;
   /// This invocation's share, in registers.
   std::vector<shader::Vec4> fetch(Emitter& e, const Source& source) const;
   /// The same from halves that are packed already, in runs.

@@ -56,7 +56,7 @@ class MatrixProduct {
     use_matrix_unit(e_, job_.target.limits, *tile_.matrix);
     const TilePlace place = place_tile(e_, job_, tile_);
     const int capacity = job_.target.limits.workgroup_bytes / 16;
-    const int stages = place.has_several_steps && 2 * stage_vec4s_ <= capacity && !knob("K_ONESTAGE") ? 2 : 1;
+    const int stages = place.has_several_steps && 2 * stage_vec4s_ <= capacity ? 2 : 1;
     place_subgroup(place, std::max(stages * stage_vec4s_, tile_.threads() * strip_vec4s()));
 
     const Mainloop mainloop{
@@ -65,8 +65,12 @@ class MatrixProduct {
         .fetch = [&](Dim step) { return Mainloop::Tiles{fetch(left_, step), fetch(right_, step)}; },
         .store = [&](const Mainloop::Tiles& tiles,
                      Value stage) { store(tiles, stage * stage_vec4s_); },
-        .multiply = [&](Value stage) { multiply(stage * stage_vec4s_); }};
+        .multiply = [&](Value stage) { multiply(stage * stage_vec4s_); },
+        .period = promotion_period(place),
+        .promote = [&] { promote(); }};
+    if (mainloop.period > 0) promoted_ = zero_sums("promoted");
     mainloop.emit(e_, place);
+    for (size_t i = 0; i < promoted_.size(); ++i) sums_[i].set(sums_[i].get() + promoted_[i].get());
     if (tile_.splits > 1) e_.write_partial(place.split);
     write();
     return e_.launch("matmul", to_string(tile_), tile_.reads_per_flop());
@@ -90,7 +94,28 @@ class MatrixProduct {
     right_.first = place.first_column;
     right_.own = named("own_column", team % across * tile_.thread_columns);
     right_.start = left_.shared_tile.vec4s();
-    for (int i = 0; i < strips() * per_strip(); ++i) sums_.push_back(e_.k.matrix_of_sums("sums"));
+    sums_ = zero_sums("sums");
+  }
+
+  std::vector<shader::Variable> zero_sums(const char* name) {
+    std::vector<shader::Variable> sums;
+    sums.reserve(size_t{1} * strips() * per_strip());
+    for (int i = 0; i < strips() * per_strip(); ++i) sums.push_back(e_.k.matrix_of_sums(name));
+    return sums;
+  }
+
+  /// See `kLongestBf16x3Sum`.
+  int promotion_period(const TilePlace& place) const {
+    const int period = std::max(knob("K_PERIOD", kLongestBf16x3Sum) * tile_.slices / tile_.depth, 1);
+    const bool is_short = provably_at_most(place.steps, int64_t{period} * tile_.splits);
+    return tile_.matrix == MatrixType::bf16 && !is_short ? period : 0;
+  }
+
+  void promote() {
+    for (size_t i = 0; i < sums_.size(); ++i) {
+      promoted_[i].set(promoted_[i].get() + sums_[i].get());
+      sums_[i].set(e_.k.matrix_of_sums("zeros").get());
+    }
   }
 
   std::vector<Vec4> fetch(const Side& side, Dim step) {
@@ -128,7 +153,7 @@ class MatrixProduct {
       std::vector<Vec4> octets(shared_tile.run);
       for (size_t i = 0; i < octets.size(); ++i) {
         octets[i] = in_halves ? dequantized_octet(e_, factor, batch_, at.first[0], at.second[8 * i])
-                              : shared_tile.pack(e_.k, piece_from(at, 8 * i))[0];
+                              : shared_tile.pack(piece_from(at, 8 * i))[0];
       }
       return octets;
     });
@@ -139,42 +164,29 @@ class MatrixProduct {
     right_.shared_tile.store(e_, memory_, stage + right_.start, tiles.second);
   }
 
-  /// The matrices `outer` rows or columns into the subgroup's block, `count` of them along K from
-  /// `first` in its slice.
-  std::vector<MatrixParts> operands(const Side& side, Value stage, int outer, int first, int count) {
+  /// The matrix `outer` rows or columns into the subgroup's block, and `k` into its slice.
+  MatrixParts operand(const Side& side, Value stage, int outer, int k) {
     const Factor& factor = side.factor;
     const auto at = [&](Value along, Value deep) {
       return factor.along_k ? side.shared_tile.at(along, deep) : side.shared_tile.at(deep, along);
     };
     const Value base =
         at(side.own, subgroup_ % tile_.slices * (tile_.depth / tile_.slices)) + stage;
-    std::vector<MatrixParts> matrices(count);
-    for (int i = 0; i < count; ++i) {
-      const int k = (first + i) * tile_.unit_depth(unit_);
-      matrices[i] = side.shared_tile.load(
-          memory_, factor.is_left ? Type::left_matrix : Type::right_matrix,
-          base + (at(outer, k) + side.start), factor.is_left != factor.along_k);
-    }
-    return matrices;
+    return side.shared_tile.load(memory_, factor.is_left ? Type::left_matrix : Type::right_matrix,
+                                 base + (at(outer, k) + side.start),
+                                 factor.is_left != factor.along_k);
   }
 
   void multiply(Value stage) {
-    const int count = tile_.depth / tile_.slices / tile_.unit_depth(unit_);
-    // See `multiply_parts`.
-    const bool from_zero = tile_.matrix == MatrixType::bf16 && !knob("K_NOPROMOTE");
-    const int together = from_zero ? std::min(count, knob("K_TOGETHER", 2)) : 1;
-    for (int first = 0; first < count; first += together) {
-      std::vector<std::vector<MatrixParts>> b(per_strip());
-      for (int j = 0; j < per_strip(); ++j)
-        b[j] = operands(right_, stage, j * unit_.columns, first, together);
+    for (int k = 0; k < tile_.depth / tile_.slices; k += tile_.unit_depth(unit_)) {
+      std::vector<MatrixParts> b(per_strip());
+      for (int j = 0; j < per_strip(); ++j) b[j] = operand(right_, stage, j * unit_.columns, k);
       for (int i = 0; i < strips(); ++i) {
-        const std::vector<MatrixParts> a = operands(left_, stage, i * unit_.rows, first, together);
-        for (int j = 0; j < per_strip(); ++j) {
-          const shader::Variable& sums = sums_[i * per_strip() + j];
-          Value more = (from_zero ? e_.k.matrix_of_sums("more") : sums).get();
-          for (int k = 0; k < together; ++k) more = multiply_parts(a[k], b[j][k], more);
-          sums.set(from_zero ? sums.get() + more : more);
-        }
+        const auto strip = std::span(sums_).subspan(size_t{1} * i * per_strip(), b.size());
+        std::vector<Value> sums(b.size());
+        std::ranges::transform(strip, sums.begin(), &shader::Variable::get);
+        multiply_parts(operand(left_, stage, i * unit_.rows, k), b, sums);
+        for (size_t j = 0; j < sums.size(); ++j) strip[j].set(sums[j]);
       }
     }
   }
@@ -247,6 +259,7 @@ class MatrixProduct {
   Index batch_;
   Value subgroup_;
   std::vector<shader::Variable> sums_;
+  std::vector<shader::Variable> promoted_;
 };
 
 }  // namespace

@@ -252,6 +252,12 @@ TilePlace place_tile(Emitter& e, const Job& job, const Tile& tile) {
           steps != tile.splits};
 }
 
+bool stores_vec4s(const Node& anchor) {
+  return anchor.is(Primitive::matmul) && provably_multiple(anchor.dim(-1), 4) &&
+         provably_at_most(kFewRows + 1, anchor.dim(-2)) &&
+         provably_at_most(kFewRows + 1, anchor.dim(-1));
+}
+
 Kernel gemm_kernel(const Job& job) {
   const Node& product = *job.anchor;
   const Dim depth = product[prim::MatMul::kLeft]->dim(-1);

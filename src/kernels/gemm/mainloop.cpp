@@ -11,8 +11,8 @@ void Mainloop::emit(Emitter& e, const TilePlace& place) const {
   };
   store(fetch(e.at.index(place.begin, place.steps)), 0);
   barrier_if(Wait::before_prefetch);
-  if (place.has_several_steps) {
-    e.k.loop("step", place.begin + 1, place.end, 1, [&](Value step) {
+  const auto steps = [&](Value begin, Value end) {
+    e.k.loop("step", begin, end, 1, [&](Value step) {
       const Dim next = e.at.index(step, place.steps);
       e.k.start_loads([&] { fetch(next); });
       barrier_if(Wait::after_prefetch);
@@ -22,6 +22,14 @@ void Mainloop::emit(Emitter& e, const TilePlace& place) const {
       store(fetch(next), next_stage);
       barrier_if(Wait::before_prefetch);
     });
+  };
+  if (period > 0) {
+    e.k.loop("first_step", place.begin + 1, place.end, period, [&](Value first) {
+      steps(first, min(first + period, place.end));
+      promote();
+    });
+  } else if (place.has_several_steps) {
+    steps(place.begin + 1, place.end);
   }
   barrier_if(Wait::after_prefetch);
   multiply(stage(place.end - 1));

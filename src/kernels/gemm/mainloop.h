@@ -18,6 +18,9 @@ struct Mainloop {
   std::function<Tiles(Dim step)> fetch;
   std::function<void(const Tiles&, Value stage)> store;
   std::function<void(Value stage)> multiply;
+  /// If there is a `period`, `promote` follows every so many steps but the last.
+  int period = 0;
+  std::function<void()> promote;
 
   void emit(Emitter& e, const TilePlace& place) const;
 };

@@ -1,21 +1,27 @@
 // Gemm and MatMul.
 #include "ops/math/matmul.h"
 
+#include "ops/quant/qdq.h"
 #include "ops/table.h"
 
 namespace reprise {
 namespace {
 
+Tensor multiply(Tensor a, Tensor b) {
+  const Tensor of_integers = qdq_matmul(a, b);
+  return of_integers ? of_integers : matmul(a, b);
+}
+
 Tensor matmul_operator(Context& c) {
   const Matrices operands(c[0], c[1]);
-  return operands.finish(matmul(operands.a, operands.b));
+  return operands.finish(multiply(operands.a, operands.b));
 }
 
 Tensor lower_gemm(Context& c) {
   const double alpha = c.real("alpha", 1);
   const double beta = c.real("beta", 1);
   support_only(is_float(c[0]->type) || (alpha == 1 && beta == 1), "Gemm scales integers");
-  const Tensor result = matmul(gemm_operand(c, 0, "transA"), gemm_operand(c, 1, "transB")) * alpha;
+  const Tensor result = multiply(gemm_operand(c, 0, "transA"), gemm_operand(c, 1, "transB")) * alpha;
   if (!c.has(2)) return result;
   const Tensor bias = broadcast_to(c[2], result->shape);
   return beta == 0 ? result : result + bias * beta;

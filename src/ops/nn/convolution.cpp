@@ -3,6 +3,7 @@
 #include "ops/nn/convolution.h"
 
 #include "ops/nn/window.h"
+#include "ops/quant/qdq.h"
 #include "ops/table.h"
 
 namespace reprise {
@@ -44,7 +45,8 @@ Tensor as_product(const Window& window, Tensor x, Tensor weights, Dim groups) {
 }
 
 Tensor convolution(Context& c) {
-  const Tensor y = convolve(c, c[0], c[1]);
+  const Tensor of_integers = qdq_convolve(c, c[0], c[1]);
+  const Tensor y = of_integers ? of_integers : convolve(c, c[0], c[1]);
   return channels_first(c.has(2) ? y + reshape(c[2], {y->dim(-1)}) : y);
 }
 

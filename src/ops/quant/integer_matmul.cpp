@@ -28,15 +28,15 @@ Tensor flipped_words(Tensor bytes, uint8_t flip) {
     }
     return constant(*bytes->graph, packed_in_words(weight, flip));
   }
-  Tensor unsigned_bytes = cast(bytes, DType::u8);
-  if (flip != 0) unsigned_bytes = apply(ScalarOp::bit_xor, unsigned_bytes, flip);
-  const Tensor whole = pad_axis(unsigned_bytes, bytes->rank() - 1, 0, count * 4 - length);
-  const auto lane = [&](int n) {
-    return cast(slice(whole, whole->rank() - 1, n, count, 4), DType::u32);
+  const auto flipped = [&](Tensor x, uint32_t mask) {
+    return flip == 0 ? x : apply(ScalarOp::bit_xor, x, mask);
   };
-  Tensor words = lane(0);
-  for (int n = 1; n < 4; ++n) words = words | apply(ScalarOp::shift_left, lane(n), 8 * n);
-  return words;
+  const auto packed = [&](Tensor x) {
+    return x->graph->add({prim::Pack{}, DType::u32, joined(part(x->shape, 0, -1), {count}), {x}});
+  };
+  if (provably_multiple(length, 4)) return flipped(packed(bytes), flip * 0x01010101U);
+  return packed(
+      pad_axis(flipped(cast(bytes, DType::u8), flip), bytes->rank() - 1, 0, count * 4 - length));
 }
 
 Tensor signed_words(Tensor x) { return flipped_words(x, x->type == DType::u8 ? kSignBit : 0); }
@@ -64,7 +64,8 @@ Tensor centred_dot_rows(Tensor a, Tensor a_zero, Tensor b, Tensor b_zero, Dim de
   const Tensor a_sums = row_sums(a);
   const Tensor b_sums = move_axis(row_sums(b), -1, -2);
   Tensor result = dot_rows(a, b);
-  if (!is_filled_with(a_zero, 0)) result = result - a_zero * b_sums;
+  // Spread over the result first, this term is part of the epilogue and takes no dispatch.
+  if (!is_filled_with(a_zero, 0)) result = result - broadcast_to(a_zero, result->shape) * b_sums;
   if (is_filled_with(b_zero, 0)) return result;
   return result - b_zero * (a_sums - a_zero * cast(sizes(*a->graph, {}, {depth}), DType::i32));
 }
@@ -104,20 +105,25 @@ Tensor integer_convolve(const Context& c, Tensor x, Tensor x_zero, Tensor w, Ten
   const Window window = convolution_window(c, x, w);
   const int64_t groups = c.integer("group", 1);
   // The padding stands for zero, so it holds the zero point, which may be known only on the device.
-  const Tensor zero = x_zero ? x_zero : literal(x, 0);
-  const Tensor padded = window.padded(channels_last(x) - zero, {}) + zero;
-  const Tensor pixels =
-      signed_words(reshape(padded, joined(part(padded->shape, 0, -1), {groups, channels})));
+  const Tensor zero = x_zero ? cast(x_zero, x->type) : literal(x, 0);
+  const Shape pixel{groups, channels};
+  const Shape grid = joined({x->dim(0)}, part(x->shape, 2));
+  const Dim words = groups * ceil_divide(channels, 4);
+  const Tensor blank = reshape(signed_words(broadcast_to(zero, pixel)), {words});
+  const auto toggled = [&](Tensor y) { return apply(ScalarOp::bit_xor, y, blank); };
+  Tensor pixels = reshape(signed_words(reshape(channels_last(x), joined(grid, pixel))),
+                          joined(grid, {words}));
+  if (window.padded(pixels, {}) != pixels) pixels = toggled(window.padded(toggled(pixels), {}));
 
   const Shape places = joined({x->dim(0)}, window.output);
-  const Shape steps = joined(window.kernel, {pixels->dim(-1)});
+  const Shape steps = joined(window.kernel, {words / groups});
   const Shape shape{groups, product(places), product(steps)};
   const Index at = axis_variables(symbols, shape);
   const Index place = unflatten(at[1], places);
   const Index step = unflatten(at[2], steps);
   const Index spatial = window.position(part(place, 1), part(step, 0, -1));
   const Tensor left =
-      view(pixels, shape, joined(joined({place[0]}, spatial), {at[0], step.back()}));
+      view(pixels, shape, joined(joined({place[0]}, spatial), {at[0] * steps.back() + step.back()}));
   const Tensor right =
       reshape(signed_words(channels_last(w)), {groups, filters / groups, shape[2]});
   if (w_zero) w_zero = reshape(w_zero, {groups, 1, filters / groups});

@@ -2,6 +2,9 @@
 // equal.
 #include "ops/quant/quantization.h"
 
+#include <numeric>
+
+#include "ir/strides.h"
 #include "ops/table.h"
 
 namespace reprise {
@@ -57,6 +60,23 @@ Outputs dynamic_quantize_linear(Context& c) {
   return {result.values, result.scale, result.zero};
 }
 
+/// All of `x` as [rows, 1, width], in the order in which it is likely to be stored.
+Tensor rows_in_memory_order(Tensor x) {
+  constexpr int64_t kLongRow = 512;
+  std::vector<int> order(x->shape.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(), [&](int axis) {
+    const auto is_stored = [](Tensor y) { return is_anchor(y->primitive()); };
+    return x->dim(axis).hint() > 1 ? stride_of(x, axis, is_stored) : INT64_MAX;
+  });
+  const Tensor ordered = transpose(x, order);
+  Shape rows = ordered->shape;
+  Dim width = 1;
+  for (; !rows.empty() && provably_at_most(width, kLongRow - 1); rows.pop_back())
+    width = width * rows.back();
+  return reshape(ordered, {product(rows), 1, width});
+}
+
 }  // namespace
 
 Tensor centred(Tensor x, Tensor zero) {
@@ -101,11 +121,10 @@ Tensor decoded(std::span<const double> codebook, Tensor codes) {
 
 Quantized quantize_dynamically(Tensor x) {
   // The greatest of -x and of x, in one reduction. Going by rows first keeps every core busy.
-  const Dim width = x->rank() > 0 ? x->dim(-1) : 1;
-  const Tensor rows =
-      reshape(widen(x), {product(part(x->shape, 0, x->rank() > 0 ? -1 : 0)), width});
-  const Tensor both = where(less(iota(*x->graph, {2, 1, 1}, 0), 1), -rows, rows);
-  const Tensor reach = maximum(reduce(Reduction::max, reduce(Reduction::max, both, {2}), {1}), 0);
+  const Tensor rows = rows_in_memory_order(widen(x));
+  const Tensor both = where(less(iota(*x->graph, {2, 1}, 0), 1), -rows, rows);
+  const Tensor of_rows = reshape(reduce(Reduction::max, both, {2}), {rows->dim(0), 2});
+  const Tensor reach = reshape(maximum(reduce(Reduction::max, of_rows, {0}), 0), {2});
   const Tensor below = reshape(slice(reach, 0, 0, 1), {});
   const Tensor range = reshape(slice(reach, 0, 1, 1), {}) + below;
   const Tensor scale = where(equal(range, 0), 1, range / 255);

@@ -82,8 +82,9 @@ Tensor qlinear_conv(Context& c) {
 
 Tensor product_in_floats(const Quantized& a, const Quantized& b, Tensor bias) {
   const QuantizedProduct product(a.values, a.zero, b.values, b.zero);
-  Tensor y = cast(product.sums(), DType::f32) *
-             (product.per_row(widen(a.scale)) * product.per_column(widen(b.scale)));
+  const Tensor sums = cast(product.sums(), DType::f32);
+  Tensor y = sums * (broadcast_to(product.per_row(widen(a.scale)), sums->shape) *
+                     product.per_column(widen(b.scale)));
   if (bias) y = y + product.per_column(widen(bias));
   return cast(product.finish(y), b.scale->type);
 }

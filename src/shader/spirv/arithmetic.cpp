@@ -126,11 +126,6 @@ Id Arithmetic::compute(const Instruction& in, Words operands) {
       for (Id& half : operands) half = out_.value(OpFConvert, globals_.type(Type::f16), {half});
       return out_.value(OpBitcast, type,
                         {out_.value(OpCompositeConstruct, globals_.type(Type::f16, 2), operands)});
-    case pack_bfloats: {
-      const Id pair = out_.value(OpCompositeConstruct, globals_.type(Type::f32, 2), operands);
-      const Id narrow = out_.type(OpTypeVector, {globals_.matrix_element(), 2});
-      return out_.value(OpBitcast, type, {out_.value(OpFConvert, narrow, {pair})});
-    }
     case fma_halves: {
       const Id pair = globals_.type(Type::f16, 2);
       for (Id& word : operands) word = out_.value(OpBitcast, pair, {word});
