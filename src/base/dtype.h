@@ -31,6 +31,7 @@ int bits(DType type);
 bool is_float(DType type);
 bool is_signed_integer(DType type);
 inline bool is_integer(DType type) { return !is_float(type) && type != DType::boolean; }
+inline bool is_byte(DType type) { return type == DType::i8 || type == DType::u8; }
 inline int64_t byte_size(DType type, int64_t count) { return (count * bits(type) + 7) / 8; }
 
 /// The type with this number in ONNX's TensorProto.DataType, if the device has it.

@@ -16,6 +16,9 @@ struct Fused {
   Tensor prologue;
   /// More tensors that the kernel stores: updates and copies that nothing in the graph reads.
   std::vector<Tensor> side_outputs;
+  /// It quantises or dequantises activations. Each layer has its own scales and zero points, so as
+  /// literals they would give each its own shader.
+  bool has_scales = false;
 };
 
 }  // namespace reprise

@@ -8,14 +8,14 @@ namespace {
 int64_t source_offset(Tensor x, Index index, const IsStored& is_stored) {
   // No kernel computes a longer chain, so some of one is stored.
   constexpr int kLongest = 128;
-  const auto is_whole = [](Tensor input) {
-    return !input->is(Primitive::fill) && !input->is(Primitive::broadcast);
+  const auto values_in = [](Tensor input) {
+    if (input->is(Primitive::fill)) return int64_t{0};
+    return input->is(Primitive::broadcast) ? element_count(hints(input->inputs[0]->shape)) : INT64_MAX;
   };
   for (int step = 0; step < kLongest; ++step) {
     if (x->inputs.empty() || x->is(Primitive::dequantize) || is_stored(x)) break;
     if (computes(x->primitive()) || x->is(Primitive::concat)) {
-      const auto whole = std::ranges::find_if(x->inputs, is_whole);
-      x = whole == x->inputs.end() ? x->inputs[0] : *whole;
+      x = *std::ranges::max_element(x->inputs, {}, values_in);
     } else if (x->is(Primitive::pack)) {
       index.back() = index.back() * 4;
       x = x->inputs[0];

@@ -100,7 +100,7 @@ class Verifier {
     operands(1);
     const Tensor bytes = node_.inputs[0];
     alike(bytes->shape, joined(rows(node_), {node_.dim(-1) * 4}));
-    types(node_.type == DType::u32 && is_integer(bytes->type) && bits(bytes->type) == 8);
+    types(node_.type == DType::u32 && is_byte(bytes->type));
   }
 
   void operator()(const prim::Copy&) const { maps(); }

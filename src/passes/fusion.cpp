@@ -337,6 +337,32 @@ class Fuser {
     return of(bytes).materialized || in_memory(bytes) ? 0 : kCheap + 1;
   }
 
+  /// Element-wise work reads all its operands at one place, so it computes each of them once.
+  void measure(Tensor node) {
+    State& state = of(node);
+    std::vector<Tensor> reached{node};
+    for (size_t i = 0; i < reached.size(); ++i) {
+      const Tensor x = reached[i];
+      const bool is_opened = i == 0 || (node->is(Primitive::elementwise) &&
+                                        x->is(Primitive::elementwise) && of(x).size > 0);
+      if (is_opened) {
+        state.cost += own_cost(x);
+        ++state.size;
+        for (const Tensor input : x->inputs) {
+          if (!x->is(Primitive::elementwise) || !contains(reached, input)) reached.push_back(input);
+        }
+        continue;
+      }
+      const State& from = of(x);
+      if (!is_single(x) || is_single(node)) state.cost += from.cost;
+      state.size += from.size;
+      state.many_leaves |= from.many_leaves || (from.leaf && state.leaf && from.leaf != state.leaf);
+      if (from.leaf) state.leaf = from.leaf;
+      state.varies |= from.varies;
+      state.quantized |= from.quantized;
+    }
+  }
+
   void inline_or_materialize(Tensor node) {
     State& state = of(node);
     if (state.internal) {
@@ -344,22 +370,7 @@ class Fuser {
       return;
     }
     if (!state.materialized && !is_source(node->primitive())) {
-      state.cost = own_cost(node);
-      state.size = 1;
-      for (auto input = node->inputs.begin(); input != node->inputs.end(); ++input) {
-        // Only element-wise work reads an operand that it is given twice at one place.
-        if (node->is(Primitive::elementwise) &&
-            std::find(node->inputs.begin(), input, *input) != input)
-          continue;
-        const State& from = of(*input);
-        if (!is_single(*input) || is_single(node)) state.cost += from.cost;
-        state.size += from.size;
-        state.many_leaves |=
-            from.many_leaves || (from.leaf && state.leaf && from.leaf != state.leaf);
-        if (from.leaf) state.leaf = from.leaf;
-        state.varies |= from.varies;
-        state.quantized |= from.quantized;
-      }
+      measure(node);
       // A quantised weight is decoded where it is read: storing it would undo its small size.
       const bool decodes = is_quantized_weight(node) ||
                            (state.quantized && !state.varies && state.cost <= kCostliestDequantize);
@@ -382,6 +393,14 @@ class Fuser {
     state.quantized = !state.varies && is_integer(node->type) && bits(node->type) <= 32;
   }
 
+  bool applies_scales(Tensor x) {
+    if (x->is(Primitive::matmul)) return !is_float(x->type);
+    if (!x->is(ScalarOp::cast)) return false;
+    const Tensor from = x->inputs[0];
+    return is_float(x->type) ? is_byte(from->type) && of(from).varies
+                             : is_byte(x->type) && is_float(from->type);
+  }
+
   Group group_of(Tensor root) {
     std::set<Tensor, ById> nodes{root};
     std::set<Tensor, ById> reads;
@@ -401,6 +420,7 @@ class Fuser {
                 {.siblings = of(root).siblings}};
     for (const Tensor node : nodes) {
       if (of(node).prologue == Prologue::of_products) group.fused.prologue = node;
+      group.fused.has_scales |= applies_scales(node);
     }
     return group;
   }

@@ -174,7 +174,7 @@ class Planner {
     const bool unrounded =
         !fuses_ && is_float(group.root->type) && !output_of_.contains(group.root->id);
     const bool shares_words = group.anchor && is_packed(group.root->type, target_.limits) &&
-                              !(bits(group.root->type) == 8 && stores_vec4s(*group.anchor));
+                              !(is_byte(group.root->type) && stores_vec4s(*group.anchor));
     declare(group.root, unrounded || shares_words, name);
     for (const Tensor output : group.fused.side_outputs) declare(output, false, name);
     for (const Tensor node : group.nodes) {

@@ -25,6 +25,14 @@ Value rounded_by_device(shader::Builder& k, Value x) {
   return compute(shader::Op::from_half, pack_halves(x, x) + k.unknown_zero());
 }
 
+/// Or a zero point.
+bool may_be_scale(const Node& node, Tensor operand) {
+  using enum ScalarOp;
+  if (!operand->is(Primitive::fill) || bits(operand->type) != 32) return false;
+  return node.is(divide) ? is_float(node.type)
+                         : node.is(add) || node.is(subtract) || node.is(multiply) || node.is(bit_xor);
+}
+
 }  // namespace
 
 Dim update_items(const Node& update) {
@@ -164,7 +172,11 @@ Number Emitter::compute(const Node& node, const Index& index) {
     case Primitive::elementwise: {
       std::vector<Number> arguments;
       arguments.reserve(node.inputs.size());
-      for (const Tensor input : node.inputs) arguments.push_back(element(input, index));
+      for (const Tensor input : node.inputs) {
+        Number& argument = arguments.emplace_back(element(input, index));
+        if (job_.fused.has_scales && may_be_scale(node, input))
+          argument.low = at.constant_parameter(input->id, argument.low);
+      }
       if (node.is(ScalarOp::cast) && node.type == DType::f16 && is_float(arguments[0].type) &&
           job_.target.limits.rounds_halves && !arguments[0].low.is_literal())
         return {node.type, rounded_by_device(k, arguments[0].low)};

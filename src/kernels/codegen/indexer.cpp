@@ -92,6 +92,12 @@ Value Indexer::variable_parameter(Dim initial) {
   return k_.parameter(static_cast<int>(first_shared_) - 1);
 }
 
+Value Indexer::constant_parameter(int key, Value literal) {
+  const auto [known, is_new] = constants_.try_emplace(key, static_cast<int>(parameters_.size()));
+  if (is_new) parameters_.emplace_back(int64_t{literal.bits()});
+  return bitcast(k_.parameter(known->second), literal.type());
+}
+
 Value Indexer::value(Dim dim) {
   Computed computed;
   return value(dim, computed);

@@ -40,6 +40,8 @@ class Indexer {
   Value value(Dim dim);
   /// A parameter of its own, for the runtime to change between submits.
   Value variable_parameter(Dim initial);
+  /// A literal that the shader's text does not depend on. One `key` has one parameter.
+  Value constant_parameter(int key, Value literal);
   const std::vector<Dim>& parameters() const { return parameters_; }
 
  private:
@@ -53,6 +55,7 @@ class Indexer {
   std::vector<Value> positions_;
   std::map<std::pair<int, uint64_t>, Dim> indices_;
   std::vector<Dim> parameters_;
+  std::map<int, int> constants_;
   ptrdiff_t first_shared_ = 0;  ///< the parameters before it are not used again
 };
 

@@ -71,8 +71,7 @@ Tensor centred_dot_rows(Tensor a, Tensor a_zero, Tensor b, Tensor b_zero, Dim de
 }
 
 void support_bytes(Tensor a, Tensor b) {
-  const auto is_byte = [](Tensor x) { return is_integer(x->type) && bits(x->type) == 8; };
-  support_only(is_byte(a) && is_byte(b), "the device multiplies only quantised values of 8 bits");
+  support_only(is_byte(a->type) && is_byte(b->type), "the device multiplies only quantised values of 8 bits");
 }
 
 }  // namespace

@@ -17,7 +17,7 @@ struct Dequantized {
   using Pattern = pattern::Pattern;
 
   Pattern values = pattern::any("values").where(
-      "bytes", [](Tensor x) { return is_integer(x->type) && bits(x->type) == 8; });
+      "bytes", [](Tensor x) { return is_byte(x->type); });
   Pattern zero = pattern::any("zero point");
   Pattern scale = pattern::any("scale");
   Pattern real = pattern::op(ScalarOp::cast, {values});
@@ -36,15 +36,15 @@ Tensor parameter(Tensor spread, std::optional<int> axis) {
 bool is_zero_point(Tensor zero, DType type) {
   zero = beneath_views(zero);
   if (zero->is(ScalarOp::cast)) return zero->inputs[0]->type == type;
-  const auto is_byte = [&](Scalar value) {
+  const auto fits = [&](Scalar value) {
     return value.real == std::floor(value.real) &&
            value.real >= static_cast<double>(lowest(type).integer) &&
            value.real <= static_cast<double>(highest(type).integer);
   };
-  if (zero->is(Primitive::fill)) return is_byte(zero->fill_value());
+  if (zero->is(Primitive::fill)) return fits(zero->fill_value());
   if (!zero->is(Primitive::constant) || !zero->weight()->is_at_hand()) return false;
   for (int64_t i = 0; i < zero->count().hint(); ++i) {
-    if (!is_byte(read_scalar(zero->type, zero->weight()->data.data(), i))) return false;
+    if (!fits(read_scalar(zero->type, zero->weight()->data.data(), i))) return false;
   }
   return true;
 }
