@@ -60,16 +60,17 @@ double decode_half(uint32_t half) {
   return (half & 0x8000U) != 0 ? -size : size;
 }
 
-/// `value` is already a half.
-uint32_t encode_half(double value) {
-  const uint32_t sign = std::signbit(value) ? 0x8000 : 0;
-  const double size = std::abs(value);
-  if (!std::isfinite(size)) return sign | (std::isnan(size) ? 0x7E00U : 0x7C00U);
-  if (size < 0x1p-14) return sign | static_cast<uint32_t>(size * 0x1p24);
-  return sign | ((std::bit_cast<uint32_t>(static_cast<float>(size)) >> 13U) - (112U << 10U));
-}
-
 }  // namespace
+
+uint16_t nearest_half(float value) {
+  const uint32_t sign = std::signbit(value) ? 0x8000 : 0;
+  const float size = std::abs(value);
+  if (!(size < 65520)) return sign | (std::isnan(size) ? 0x7E00U : 0x7C00U);
+  // The last place of one half is the step of the subnormal f16s.
+  if (size < 0x1p-14F) return sign | (std::bit_cast<uint32_t>(size + 0.5F) & 0x7FFU);
+  const auto word = std::bit_cast<uint32_t>(size);
+  return sign | (((word + 0xFFFU + (word >> 13U & 1U)) >> 13U) - (112U << 10U));
+}
 
 std::string to_string(DType type) { return traits(type).name; }
 int bits(DType type) { return traits(type).bits; }
@@ -128,7 +129,7 @@ void write_scalar(DType type, std::byte* data, int64_t index, Scalar value) {
   if (is_float(type)) {
     const double rounded = round_to(type, value.real);
     raw = type == DType::f16
-              ? encode_half(rounded)
+              ? nearest_half(static_cast<float>(rounded))
               : std::bit_cast<uint32_t>(static_cast<float>(rounded)) >> (32 - bits(type));
   }
   std::byte* place = data + index * bits(type) / 8;

@@ -60,6 +60,9 @@ inline float float_from_bits(int64_t bits) {
   return std::bit_cast<float>(static_cast<uint32_t>(bits));
 }
 
+/// The bits of an f16. Ties go to the even one.
+uint16_t nearest_half(float value);
+
 /// The extremes of a type: infinities for floats.
 Scalar lowest(DType type);
 Scalar highest(DType type);

@@ -30,6 +30,9 @@ enum class ScalarOp : uint8_t {
   floor,
   ceil,
   round,  ///< halves go to the even neighbour
+  /// Of an f32 that is about to become an f16. It keeps the smallest values from becoming zero, and
+  /// reports those that are too large. Only the device computes it.
+  fit_half,
   is_nan,
   invert,  ///< logical for bools, bitwise for integers; so are the three bit_ operations
   add,
@@ -37,6 +40,8 @@ enum class ScalarOp : uint8_t {
   multiply,
   divide,     ///< integers round towards zero
   remainder,  ///< has the sign of the dividend
+  /// The f32 quotient, rounded as by `round` and held within `kMostSteps`. A NaN gives the lowest.
+  count_steps,
   pow,
   min,
   max,
@@ -51,6 +56,9 @@ enum class ScalarOp : uint8_t {
   less_equal,
   select,  ///< condition, if true, if false
 };
+
+/// More than any zero point is from either end of a quantised type.
+constexpr double kMostSteps = 1 << 17;
 
 std::string to_string(ScalarOp op);
 bool yields_bool(ScalarOp op);

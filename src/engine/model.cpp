@@ -10,11 +10,6 @@
 namespace reprise {
 namespace {
 
-bool overlap(const DeviceTensor& a, const DeviceTensor& b) {
-  return a.allocation == b.allocation && a.offset < b.offset + b.bytes() &&
-         b.offset < a.offset + a.bytes();
-}
-
 void copy(const DeviceTensor& from, const DeviceTensor& to) {
   copy_bytes({from.allocation, from.offset}, {to.allocation, to.offset}, from.bytes());
 }

@@ -107,7 +107,8 @@ void parse_pending_dispatches(const Given& given, Options& options) {
 }
 
 void parse_precision(const Given& given, Options& options) {
-  options.rounds_operands = given.one_of({"f32", "f16", "ieee"}) == "f16";
+  options.rounds_operands = given.one_of({"f32", "auto", "f16", "ieee"}) == "f16";
+  options.narrows = given.value == "auto";
   options.splits_operands = given.value != "ieee";
 }
 

@@ -25,6 +25,7 @@ struct Options {
   int64_t second_rotary_table = 0;  ///< the row at which it starts, if there is one
   std::optional<Limits> limits;     ///< instead of the device's
   bool rounds_operands = false;     ///< see `Target`
+  bool narrows = false;             ///< see `CompileOptions`
   bool splits_operands = true;      ///< f32 may be multiplied as bf16x3
   bool fuse = true;
   const DeviceDescription* tuned_as = nullptr;  ///< instead of the device's own

@@ -44,7 +44,7 @@ REPRISE_FIELDS(Program::Alias, input, output)
 REPRISE_FIELDS(Program::Value, type, shape)
 REPRISE_FIELDS(Program::Check, node, data, positions, input, axis, counts_from_end, advice)
 REPRISE_FIELDS(Program, symbols, symbol_sources, limits, pace, inputs, outputs, aliases, tensors,
-               weights, slots, shaders, parameter_blocks, steps, checks, flattened, notes, ir)
+               weights, slots, shaders, parameter_blocks, steps, checks, checks_range, flattened, notes, ir)
 REPRISE_FIELDS(OnnxNode, name, domain, type, version, inputs, outputs, attributes, bodies, captures)
 REPRISE_FIELDS(Tile, rows, columns, depth, thread_rows, thread_columns, slices, splits, matrix)
 REPRISE_FIELDS(Core, lanes, registers, shared_bytes, subgroup, thread_registers, operand_copies)
@@ -53,7 +53,7 @@ REPRISE_FIELDS(ProductSize, batch, rows, columns, depth)
 REPRISE_FIELDS(Winner, type, size, tile, met_matrices)
 REPRISE_FIELDS(Tuning, forced, winners)
 REPRISE_FIELDS(Target, limits, device, print, rounds_operands, pace, tuning, list, short_shaders)
-REPRISE_FIELDS(CompileOptions, target, fuse, keep_ir)
+REPRISE_FIELDS(CompileOptions, target, fuse, keep_ir, narrows)
 REPRISE_FIELDS(CompiledStage, program, outputs, rest)
 
 template <class T>

@@ -168,10 +168,15 @@ void upload_likely_weights(const Subgraph& subgraph, const ProgramArchive& archi
 StagePtr make_stage(const Subgraph& subgraph, const std::shared_ptr<const Compilation>& compilation,
                     int earlier) {
   if (is_loop(*subgraph.nodes[0])) return loop_stage(subgraph, compilation, earlier);
-  return std::make_shared<ProgramStage>(
-      subgraph.inputs, [subgraph, compilation, earlier](StageInputs& inputs) {
-        return program_for(subgraph, inputs, compilation, earlier);
-      });
+  const auto compile = [subgraph, compilation, earlier](StageInputs& inputs) {
+    return program_for(subgraph, inputs, compilation, earlier);
+  };
+  if (!compilation->options.narrows) return std::make_shared<ProgramStage>(subgraph.inputs, compile);
+  // The archive holds the Programs of one set of options.
+  const auto in_f32 = std::make_shared<Compilation>(Compilation{compilation->options, compilation->explain});
+  in_f32->options.narrows = false;
+  return std::make_shared<ProgramStage>(subgraph.inputs, compile,
+                                        make_stage(subgraph, in_f32, earlier));
 }
 
 void prepare_stage(const Subgraph& subgraph, Stage& first, const Compilation& compilation,

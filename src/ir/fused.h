@@ -19,6 +19,8 @@ struct Fused {
   /// It quantises or dequantises activations. Each layer has its own scales and zero points, so as
   /// literals they would give each its own shader.
   bool has_scales = false;
+  bool checks_range = false;  ///< of some node; see the function of that name
+  int epilogue_cost = 0;      ///< for one element, as `cost` counts
 };
 
 }  // namespace reprise

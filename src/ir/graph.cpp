@@ -151,6 +151,13 @@ bool has_few_rows(const Node& node) {
   return node.is(Primitive::matmul) && node.graph->symbols().known_at_most(node.dim(-2), kFewRows);
 }
 
+bool checks_range(const Node& node) {
+  if (const auto* product = node.as_if<prim::MatMul>())
+    return product->is_narrowed[0] || product->is_narrowed[1];
+  if (const auto* attention = node.as_if<prim::Attention>()) return attention->is_narrowed;
+  return node.is(ScalarOp::fit_half);
+}
+
 bool is_decoding(const Node& node) {
   constexpr int64_t kFewKeys = 64;
   return node.is(Primitive::attention) && node.dim(-2).is_constant() &&

@@ -189,6 +189,13 @@ constexpr int64_t kFewRows = 8;
 /// Whether `node` is a product that has so few rows in every run of its Program.
 bool has_few_rows(const Node& node);
 
+/// Short products gain little from fewer bits, and may need all of f32: they transform coordinates,
+/// or turn positions into the angles of a rotary embedding.
+constexpr int64_t kLongestFullSum = 24;
+
+/// Whether `node` reports values that f16 cannot hold, for the run to be done again in f32.
+bool checks_range(const Node& node);
+
 constexpr int64_t kFewQueries = 8;
 /// Whether `node` is an attention of few queries over keys that may be many, which its kernel
 /// reads once.

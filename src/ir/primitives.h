@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <string>
 #include <variant>
 #include <vector>
@@ -182,6 +183,10 @@ struct Normalize {
 /// [batch..., m, k] by [batch..., k, n].
 struct MatMul {
   static constexpr OperandOf<MatMul> kLeft{0}, kRight{1};
+
+  /// For each operand, whether f16 stands in for the model's f32. The kernel then reports a row or a
+  /// column that is too small for f16.
+  std::array<bool, 2> is_narrowed{};
   bool operator==(const MatMul&) const = default;
 };
 
@@ -209,6 +214,7 @@ struct Attention {
   }
 
   MaskedRows masked_rows;
+  bool is_narrowed = false;  ///< as a `MatMul`'s operands are, and then tiny results are reported
   bool operator==(const Attention&) const = default;
 };
 

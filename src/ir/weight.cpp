@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cmath>
 #include <cstring>
 
 #include "base/arithmetic.h"
@@ -80,6 +81,12 @@ void transpose_bytes(const Weight& source, const std::vector<int>& order, const 
 
 using Bytes = std::span<const std::byte>;
 
+float float_at(Bytes bytes, size_t index) {
+  float value = 0;
+  std::memcpy(&value, &bytes[index * sizeof value], sizeof value);
+  return value;
+}
+
 /// Calls `make` with each row of `source`, and the row of `packed` that comes from it.
 void by_rows(const Weight& packed, std::byte* to,
              const std::function<void(Bytes, std::span<std::byte>)>& make) {
@@ -105,6 +112,27 @@ void concatenate_bytes(const Weight& whole, std::byte* to) {
   }
 }
 
+/// Calls `use` with each f32 matrix of `source`, and the scales of its columns.
+void by_matrices(const Weight& source,
+                 const std::function<void(Bytes, const std::vector<float>& scales)>& use) {
+  constexpr int kExponentOfLargest = 14;
+  const auto columns = static_cast<size_t>(source.shape.back());
+  const size_t size = source.shape[source.shape.size() - 2] * columns * sizeof(float);
+  with_bytes(source, [&](Bytes all) {
+    for (; !all.empty(); all = all.subspan(size)) {
+      std::vector<float> scales(columns, 0x1p-100F);
+      for (size_t row = 0; row < size / sizeof(float); row += columns) {
+        for (size_t i = 0; i < columns; ++i) {
+          const float value = std::abs(float_at(all, row + i));
+          scales[i] = value > scales[i] && std::isfinite(value) ? value : scales[i];
+        }
+      }
+      for (float& scale : scales) scale = std::ldexp(1.0F, std::ilogb(scale) - kExponentOfLargest);
+      use(all.first(size), scales);
+    }
+  });
+}
+
 void follow_recipe(const Weight& packed, std::byte* to) {
   const Recipe& recipe = packed.recipe;
   switch (recipe.step) {
@@ -119,6 +147,20 @@ void follow_recipe(const Weight& packed, std::byte* to) {
         for (size_t i = 0; i < row.size(); ++i)
           row[i] = i < from.size() ? from[i] ^ flip : std::byte{};
       });
+    case Recipe::Step::column_scales:
+      return by_matrices(*recipe.sources[0], [&](Bytes, const std::vector<float>& scales) {
+        to = std::ranges::copy(std::as_bytes(std::span(scales)), to).out;
+      });
+    case Recipe::Step::scale_to_halves:
+      return by_matrices(*recipe.sources[0], [&](Bytes from, const std::vector<float>& scales) {
+        for (size_t i = 0; i < from.size() / sizeof(float);) {
+          for (const float scale : scales) {
+            const uint16_t half = nearest_half(float_at(from, i++) / scale);
+            std::memcpy(to, &half, sizeof half);
+            to += sizeof half;
+          }
+        }
+      });
     default:
       return by_rows(packed, to, [](Bytes from, auto row) {
         int64_t sum = 0;
@@ -128,12 +170,12 @@ void follow_recipe(const Weight& packed, std::byte* to) {
   }
 }
 
-/// `width` elements of `type` for each row of the recipe's source.
-WeightPtr with_rows_of(const std::string& name, DType type, int64_t width, const Recipe& recipe) {
+/// In the shape of the recipe's source, but for one axis, which counts from the end.
+WeightPtr with_axis(const std::string& name, DType type, int axis, int64_t size, const Recipe& recipe) {
   const Weight& source = *recipe.sources[0];
   auto weight = std::make_shared<Weight>(
       Weight{cat(name, '(', source.key, source.shape, ')'), type, source.shape});
-  weight->shape.back() = width;
+  *(weight->shape.end() + axis) = size;
   weight->name = source.name;
   weight->recipe = recipe;
   return weight;
@@ -242,12 +284,21 @@ WeightPtr concatenated(const std::vector<WeightPtr>& parts, int axis) {
 }
 
 WeightPtr packed_in_words(const WeightPtr& source, uint8_t flip) {
-  return with_rows_of(cat("words", int{flip}), DType::u32, ceil_divide(source->shape.back(), 4),
+  return with_axis(cat("words", int{flip}), DType::u32, -1, ceil_divide(source->shape.back(), 4),
                       {Recipe::Step::pack_words, {source}, {flip}});
 }
 
 WeightPtr summed_rows(const WeightPtr& source) {
-  return with_rows_of("sums", DType::i32, 1, {Recipe::Step::sum_rows, {source}});
+  return with_axis("sums", DType::i32, -1, 1, {Recipe::Step::sum_rows, {source}});
+}
+
+WeightPtr column_scales(const WeightPtr& source) {
+  return with_axis("scales", DType::f32, -2, 1, {Recipe::Step::column_scales, {source}});
+}
+
+WeightPtr scaled_to_halves(const WeightPtr& source) {
+  return with_axis("halves", DType::f16, -1, source->shape.back(),
+                   {Recipe::Step::scale_to_halves, {source}});
 }
 
 WeightPtr packed_by(const Recipe& recipe) {
@@ -259,6 +310,10 @@ WeightPtr packed_by(const Recipe& recipe) {
       return concatenated(recipe.sources, recipe.numbers.at(0));
     case Recipe::Step::pack_words:
       return packed_in_words(first, static_cast<uint8_t>(recipe.numbers.at(0)));
+    case Recipe::Step::column_scales:
+      return column_scales(first);
+    case Recipe::Step::scale_to_halves:
+      return scaled_to_halves(first);
     default:
       return summed_rows(first);
   }
@@ -272,7 +327,7 @@ Unpack inverse_of(const Recipe& recipe, size_t source) {
     return [like = Weight{"", packed->type, packed->shape}, order](
                const std::byte* from, std::byte* to) { transpose_bytes(like, order, from, to); };
   }
-  if (recipe.step == Recipe::Step::sum_rows) return {};
+  if (recipe.step >= Recipe::Step::sum_rows) return {};
   const bool joins = recipe.step == Recipe::Step::concatenate;
   const int64_t rows = element_count(
       std::span(packed->shape).first(joins ? recipe.numbers[0] : packed->shape.size() - 1));

@@ -23,7 +23,10 @@ struct Recipe {
     transpose,    ///< `numbers` is the order
     concatenate,  ///< along the axis in `numbers`
     pack_words,   ///< each row's bytes, with the bits in `numbers` inverted, and then zeros
+    // These lose their source.
     sum_rows,     ///< of signed bytes
+    column_scales,
+    scale_to_halves,
   };
   Step step = Step::none;
   std::vector<WeightPtr> sources;
@@ -70,7 +73,11 @@ WeightPtr concatenated(const std::vector<WeightPtr>& parts, int axis);
 WeightPtr packed_in_words(const WeightPtr& source, uint8_t flip);
 /// The i32 sum of the signed bytes along the last axis, which becomes 1.
 WeightPtr summed_rows(const WeightPtr& source);
-/// Any of those four.
+/// For each column of f32 matrices, the power of two by which its values suit f16 best.
+WeightPtr column_scales(const WeightPtr& source);
+/// In f16, and in units of those.
+WeightPtr scaled_to_halves(const WeightPtr& source);
+/// Any of those.
 WeightPtr packed_by(const Recipe& recipe);
 
 /// Gives the bytes of one source of a recipe from those of its result. It holds no weight.

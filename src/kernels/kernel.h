@@ -51,6 +51,9 @@ struct KernelBinding {
 
 /// What a kernel writes when an index is out of range. All zero otherwise.
 struct ErrorRecord {
+  /// As the `node`, with nothing else: a value that f16 cannot hold. See `checks_range`.
+  static constexpr uint32_t kOutOfRange = UINT32_MAX;
+
   uint32_t node;  ///< the gather's id, plus one
   uint32_t axis;
   int64_t position;

@@ -331,7 +331,7 @@ class Fuser {
   }
 
   int own_cost(Tensor node) {
-    if (node->is(Primitive::elementwise)) return cost(node->op());
+    if (node->is(Primitive::elementwise)) return widens_halves(node) ? 0 : cost(node->op());
     if (!node->is(Primitive::pack)) return 0;
     const Tensor bytes = beneath_reshape(node->inputs[0]);
     return of(bytes).materialized || in_memory(bytes) ? 0 : kCheap + 1;
@@ -395,10 +395,8 @@ class Fuser {
 
   bool applies_scales(Tensor x) {
     if (x->is(Primitive::matmul)) return !is_float(x->type);
-    if (!x->is(ScalarOp::cast)) return false;
-    const Tensor from = x->inputs[0];
-    return is_float(x->type) ? is_byte(from->type) && of(from).varies
-                             : is_byte(x->type) && is_float(from->type);
+    return x->is(ScalarOp::count_steps) || (x->is(ScalarOp::cast) && is_float(x->type) &&
+                                            is_byte(x->inputs[0]->type) && of(x->inputs[0]).varies);
   }
 
   Group group_of(Tensor root) {
@@ -421,12 +419,16 @@ class Fuser {
     for (const Tensor node : nodes) {
       if (of(node).prologue == Prologue::of_products) group.fused.prologue = node;
       group.fused.has_scales |= applies_scales(node);
+      group.fused.checks_range |= checks_range(*node);
+      if (node->is(Primitive::elementwise) && of(node).region == root)
+        group.fused.epilogue_cost += cost(node->op());
     }
     return group;
   }
 
   int bindings(const Group& group) const {
-    const bool checks = std::ranges::any_of(group.nodes, &Node::is_checked_gather);
+    const bool checks = 
+        group.fused.checks_range || std::ranges::any_of(group.nodes, &Node::is_checked_gather);
     const bool counts = group.root->is(Primitive::recur);
     int total = bindings(group.root) + (checks ? 1 : 0) + (counts ? 1 : 0);
     for (const Tensor read : group.reads) total += bindings(read);

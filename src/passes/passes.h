@@ -7,7 +7,7 @@
 
 namespace reprise {
 
-/// All of the passes below, in their order.
+/// The passes below, in their order, up to `pack_weights`.
 GraphPtr optimize(const Graph& graph, const Limits& limits);
 
 /// Decomposed norms and Gelu become primitives, and scales move from a product's operands to its
@@ -38,6 +38,10 @@ GraphPtr narrow_activations(GraphPtr graph, const Limits& limits);
 /// Weights are stored in the order that their kernel reads them, and arithmetic on them is done
 /// once.
 GraphPtr pack_weights(const Graph& graph);
+
+/// For `precision=auto`, after `optimize`. The weights of f32 products become f16, with a scale for
+/// each column. So do the other operands of a matrix unit, whose range each run has to check.
+GraphPtr narrow_products(const Graph& graph, const Limits& limits);
 
 /// Credits `result` with the operators of the nodes from `root` back to, but not including, `kept`.
 void absorb(Tensor result, Tensor root, const std::vector<Tensor>& kept);

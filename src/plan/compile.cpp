@@ -177,6 +177,7 @@ class Planner {
                               !(is_byte(group.root->type) && stores_vec4s(*group.anchor));
     declare(group.root, unrounded || shares_words, name);
     for (const Tensor output : group.fused.side_outputs) declare(output, false, name);
+    program_.checks_range |= group.fused.checks_range;
     for (const Tensor node : group.nodes) {
       if (node->is_checked_gather()) note_check(node);
       note_flattened(node);
@@ -332,9 +333,11 @@ class Planner {
 }  // namespace
 
 Program compile(const Graph& graph, const CompileOptions& options) {
-  const GraphPtr optimized = options.fuse
+  GraphPtr optimized = options.fuse
                                  ? optimize(graph, options.target.limits)
                                  : rewrite(graph, [](Tensor, Tensor copy) { return copy; });
+  if (options.fuse && options.narrows)
+    optimized = narrow_products(*optimized, options.target.limits);
   verify(*optimized);
   Program program = Planner(*optimized, options).plan();
   if (options.keep_ir) program.ir = to_string(*optimized);

@@ -1,5 +1,6 @@
 #include "plan/outline.h"
 
+#include <algorithm>
 #include <unordered_set>
 
 #include "base/arithmetic.h"
@@ -40,10 +41,14 @@ Outline::Outline(const Group& group, const Job& job) {
 }
 
 bool Outline::describes(const Kernel& kernel) const {
+  // A gather reports its own id.
+  const bool gathers = std::ranges::any_of(entries_, [](const Entry& entry) {
+    return std::holds_alternative<prim::Gather>(entry.operation);
+  });
   for (const Schedule& schedule : kernel.schedules) {
     for (const Launch& launch : schedule.launches) {
       for (const auto& [kind, tensor, segment] : launch.bindings) {
-        if (kind == KernelBinding::Kind::error_record ||
+        if ((gathers && kind == KernelBinding::Kind::error_record) ||
             (tensor && !positions_.contains(tensor->id)))
           return false;
       }

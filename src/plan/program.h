@@ -102,6 +102,7 @@ struct Program {
   std::vector<std::vector<Dim>> parameter_blocks;
   std::vector<Step> steps;
   std::map<uint32_t, Check> checks;  ///< by `ErrorRecord::node`
+  bool checks_range = false;  ///< a run that writes the error record has to be done again in f32
   /// Shapes that are not stored, but that kernels count through all the same.
   std::vector<Shape> flattened;
   /// One sentence for each fusion that was not made, with the reason.
@@ -113,6 +114,7 @@ struct CompileOptions {
   Target target;
   bool fuse = true;
   bool keep_ir = false;  ///< and a listing of each shader
+  bool narrows = false;  ///< see `narrow_products`
 };
 
 Program compile(const Graph& graph, const CompileOptions& options);

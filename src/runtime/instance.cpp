@@ -350,8 +350,9 @@ void Instance::poison_slots() {
 
 Task Instance::run(const std::vector<int64_t>& symbols, const Sizes& sizes,
                    std::span<const DeviceTensor> inputs, const OutputProvider& provide,
-                   RunClock& clock, const RunTrace* trace) {
-  const bool reads_errors = !check_indices_on_host(program_, sizes, inputs) && error_record_;
+                   RunClock& clock, const RunTrace* trace, bool& needs_f32) {
+  const bool reads_errors =
+      (!check_indices_on_host(program_, sizes, inputs) || program_.checks_range) && error_record_;
   if (symbols_ != symbols) {
     symbols_.reset();
     // The tensors of the last sizes would count against the budget.
@@ -361,6 +362,9 @@ Task Instance::run(const std::vector<int64_t>& symbols, const Sizes& sizes,
   }
   // Only the outputs show which aliases the caller shares, and the layout depends on that.
   const std::vector<DeviceTensor> outputs = provided_outputs(inputs, provide);
+  needs_f32 = program_.checks_range &&
+              std::ranges::find_first_of(outputs, inputs, overlap) != outputs.end();
+  if (needs_f32) co_return;
   if (std::vector<bool> shared = shared_aliases(inputs, outputs); !symbols_ || shared != shared_) {
     symbols_.reset();
     shared_ = std::move(shared);
@@ -402,7 +406,9 @@ Task Instance::run(const std::vector<int64_t>& symbols, const Sizes& sizes,
   co_await Wait(staging_->request_map());
   std::array<std::byte, sizeof(ErrorRecord)> record{};
   staging_->read(0, record);
-  check_error_record(program_, sizes, record);
+  // A spoiled value may have made an index wrong. If not, the run in f32 reports it.
+  needs_f32 = program_.checks_range && record != decltype(record){};
+  if (!needs_f32) check_error_record(program_, sizes, record);
 }
 
 }  // namespace reprise

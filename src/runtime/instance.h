@@ -21,10 +21,11 @@ class Instance {
 
   /// Submits the Program. It waits only if an index that the host could not check may be out of
   /// range, or if `clock` has to. `symbols` are the values that `sizes` was made from. With
-  /// `trace`, the kernels are timed.
+  /// `trace`, the kernels are timed. A Program that `checks_range` waits too, and may set
+  /// `needs_f32`. The inputs are then as they were, and the outputs hold nothing.
   Task run(const std::vector<int64_t>& symbols, const Sizes& sizes,
            std::span<const DeviceTensor> inputs, const OutputProvider& provide, RunClock& clock,
-           const RunTrace* trace = nullptr);
+           const RunTrace* trace, bool& needs_f32);
 
   /// Lets go of the callers' tensors, which its recordings keep alive. Says if it had any.
   bool unbind();

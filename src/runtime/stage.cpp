@@ -169,6 +169,12 @@ Task ProgramStage::choose(Run& run, StageInputs& inputs, std::optional<Match>& f
 }
 
 Task ProgramStage::run(Frame& frame, StagePtr& next) {
+  constexpr int kMostRunsInF32 = 1024;
+  if (runs_in_f32_ > 0) {
+    --runs_in_f32_;
+    next = in_f32_;
+    co_return;
+  }
   std::vector<DeviceTensor> tensors(inputs_.size());
   std::ranges::transform(inputs_, tensors.begin(),
                          [&](int value) { return frame.values.at(value); });
@@ -189,12 +195,19 @@ Task ProgramStage::run(Frame& frame, StagePtr& next) {
     return frame.define(entry.outputs[number], type, shape);
   };
   const RunTrace& trace = frame.run.trace();
+  bool needs_f32 = false;
   const std::function<Task(Instance&)> use = [&](Instance& instance) {
     return instance.run(found->symbols, found->sizes, inputs.tensors(), provide, frame.run.clock(),
-                        trace.tracer.times(trace) ? &trace : nullptr);
+                        trace.tracer.times(trace) ? &trace : nullptr, needs_f32);
   };
   co_await frame.run.with_instance(entry.executable, use);
-  next = entry.next;
+  next = needs_f32 ? in_f32_ : entry.next;
+  if (!in_f32_) co_return;
+  // One outlier costs one run. A model that never fits f16 is soon tried only now and then.
+  runs_in_f32_ = needs_f32 ? next_runs_in_f32_.load() : 0;
+  next_runs_in_f32_ = needs_f32 ? std::min(2 * next_runs_in_f32_ + 1, kMostRunsInF32) : 0;
+  if (needs_f32)
+    trace.tracer.explain("running in f32: f16 cannot hold a value, or an output lies on an input");
 }
 
 }  // namespace reprise

@@ -68,8 +68,9 @@ class ProgramStage final : public Stage {
   static constexpr size_t kMostPrograms = 32;
   using Compiler = std::function<Compiled(StageInputs&)>;
 
-  ProgramStage(std::vector<int> inputs, Compiler compile)
-      : inputs_(std::move(inputs)), compile_(std::move(compile)) {}
+  /// `in_f32` takes the runs in which a Program that `checks_range` cannot give the result.
+  ProgramStage(std::vector<int> inputs, Compiler compile, StagePtr in_f32 = nullptr)
+      : inputs_(std::move(inputs)), compile_(std::move(compile)), in_f32_(std::move(in_f32)) {}
   ~ProgramStage() override;
 
   Task run(Frame& frame, StagePtr& next) override;
@@ -100,6 +101,10 @@ class ProgramStage final : public Stage {
 
   std::vector<int> inputs_;
   Compiler compile_;
+  StagePtr in_f32_;
+  /// The runs that go there at once, and how many will after the next failure.
+  std::atomic<int> runs_in_f32_ = 0;
+  std::atomic<int> next_runs_in_f32_ = 0;
   std::mutex compile_mutex_;
   std::mutex entries_mutex_;
   std::shared_ptr<const Entries> entries_ =

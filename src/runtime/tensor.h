@@ -115,4 +115,9 @@ struct Location {
 /// Goes through the host if the two are on different devices.
 void copy_bytes(const Location& from, const Location& to, int64_t bytes);
 
+inline bool overlap(const DeviceTensor& a, const DeviceTensor& b) {
+  return a.allocation == b.allocation && a.offset < b.offset + b.bytes() &&
+         b.offset < a.offset + a.bytes();
+}
+
 }  // namespace reprise

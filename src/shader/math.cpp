@@ -3,6 +3,7 @@
 #include <limits>
 #include <numbers>
 
+#include "base/scalar_op.h"
 #include "shader/fence.h"
 #include "shader/number.h"
 
@@ -152,6 +153,23 @@ Value exact_divide(Value a, Value b) {
   return select(
       is_zero(b) | is_nan(rough), special,
       select(fuses_multiply_add(rough) & is_finite(better) & ~is_zero(rough), better, rough));
+}
+
+Value count_steps(Value x, Value step) {
+  const auto limited = [](Value steps) { return min(max(steps, -kMostSteps), kMostSteps); };
+  const auto rounded = [&](Value steps) {
+    return select(is_nan(steps), -kMostSteps, compute(Op::round, limited(steps)));
+  };
+  if (step.is_literal() && step.bits() == bits(1.0).bits()) return rounded(x);
+  // The reciprocal has to be a normal number.
+  const Value factor = select(abs(step) > 0x1p126, 0.25, select(abs(step) < 0x1p-126, 0x1p64, 1.0));
+  const Value a = fenced(x * factor);
+  const Value b = fenced(step * factor);
+  const Value reciprocal = fenced(exact_divide(1.0, b));
+  const Value rough = fenced(limited(a * reciprocal));
+  const Value residual = fma(-rough, select(is_infinite(b), 0.0, b), a);
+  const Value is_exact = fuses_multiply_add(b) | is_zero(b) | is_infinite(b);
+  return rounded(select(is_exact, fma(residual, reciprocal, rough), a / b));
 }
 
 Value float_remainder(Builder& k, Value a, Value b) {

@@ -10,6 +10,8 @@ namespace reprise::shader {
 Value is_nan(Value x);
 /// Exact when the quotient is, which the built-in division is not.
 Value exact_divide(Value a, Value b);
+/// See `ScalarOp::count_steps`. Most of the work depends only on `step`.
+Value count_steps(Value x, Value step);
 /// Exact, however large the quotient.
 Value float_remainder(Builder& k, Value a, Value b);
 Value pow(Value base, Value exponent);

@@ -62,6 +62,8 @@ Value on_floats(Builder& k, ScalarOp op, Value a, Value b) {
       return exact_divide(a, b);
     case remainder:
       return float_remainder(k, a, b);
+    case count_steps:
+      return shader::count_steps(a, b);
     case pow:
       return shader::pow(a, b);
     case min:

@@ -154,24 +154,16 @@ class CooperativeMatrixAttention {
     b_.value_tile().store(e_, memory_, b_.key_tile().vec4s(), values);
   }
 
-  /// Adds a product to each of `sums`. Two at a time keep the unit busy, and take few registers.
-  void multiply(const MatrixParts& left, std::span<Value> sums,
-                const std::function<MatrixParts(int first_column)>& right) const {
-    for (size_t first = 0; first < sums.size(); first += 2) {
-      std::vector<MatrixParts> rights(std::min<size_t>(2, sums.size() - first));
-      for (size_t i = 0; i < rights.size(); ++i)
-        rights[i] = right(static_cast<int>(first + i) * unit_.columns);
-      multiply_parts(left, rights, sums.subspan(first, rights.size()));
-    }
-  }
-
   void store_scores() {
     const MatrixTile keys = b_.key_tile();
-    std::vector<Value> dots(b_.keys / unit_.columns, e_.k.matrix_of_sums("dots").get());
-    for (int k = 0; k < b_.head; k += unit_.depth) {
-      multiply(queries_[k / unit_.depth], dots, [&](int n) {
-        return keys.load(memory_, Type::right_matrix, keys.at(n, k), true);
-      });
+    std::vector<Value> dots;
+    for (int n = 0; n < b_.keys; n += unit_.columns) {
+      Value sums = e_.k.matrix_of_sums("dots").get();
+      for (int k = 0; k < b_.head; k += unit_.depth) {
+        sums = multiply_parts(queries_[k / unit_.depth],
+                              keys.load(memory_, Type::right_matrix, keys.at(n, k), true), sums);
+      }
+      dots.push_back(named("dots", sums));
     }
     for (size_t i = 0; i < dots.size(); ++i)
       memory_.store_matrix(region_ + i * unit_.columns / 4, b_.score_pitch(), dots[i]);
@@ -235,10 +227,11 @@ class CooperativeMatrixAttention {
     for (int k = 0; k < b_.keys; k += unit_.depth) {
       const MatrixParts weights =
           b_.weight_tile().load(memory_, Type::left_matrix, region_ + k / 8, false);
-      multiply(weights, sums, [&](int n) {
-        const Value vec4 = values.at(k, n) + b_.key_tile().vec4s();
-        return values.load(memory_, Type::right_matrix, vec4, false);
-      });
+      for (size_t n = 0; n < sums.size(); ++n) {
+        const Value vec4 = values.at(k, n * unit_.columns) + b_.key_tile().vec4s();
+        sums[n] =
+            multiply_parts(weights, values.load(memory_, Type::right_matrix, vec4, false), sums[n]);
+      }
     }
     for (size_t n = 0; n < sums.size(); ++n)
       results_[n].set(from_zero ? results_[n].get() + sums[n] : sums[n]);
@@ -290,16 +283,16 @@ std::optional<Launch> cooperative_matrix_attention(const Job& job, int subgroups
   const Limits& limits = job.target.limits;
   const auto is_half = [&](Tensor x) { return may_be_halves(job, x); };
   // Rounding the weights costs less than rounding the result does.
-  const bool rounds = node.type == DType::f16 || is_half(job.root);
+  const bool rounds = node.type == DType::f16 || is_half(job.root) || node.as<Attention>().is_narrowed;
   const bool in_halves = rounds && is_half(node[Attention::kQuery]) &&
                          is_half(node[Attention::kKey]) && is_half(node[Attention::kValue]);
-  if ((!in_halves && (!prefers_bf16x3(job.target) || knob("K_NOATT"))) || provably_at_most(node.dim(-2), 15))
-    return std::nullopt;
-  if (!in_halves) subgroups = knob("K_SUBGROUPS", 4);  // KNOB
+  // With few queries, splitting the keys and values takes longer than multiplying them in f32.
+  const bool splits = subgroups >= 4 && prefers_bf16x3(job.target);
+  if ((!in_halves && !splits) || provably_at_most(node.dim(-2), 15)) return std::nullopt;
   const auto padded = [](Dim size, int step) {
     return static_cast<int>(round_up(size.constant(), step));
   };
-  Blocking b{limits.matrix, in_halves ? MatrixType::f16 : MatrixType::bf16, subgroups, job.target.device.unroll ? knob("K_KEYS", 64) : 16,
+  Blocking b{limits.matrix, in_halves ? MatrixType::f16 : MatrixType::bf16, subgroups, job.target.device.unroll ? 64 : 16,
              padded(node[Attention::kQuery]->dim(-1), limits.matrix.depth),
              padded(node.dim(-1), limits.matrix.columns)};
   const Core& core = job.target.device.core;

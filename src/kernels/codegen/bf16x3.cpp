@@ -18,11 +18,12 @@ std::array<Vec4, 2> split_octet(std::span<const Value> values, bool bounded) {
   constexpr uint32_t kBf16 = 0xFFFF0000;
   // The high part stays finite, or else the low one would be NaN. So an infinity is in the low part,
   // where it meets only the other operand's high part, which has that operand's sign.
-  const Value largest = Value::literal(Type::f32, 0x7F7F0000);
   const auto high_of = [&](Value x) {
-    if (knob("K_SPLIT") == 2 && !bounded) return bitcast(min(bitcast(min(bitcast(x, Type::u32) + 0x8000, 0xFF7FFFFFU), Type::i32), Value::literal(Type::i32, 0x7F7FFFFF)), Type::u32) & kBf16; // KNOB
-    if (knob("K_SPLIT") == 3) return bitcast((bounded ? x : min(max(x, -largest), largest)) * 1.00276, Type::u32) & kBf16; // KNOB
-    return (bitcast(bounded || knob("K_NOCLAMP") ? x : min(max(x, -largest), largest), Type::u32) + 0x8000) & kBf16;
+    const Value rounded = bitcast(x, Type::u32) + 0x8000;
+    if (bounded) return rounded & kBf16;
+    // Negative floats are the largest unsigned numbers, and positive ones the largest signed.
+    const Value above_lowest = bitcast(min(rounded, 0xFF7FFFFFU), Type::i32);
+    return bitcast(min(above_lowest, Value::literal(Type::i32, 0x7F7FFFFF)), Type::u32) & kBf16;
   };
   // This adds about half a last place. Unlike a sum of bits, it keeps a NaN.
   constexpr double kRounding = 1.00276;
@@ -39,17 +40,10 @@ std::array<Vec4, 2> split_octet(std::span<const Value> values, bool bounded) {
 }
 
 // The high parts go first. Beside an infinity's, a low part could overflow with the other sign.
-void multiply_parts(const MatrixParts& left, std::span<const MatrixParts> rights,
-                    std::span<Value> sums) {
-  const auto add_products = [&](size_t of_left, size_t of_right) {
-    for (size_t i = 0; i < sums.size(); ++i)
-      sums[i] = multiply_matrices(left[of_left], rights[i][of_right], sums[i]);
-  };
-  if (knob("K_CHAIN") && left.size() > 1) { for (size_t i = 0; i < sums.size(); ++i) sums[i] = multiply_matrices(left[1], rights[i][0], multiply_matrices(left[0], rights[i][1], multiply_matrices(left[0], rights[i][0], sums[i]))); return; } // KNOB
-  add_products(0, 0);
-  if (left.size() == 1) return;
-  add_products(0, 1);
-  add_products(1, 0);
+Value multiply_parts(const MatrixParts& left, const MatrixParts& right, Value sums) {
+  sums = multiply_matrices(left[0], right[0], sums);
+  if (left.size() == 1) return sums;
+  return multiply_matrices(left[1], right[0], multiply_matrices(left[0], right[1], sums));
 }
 
 }  // namespace reprise

@@ -2,18 +2,12 @@
 // largest of their four products are summed. That keeps f32's range, and 17 of its 24 bits.
 #pragma once
 
-#include <cstdlib>
 #include <span>
 
 #include "kernels/kernel.h"
 #include "shader/builder.h"
 
 namespace reprise {
-
-inline int knob(const char* name, int otherwise = 0) {  // KNOB
-  const char* text = std::getenv(name);                 // KNOB
-  return text ? std::atoi(text) : otherwise;            // KNOB
-}  // KNOB
 
 /// Whether the device has bf16x3, and is known to gain by it.
 bool prefers_bf16x3(const Target& target);
@@ -29,8 +23,7 @@ using MatrixParts = std::vector<shader::Value>;
 /// otherwise. After this much of K they are promoted: added to ordinary f32s, and begun anew.
 constexpr int kLongestBf16x3Sum = 256;
 
-/// Adds to each of `sums` the product of `left` and one of `rights`.
-void multiply_parts(const MatrixParts& left, std::span<const MatrixParts> rights,
-                    std::span<shader::Value> sums);
+/// `sums` plus the product.
+shader::Value multiply_parts(const MatrixParts& left, const MatrixParts& right, shader::Value sums);
 
 }  // namespace reprise

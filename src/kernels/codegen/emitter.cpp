@@ -1,6 +1,7 @@
 #include "kernels/codegen/emitter.h"
 
 #include <algorithm>
+#include <limits>
 #include <utility>
 
 #include "base/error.h"
@@ -25,10 +26,19 @@ Value rounded_by_device(shader::Builder& k, Value x) {
   return compute(shader::Op::from_half, pack_halves(x, x) + k.unknown_zero());
 }
 
+Value magnitude_of(Value x) { return bitcast(x, shader::Type::u32) & 0x7FFFFFFF; }
+
+/// Strictly, and by their bits.
+Value is_between(Value magnitude, float low, float high) {
+  const uint32_t first = std::bit_cast<uint32_t>(low) + 1;
+  return magnitude - first < std::bit_cast<uint32_t>(high) - first;
+}
+
 /// Or a zero point.
 bool may_be_scale(const Node& node, Tensor operand) {
   using enum ScalarOp;
   if (!operand->is(Primitive::fill) || bits(operand->type) != 32) return false;
+  if (node.is(count_steps)) return operand->fill_value().real != 1;
   return node.is(divide) ? is_float(node.type)
                          : node.is(add) || node.is(subtract) || node.is(multiply) || node.is(bit_xor);
 }
@@ -56,6 +66,7 @@ Value centred_level(const Node& matrix, Value word, Value bit, Value zero) {
 Emitter::Emitter(const Job& job, int threads)
     : k(threads, job.target.limits.subgroup), at(k, job.root->graph->symbols()), job_(job) {
   if (job.target.limits.keeps_specials) k.ask_to_keep_specials();
+  if (job.fused.checks_range) out_of_range_ = k.variable("out_of_range", false);
 }
 
 Dim Emitter::group(Dim groups) {
@@ -177,6 +188,7 @@ Number Emitter::compute(const Node& node, const Index& index) {
         if (job_.fused.has_scales && may_be_scale(node, input))
           argument.low = at.constant_parameter(input->id, argument.low);
       }
+      if (node.is(ScalarOp::fit_half)) return {node.type, fitted_to_half(arguments[0].low)};
       if (node.is(ScalarOp::cast) && node.type == DType::f16 && is_float(arguments[0].type) &&
           job_.target.limits.rounds_halves && !arguments[0].low.is_literal())
         return {node.type, rounded_by_device(k, arguments[0].low)};
@@ -212,6 +224,26 @@ Number Emitter::compute(const Node& node, const Index& index) {
     default:
       fail(Fault::internal, "a kernel reads ", node.primitive(), ", which is not stored");
   }
+}
+
+void Emitter::report_range(Value condition) {
+  const shader::Variable& found = out_of_range_.value();
+  found.set(found.get() | condition);
+}
+
+// A row of zeros is exact, and one that has underflowed must not look like it.
+Value Emitter::fitted_to_half(Value x) {
+  constexpr float kSmallest = 0x1p-24F;
+  const Value size = magnitude_of(x);
+  report_range(is_between(size, 65504, std::numeric_limits<float>::infinity()));
+  return select(is_between(size, 0, kSmallest), kSmallest, x);
+}
+
+/// Attention's results are means of its values, so they show when those have underflowed.
+void Emitter::check_results(std::span<const Value> values) {
+  Value largest = 0;
+  for (const Value value : values) largest = max(largest, magnitude_of(value));
+  report_range(is_between(largest, 0, 0x1p-16F));
 }
 
 void Emitter::measure_prologue(std::span<const Dim> rows) {
@@ -367,6 +399,7 @@ void Emitter::write(const Index& row, std::span<const MaskedIndex> columns,
                     std::span<const Value> values, Value condition) {
   const Shape& shape = job_.root->shape;
   const bool together = columns.size() == 4 && columns[3].index == columns[0].index + 3;
+  if (job_.anchor->is(Primitive::attention) && checks_range(*job_.anchor)) check_results(values);
   std::vector<Number> run;
   for (size_t i = 0; i < columns.size(); ++i) {
     const Index index = joined(row, {columns[i].index});
@@ -419,6 +452,12 @@ Launch Emitter::launch(std::string kernel, std::string variant, double reads) {
   constexpr double kInstruction = 4;
   constexpr size_t kShortestRead = 10;
   flush();
+  if (out_of_range_) {
+    k.when(out_of_range_->get(), [&] {
+      storage({Kind::error_record}, Access::write)
+          .store({0, 0}, std::array{Number{DType::u32, ErrorRecord::kOutOfRange}});
+    });
+  }
   const auto time_of = [](size_t instructions) {
     return kInstruction * static_cast<double>(instructions);
   };

@@ -75,6 +75,8 @@ class Emitter {
   Value count_dispatch(Dim invocation);
   /// In the launch before that one.
   void clear_count(Dim invocation);
+  /// Where `condition` holds, f16 cannot hold some value. For a job that `checks_range`.
+  void report_range(Value condition);
   /// The data may spare the kernel most of its flops.
   void may_skip() { may_skip_ = true; }
 
@@ -91,6 +93,8 @@ class Emitter {
   Number element(Tensor x, const Index& index);
   Number loaded(Tensor x, Dim offset);
   bool is_bound_as_words(Tensor x, bool wanted);
+  Value fitted_to_half(Value x);
+  void check_results(std::span<const Value> values);
   Number packed(const Node& node, const Index& index);
   Number compute(const Node& node, const Index& index);
   RowStatistics statistics_of(const Node& norm, const Index& row);
@@ -106,6 +110,7 @@ class Emitter {
   const Job& job_;
   Dim groups_ = 1;
   std::optional<std::pair<Dim, int>> rounds_;
+  std::optional<shader::Variable> out_of_range_;
   bool may_skip_ = false;
   size_t longest_read_ = 0;  ///< in instructions
   std::optional<Dim> split_;

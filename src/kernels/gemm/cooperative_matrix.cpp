@@ -6,6 +6,7 @@
 #include "base/arithmetic.h"
 #include "ir/quantized_weight.h"
 #include "kernels/codegen/matrix_tile.h"
+#include "kernels/codegen/team.h"
 #include "kernels/gemm/half_weights.h"
 #include "kernels/gemm/mainloop.h"
 
@@ -14,6 +15,10 @@ namespace {
 
 using shader::Type;
 using shader::Vec4;
+
+/// Of two halves. One of these is set from 2 ^ -13 up, beside which underflow costs a row no more
+/// than rounding does.
+constexpr uint32_t kNormalBits = 0x78007800;
 
 /// One operand's tile, in the order that the operand has in device memory.
 struct Side {
@@ -39,6 +44,8 @@ struct Side {
   int start = 0;
   Value first;  ///< the tile's first row or column
   Value own;    ///< the subgroup's, within the tile
+  /// If it is narrowed, the bits that have been seen in each row or column that this invocation has.
+  std::vector<shader::Variable> seen;
 };
 
 class MatrixProduct {
@@ -71,6 +78,10 @@ class MatrixProduct {
     if (mainloop.period > 0) promoted_ = zero_sums("promoted");
     mainloop.emit(e_, place);
     for (size_t i = 0; i < promoted_.size(); ++i) sums_[i].set(sums_[i].get() + promoted_[i].get());
+    for (const Side* side : {&left_, &right_}) {
+      for (const shader::Variable& seen : side->seen)
+        e_.report_range(equal(seen.get() & kNormalBits, 0) & ~equal(seen.get() & 0x7FFF7FFF, 0));
+    }
     if (tile_.splits > 1) e_.write_partial(place.split);
     write();
     return e_.launch("matmul", to_string(tile_), tile_.reads_per_flop());
@@ -95,6 +106,11 @@ class MatrixProduct {
     right_.own = named("own_column", team % across * tile_.thread_columns);
     right_.start = left_.shared_tile.vec4s();
     sums_ = zero_sums("sums");
+    for (Side* side : {&left_, &right_}) {
+      if (!job_.anchor->as<prim::MatMul>().is_narrowed[side->factor.is_left ? 0 : 1]) continue;
+      for (int line = 0; line < side->size; line += e_.k.threads())
+        side->seen.push_back(e_.k.variable("seen", 0));
+    }
   }
 
   std::vector<shader::Variable> zero_sums(const char* name) {
@@ -106,7 +122,7 @@ class MatrixProduct {
 
   /// See `kLongestBf16x3Sum`.
   int promotion_period(const TilePlace& place) const {
-    const int period = std::max(knob("K_PERIOD", kLongestBf16x3Sum) * tile_.slices / tile_.depth, 1);
+    const int period = std::max(kLongestBf16x3Sum * tile_.slices / tile_.depth, 1);
     const bool is_short = provably_at_most(place.steps, int64_t{period} * tile_.splits);
     return tile_.matrix == MatrixType::bf16 && !is_short ? period : 0;
   }
@@ -138,11 +154,6 @@ class MatrixProduct {
         values[i] = factor.read(e_, batch_, outer[i % outer.size()], k[(first + i) % k.size()]);
       return values;
     };
-    if (tile_.matrix == MatrixType::bf16 && (knob("K_RAW") & (factor.is_left ? 2 : 1))) {  // KNOB
-      std::vector<Vec4> low; // KNOB
-      auto all = shared_tile.fetch_runs(e_, [&](Value line, Value piece) { auto v = piece_from(positions(line, piece), 0); for (auto& x : v) x = bitcast(x, Type::u32); low.push_back({v[4], v[5], v[6], v[7]}); return std::vector{Vec4{v[0], v[1], v[2], v[3]}}; }); // KNOB
-      all.insert(all.end(), low.begin(), low.end()); return all; // KNOB
-    } // KNOB
     if (tile_.matrix != MatrixType::f16) {
       return shared_tile.fetch(
           e_, [&](Value line, Value piece) { return piece_from(positions(line, piece), 0); });
@@ -177,16 +188,36 @@ class MatrixProduct {
                                  factor.is_left != factor.along_k);
   }
 
+  /// Reads a row or a column of the shared tile, until it has shown a value that is not tiny.
+  void look_for_normal_values(const Side& side, Value stage) {
+    for (size_t turn = 0; turn < side.seen.size(); ++turn) {
+      const shader::Variable& seen = side.seen[turn];
+      const Value outer = (e_.k.local_index() + turn * e_.k.threads()) % side.size;
+      const auto add_bits = [&](Value k) {
+        if (side.factor.along_k) {
+          const Vec4 words = memory_.load_vec4(side.shared_tile.at(outer, k) + stage + side.start);
+          return seen.set(seen.get() | words[0] | words[1] | words[2] | words[3]);
+        }
+        const Value vec4 = side.shared_tile.at(k, outer) + stage + side.start;
+        seen.set(seen.get() | (memory_.load(vec4 * 4 + outer / 2 % 4) >> outer % 2 * 16 & 0xFFFF));
+      };
+      e_.k.loop("k", 0, select(equal(seen.get() & kNormalBits, 0), tile_.depth, 0),
+                side.factor.along_k ? 8 : 1, add_bits);
+    }
+  }
+
   void multiply(Value stage) {
+    look_for_normal_values(left_, stage);
+    look_for_normal_values(right_, stage);
     for (int k = 0; k < tile_.depth / tile_.slices; k += tile_.unit_depth(unit_)) {
       std::vector<MatrixParts> b(per_strip());
       for (int j = 0; j < per_strip(); ++j) b[j] = operand(right_, stage, j * unit_.columns, k);
       for (int i = 0; i < strips(); ++i) {
-        const auto strip = std::span(sums_).subspan(size_t{1} * i * per_strip(), b.size());
-        std::vector<Value> sums(b.size());
-        std::ranges::transform(strip, sums.begin(), &shader::Variable::get);
-        multiply_parts(operand(left_, stage, i * unit_.rows, k), b, sums);
-        for (size_t j = 0; j < sums.size(); ++j) strip[j].set(sums[j]);
+        const MatrixParts a = operand(left_, stage, i * unit_.rows, k);
+        for (int j = 0; j < per_strip(); ++j) {
+          const shader::Variable& sums = sums_[i * per_strip() + j];
+          sums.set(multiply_parts(a, b[j], sums.get()));
+        }
       }
     }
   }
@@ -215,6 +246,12 @@ class MatrixProduct {
     }
   }
 
+  /// How many vec4s start their loads together. A long epilogue would outgrow the instruction cache.
+  int written_together() const {
+    constexpr int kMostInstructions = 160;
+    return power_of_two(kMostInstructions / std::max(job_.fused.epilogue_cost, 1) / 2, 1, 8);
+  }
+
   /// The subgroups that share a block, one for each slice, add up their sums and finish them.
   void write_rows(int first_row, int rows, int region) {
     const int team = tile_.slices * unit_.subgroup;
@@ -238,7 +275,7 @@ class MatrixProduct {
                total, line.inside);
     };
     const int turns = std::max(rows * width / team, 1);
-    const int together = std::min(turns, job_.target.device.unroll ? 8 : 1);
+    const int together = std::min(turns, job_.target.device.unroll ? written_together() : 1);
     const auto write_some = [&](Value first) {
       for (int i = 0; i < together; ++i) write_vec4(first + i);
       e_.flush();

@@ -13,9 +13,6 @@ namespace reprise {
 namespace {
 
 constexpr int64_t kMostPartialSums = 4 << 20;
-/// Short products gain little from bf16x3, and may need all of f32: they transform coordinates, or
-/// turn positions into the angles of a rotary embedding.
-constexpr int64_t kLongestUnsplitSum = 24;
 
 /// What is assumed of a dynamic size that the choice does not depend on.
 int64_t typical(Dim size) {
@@ -71,7 +68,9 @@ MatrixType matrix_type(const Job& job) {
 }
 
 bool suits(const Job& job, const Tile& tile) {
-  return tile.fits(job.target.limits) && (!tile.matrix || tile.matrix == matrix_type(job));
+  // Only the kernel for matrix units checks its operands.
+  return tile.fits(job.target.limits) &&
+         (tile.matrix ? tile.matrix == matrix_type(job) : !checks_range(*job.anchor));
 }
 
 /// Each split needs a step of K to itself.
@@ -115,7 +114,7 @@ std::vector<Tile> candidates(const Job& job) {
   };
   const bool only_matrices = std::ranges::any_of(job.target.device.tiles, takes_f16);
   const bool is_short =
-      provably_at_most(job.anchor[prim::MatMul::kLeft]->dim(-1), kLongestUnsplitSum);
+      provably_at_most(job.anchor[prim::MatMul::kLeft]->dim(-1), kLongestFullSum);
   for (Tile tile : job.target.device.tiles) {
     if ((only_matrices && !tile.matrix) || (is_short && tile.matrix == MatrixType::bf16) ||
         !suits(job, tile))
@@ -279,7 +278,7 @@ Kernel gemm_kernel(const Job& job) {
     return kernel;
   }
   kernel.choices.clear();
-  if (samples[0].rows <= kFewRows) {
+  if (samples[0].rows <= kFewRows && !checks_range(product)) {
     add_gemv_schedules(job, true, for_each_row, kernel);
     // A quantised matrix is decoded again for every four rows, but only once for a matrix unit.
     const bool is_decoded =

@@ -10,12 +10,6 @@
 namespace reprise {
 namespace {
 
-/// Unlike `clamp`, this makes `low` of NaN.
-Tensor limited(Tensor x, Operand low, Operand high) {
-  const Tensor raised = where(apply(ScalarOp::less, low, x), x, low);
-  return where(apply(ScalarOp::less, raised, high), raised, high);
-}
-
 /// A scale or a zero point, for the whole tensor, along an axis or in blocks, made to broadcast.
 Tensor parameter(const Context& c, size_t input) {
   if (!c.has(input)) return {};
@@ -88,14 +82,15 @@ Tensor centred(Tensor x, Tensor zero) {
 Tensor dequantize(Tensor x, Tensor scale, Tensor zero) { return centred(x, zero) * widen(scale); }
 
 Tensor saturate(Tensor steps, Tensor zero, DType type) {
-  // Halves go to the even step, so the zero point is added after rounding.
-  Tensor level = apply(ScalarOp::round, {steps});
-  if (zero) level = level + cast(zero, DType::f32);
-  return cast(limited(level, lowest(type).integer, highest(type).integer), type);
+  return quantize(steps, literal(steps, 1), zero, type);
 }
 
 Tensor quantize(Tensor x, Tensor scale, Tensor zero, DType type) {
-  return saturate(cast(x, DType::f32) / cast(scale, DType::f32), zero, type);
+  // Halves go to the even step, so the zero point is added after rounding.
+  const Tensor steps = apply(ScalarOp::count_steps, cast(x, DType::f32), cast(scale, DType::f32));
+  Tensor level = cast(steps, DType::i32);
+  if (zero) level = level + cast(zero, DType::i32);
+  return cast(minimum(maximum(level, lowest(type).integer), highest(type).integer), type);
 }
 
 Tensor bit_fields(Tensor cells, int64_t width, Dim count) {
