@@ -44,8 +44,8 @@ ops/test_reported_faults.py provider/test_device_tensors.py
 provider/test_host_process.py runtime/test_memory_return.py tracing/test_profile_events.py
 tracing/test_verbose_log.py"""
 _FULL_BACKEND_TESTS = "passes/test_concat_cache.py"
-_VULKAN_TESTS = """device/test_matrix_units.py device/test_pipeline_cache.py
-runtime/test_frame_capture.py"""
+_VULKAN_TESTS = """device/test_automatic_precision.py device/test_matrix_units.py
+device/test_pipeline_cache.py runtime/test_frame_capture.py"""
 _WEBGPU_TESTS = "runtime/test_frame_capture.py runtime/test_replay.py runtime/test_threads.py"
 _BACKEND_SUITES = """Budget CInterface Capture DeviceLoss DeviceTensors EngineAlone Neighbours
 ParallelExecution Profile ReleaseRace Threads UnnamedGraphs"""

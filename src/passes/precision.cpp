@@ -79,8 +79,7 @@ Tensor narrow_attention(Tensor attention, const Limits& limits) {
 }  // namespace
 
 GraphPtr narrow_products(const Graph& graph, const Limits& limits) {
-  // A device that flushes the smallest halves to zero would hide an underflow.
-  const bool has_unit = limits.matrix && limits.rounds_halves;
+  const auto has_unit = static_cast<bool>(limits.matrix);
   return rewrite(graph, [&](Tensor, Tensor node) {
     if (node->type != DType::f32) return node;
     if (node->is(Primitive::matmul)) return narrow_product(node, has_unit);

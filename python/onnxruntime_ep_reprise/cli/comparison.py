@@ -42,7 +42,7 @@ def wanted(arguments: argparse.Namespace) -> bool:
 
 
 def reduces_precision(arguments: argparse.Namespace) -> bool:
-    return bool(dict(arguments.option).get("precision", "f32") != "f32")
+    return dict(arguments.option).get("precision") in ("auto", "f16")
 
 
 def tolerance(arguments: argparse.Namespace) -> float | None:

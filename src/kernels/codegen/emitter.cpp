@@ -13,6 +13,8 @@ using Kind = KernelBinding::Kind;
 
 namespace {
 
+constexpr float kSmallestHalf = 0x1p-24F;
+
 /// How many neighbours of a row one invocation moves. They fill whole words.
 int update_width(const Node& update) {
   const bool vec4s =
@@ -66,7 +68,11 @@ Value centred_level(const Node& matrix, Value word, Value bit, Value zero) {
 Emitter::Emitter(const Job& job, int threads)
     : k(threads, job.target.limits.subgroup), at(k, job.root->graph->symbols()), job_(job) {
   if (job.target.limits.keeps_specials) k.ask_to_keep_specials();
-  if (job.fused.checks_range) out_of_range_ = k.variable("out_of_range", false);
+  if (!job.fused.checks_range) return;
+  // A device that flushes the smallest halves to zero would hide an underflow.
+  const Value smallest = bitcast(k.unknown_zero() + Value(kSmallestHalf).bits(), shader::Type::f32);
+  const Value flushes = job.target.limits.rounds_halves ? false : equal(pack_halves(smallest, smallest), 0);
+  out_of_range_ = k.variable("out_of_range", flushes);
 }
 
 Dim Emitter::group(Dim groups) {
@@ -233,10 +239,9 @@ void Emitter::report_range(Value condition) {
 
 // A row of zeros is exact, and one that has underflowed must not look like it.
 Value Emitter::fitted_to_half(Value x) {
-  constexpr float kSmallest = 0x1p-24F;
   const Value size = magnitude_of(x);
   report_range(is_between(size, 65504, std::numeric_limits<float>::infinity()));
-  return select(is_between(size, 0, kSmallest), kSmallest, x);
+  return select(is_between(size, 0, kSmallestHalf), kSmallestHalf, x);
 }
 
 /// Attention's results are means of its values, so they show when those have underflowed.

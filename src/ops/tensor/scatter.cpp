@@ -106,6 +106,16 @@ Tensor scatter_in_place(Tensor x, const Shape& as_rows, const SortedUpdates& upd
       x->shape);
 }
 
+/// `targets` count through the first `depth` axes of `x`.
+Tensor scatter_slices(Tensor x, int64_t depth, Tensor targets, Tensor slices, Combination op) {
+  const Dim rows = product(part(x->shape, 0, depth));
+  const Dim width = product(part(x->shape, depth));
+  const SortedUpdates updates(flat(targets), reshape(slices, {targets->count(), width}), op);
+  if (works_in_place(x, width))
+    return scatter_in_place(x, {rows, width}, updates, rows, std::identity());
+  return reshape(scatter_rows(reshape(x, {rows, width}), updates), x->shape);
+}
+
 Tensor scatter_elements(Context& c) {
   const Combination op = combination_of(c);
   const Tensor x = c[0];
@@ -113,6 +123,11 @@ Tensor scatter_elements(Context& c) {
   require_rank(c[1], x->rank(), x->rank());
   require(same_shape(c.symbols(), c[1]->shape, c[2]->shape), "the indices and the updates differ");
   if (c[1]->empty()) return x;
+  // Graph networks spread one index over each row, and then only those have to be sorted.
+  if (const Tensor given = c[1]->is(Primitive::broadcast) ? c[1]->inputs[0] : Tensor();
+      given && axis == 0 && given->count() == c[1]->dim(0) && given->dim(0) == c[1]->dim(0) &&
+      same_shape(c.symbols(), part(c[1]->shape, 1), part(x->shape, 1)))
+    return scatter_slices(x, 1, checked_offsets(c.graph(), x->shape, {0}, {flat(given)}), c[2], op);
 
   // Where the indices are smaller than the data, they are filled up with a target beyond it.
   const Shape none(x->rank(), 0);
@@ -158,12 +173,7 @@ Tensor scatter_nd(Context& c) {
   const Tensor targets =
       depth == 0 ? fill(c.graph(), DType::i32, head, {})
                  : checked_offsets(c.graph(), x->shape, axes_between(0, depth), positions);
-  const Dim rows = product(part(x->shape, 0, depth));
-  const Dim width = product(tail);
-  const SortedUpdates updates(flat(targets), reshape(c[2], {product(head), width}), op);
-  if (works_in_place(x, width))
-    return scatter_in_place(x, {rows, width}, updates, rows, std::identity());
-  return reshape(scatter_rows(reshape(x, {rows, width}), updates), x->shape);
+  return scatter_slices(x, depth, targets, c[2], op);
 }
 
 Tensor max_unpool(Context& c) {

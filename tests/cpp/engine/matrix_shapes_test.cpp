@@ -1,6 +1,4 @@
 // The matrix kernels, on the subgroups and matrix shapes that other makers' drivers report.
-#include <cmath>
-
 #include "base/arithmetic.h"
 #include "engine/interpreter.h"
 #include "engine/test_model.h"
@@ -28,27 +26,6 @@ class MatrixShapes : public testing::TestWithParam<Gpu> {
 
   const Adapter& adapter_ = interpreter_of(GetParam().vendor, GetParam().unit);
 };
-
-Array transposed(const Array& x) {
-  Array result{{x.shape[1], x.shape[0]}, x.values};
-  for (int64_t i = 0; i < std::ssize(x.values); ++i)
-    result.values[i % x.shape[1] * x.shape[0] + i / x.shape[1]] = x.values[i];
-  return result;
-}
-
-Array attention_of(const Array& q, const Array& k, const Array& v, bool causal) {
-  Array weights = product_of(q, transposed(k));
-  const int64_t keys = k.shape[0];
-  for (int64_t row = 0; row < q.shape[0]; ++row) {
-    const std::span scores = std::span(weights.values).subspan(row * keys, keys);
-    float total = 0;
-    for (int64_t i = 0; i < keys; ++i)
-      total += scores[i] =
-          causal && i > row ? 0 : std::exp(scores[i] / std::sqrt(static_cast<float>(q.shape[1])));
-    for (float& weight : scores) weight /= total;
-  }
-  return product_of(weights, v);
-}
 
 /// One picture, with filters of 3x3 and no padding.
 Array convolution_of(const Array& x, const Array& w) {
@@ -159,15 +136,25 @@ TEST_P(MatrixShapes, AttentionMatches) {
     for (float& value : q.values) value *= 8;
     const std::array kv{model.draw({causal ? 70 : 150, head}),
                         model.draw({causal ? 70 : 150, head})};
-    const auto as_head = [](const Array& x) {
-      return Array{{1, 1, x.shape[0], x.shape[1]}, x.values};
-    };
     const ValueId y = model.node("Attention",
                                  {model.input(as_head(q).shape), model.constant(as_head(kv[0])),
                                   model.constant(as_head(kv[1]))},
                                  DType::f32, {{"is_causal", int64_t{causal ? 1 : 0}}}, 23);
     // The weights are rounded to f16.
     expect_close(run(model, y, as_head(q)), as_head(attention_of(q, kv[0], kv[1], causal)), 1e-3);
+  }
+}
+
+TEST_P(MatrixShapes, AutomaticPrecisionNoticesATinyRow) {
+  for (const Tile& tile : description_of(adapter_.capabilities).tiles) {
+    if (!tile.matrix || !tile.fits(adapter_.capabilities.limits)) continue;
+    SCOPED_TRACE(to_string(tile));
+    TestModel model(adapter_, {{"precision", "auto"}, {"tuning", to_string(tile)}});
+    Array x = model.draw({tile.rows, 40});
+    const Array w = model.draw({40, 9});
+    for (float& value : std::span(x.values).last(40)) value *= 0x1p-30F;
+    expect_close(run(model, model.node("MatMul", {model.input(x.shape), model.constant(w)}), x),
+                 product_of(x, w), 0);
   }
 }
 

@@ -1,6 +1,8 @@
 // A model that is built by hand, and run through the engine.
 #pragma once
 
+#include <cmath>
+
 #include "engine/engine.h"
 #include "support.h"
 
@@ -100,6 +102,29 @@ inline Array product_of(const Array& a, const Array& b) {
       result.values[i] += a.values[i / width * depth + k] * b.values[k * width + i % width];
   }
   return result;
+}
+
+inline Array transposed(const Array& x) {
+  Array result{{x.shape[1], x.shape[0]}, x.values};
+  for (int64_t i = 0; i < std::ssize(x.values); ++i)
+    result.values[i % x.shape[1] * x.shape[0] + i / x.shape[1]] = x.values[i];
+  return result;
+}
+
+inline Array as_head(const Array& x) { return {{1, 1, x.shape[0], x.shape[1]}, x.values}; }
+
+inline Array attention_of(const Array& q, const Array& k, const Array& v, bool causal) {
+  Array weights = product_of(q, transposed(k));
+  const int64_t keys = k.shape[0];
+  for (int64_t row = 0; row < q.shape[0]; ++row) {
+    const std::span scores = std::span(weights.values).subspan(row * keys, keys);
+    float total = 0;
+    for (int64_t i = 0; i < keys; ++i)
+      total += scores[i] =
+          causal && i > row ? 0 : std::exp(scores[i] / std::sqrt(static_cast<float>(q.shape[1])));
+    for (float& weight : scores) weight /= total;
+  }
+  return product_of(weights, v);
 }
 
 inline void expect_close(const Array& actual, const Array& expected, double tolerance = 1e-5) {

@@ -13,7 +13,7 @@ namespace reprise::test {
 namespace {
 
 using namespace shader;
-using Matrix = std::vector<float>;
+using Matrix = std::vector<double>;  // which holds an i32 too
 
 float from_half(uint32_t bits) {
   return static_cast<float>(read_scalar(DType::f16, reinterpret_cast<std::byte*>(&bits), 0).real);
@@ -176,6 +176,21 @@ class Workgroup {
     }
   }
 
+  double operand(const Instruction& in, size_t first_word, size_t position) {
+    if (module_.matrix_type == MatrixType::i8)
+      return static_cast<int8_t>(word(in, first_word + position / 4) >> (position % 4 * 8));
+    const uint32_t half = word(in, first_word + position / 2) >> (position % 2 * 16);
+    return module_.matrix_type == MatrixType::f16 ? from_half(half)
+                                                  : std::bit_cast<float>(half << 16U);
+  }
+
+  /// As NVIDIA's units round the sums of floats: towards zero.
+  double truncated(double sum) const {
+    constexpr uint64_t kBeyondFloat = (uint64_t{1} << 29U) - 1;
+    if (module_.matrix_type == MatrixType::i8) return sum;
+    return std::bit_cast<double>(std::bit_cast<uint64_t>(sum) & ~kBeyondFloat);
+  }
+
   void move_matrix(std::span<Thread> subgroup, const Instruction& in, Matrix& matrix) {
     const auto uniform = [&](size_t n) -> size_t {
       const uint32_t value = subgroup[0].values[in.operands[n]][0];
@@ -184,8 +199,9 @@ class Workgroup {
       return value;
     };
     const MatrixUnit& unit = module_.matrix;
-    const size_t rows = in.type == Type::right_matrix ? unit.depth : unit.rows;
-    const size_t columns = in.type == Type::left_matrix ? unit.depth : unit.columns;
+    const size_t depth = unit.depth_of(module_.matrix_type);
+    const size_t rows = in.type == Type::right_matrix ? depth : unit.rows;
+    const size_t columns = in.type == Type::left_matrix ? depth : unit.columns;
     const std::array place{uniform(0), uniform(1), uniform(2)};
     matrix.resize(rows * columns);
     for (size_t i = 0; i < matrix.size(); ++i) {
@@ -193,21 +209,23 @@ class Workgroup {
       const size_t along = place[2] != 0 ? i / columns : i % columns;
       const size_t first = 4 * (place[0] + line * place[1]);
       if (in.op == Op::store_matrix) {
-        word(in, first + along) = std::bit_cast<uint32_t>(matrix[i]);
+        word(in, first + along) = module_.matrix_type == MatrixType::i8
+                                      ? static_cast<uint32_t>(static_cast<int64_t>(matrix[i]))
+                                      : std::bit_cast<uint32_t>(static_cast<float>(matrix[i]));
       } else {
-        matrix[i] = in.type == Type::sum_matrix
-                        ? std::bit_cast<float>(word(in, first + along))
-                        : from_half(word(in, first + along / 2) >> (along % 2 * 16));
+        matrix[i] = in.type == Type::sum_matrix ? std::bit_cast<float>(word(in, first + along))
+                                                : operand(in, first, along);
       }
     }
   }
 
   Matrix multiply(const Matrix& left, const Matrix& right, Matrix sums) {
     const size_t columns = module_.matrix.columns;
-    const size_t depth = module_.matrix.depth;
+    const size_t depth = module_.matrix.depth_of(module_.matrix_type);
     for (size_t i = 0; i < sums.size(); ++i) {
       for (size_t k = 0; k < depth; ++k)
         sums[i] += left[i / columns * depth + k] * right[k * columns + i % columns];
+      sums[i] = truncated(sums[i]);
     }
     ++products_;
     return sums;
@@ -230,6 +248,9 @@ class Workgroup {
     } else if (in.op == Op::multiply) {
       matrices[id] = x(0);
       std::ranges::transform(x(0), x(1), matrices[id].begin(), std::multiplies());
+    } else if (in.op == Op::add) {
+      matrices[id] = x(0);
+      std::ranges::transform(x(0), x(1), matrices[id].begin(), std::plus<float>());
     } else if (in.op == Op::assign) {
       x(0) = x(1);
     } else if (in.op != Op::subgroup_barrier) {

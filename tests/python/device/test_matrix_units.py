@@ -13,7 +13,7 @@ TILES = ["32x32x16/m16x16/1/1", "16x16x64/m16x16/4/1", "32x32x32/m32x16/2/3"]
 
 
 def on_matrix_units(session, kernel):
-    """For each of the session's dispatches of `kernel`, whether it uses the matrix unit."""
+    """For each of the session's dispatches of `kernel`, whether it multiplies matrices of f16."""
     return ["m" in d["variant"] for d in session.dispatches if d["kernel"] == kernel]
 
 
@@ -94,14 +94,15 @@ def test_sums_are_f32():
 def test_f32_is_rounded_only_when_the_user_allows_it():
     graph = Graph("y = MatMul(x, w)", x=normal(40, 256), w=weights(256, 48, fan_in=256))
     errors = {}
-    for precision in ("f32", "f16"):
+    for precision in ("ieee", "f32", "f16"):
         session = Session(graph, precision=precision, **VULKAN)
         inputs = graph.feed()
         (y,), (exact,) = session.run(inputs), session.reference.run(inputs)
         errors[precision] = np.linalg.norm(y - exact) / np.linalg.norm(exact)
         assert y.dtype == F32
         assert on_matrix_units(session, "matmul") == [precision == "f16"]
-    assert errors["f32"] < 1e-6
+    assert errors["ieee"] < 1e-6
+    assert errors["f32"] < 1e-5
     assert 1e-5 < errors["f16"] < 1e-3
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from graphs import I8, I32, U8, Graph, anything, constant, exactly, normal, uniform
+from graphs import I8, I32, U8, Graph, anything, constant, exactly, integers, normal, uniform
 from harness import (
     BACKEND,
     ORT_ERRORS,
@@ -142,3 +142,81 @@ def test_scales_that_do_not_fit_are_an_error():
     with pytest.raises(ORT_ERRORS, match=r"'decode'.*input 1 must have the shape \[4\]"):
         session.run(graph.feed(c=4))
     session.check(c=5)
+
+
+def qdq_layers(dtype, zero, layers):
+    """Convolutions and a product between pairs of QuantizeLinear and DequantizeLinear."""
+    text = "q0 = QuantizeLinear(x, s0, z0)  d0 = DequantizeLinear(q0, s0, z0)"
+    tensors = {"x": normal(2, 12, 5, 5), "s0": np.float32(1 / 64), "z0": dtype(zero)}
+    for n in range(1, layers + 1):
+        text += f"""
+            w{n} = DequantizeLinear<axis = 0>(k{n}, ks, kz)
+            c{n} = Conv<pads = [1, 1, 1, 1]>(d{n - 1}, w{n})
+            q{n} = QuantizeLinear(c{n}, s{n}, z{n})  d{n} = DequantizeLinear(q{n}, s{n}, z{n})"""
+        tensors |= {
+            f"k{n}": constant(anything(I8, 12, 12, 3, 3)),
+            f"s{n}": np.float32(2.0 ** (n - 6)),
+            f"z{n}": dtype(zero + 3 * n),
+        }
+    text += f"""
+        f = Flatten(d{layers})  p = QuantizeLinear(f, s{layers}, z{layers})
+        e = DequantizeLinear(p, s{layers}, z{layers})  w = DequantizeLinear<axis = 0>(m, ks, kz)
+        y = Gemm<transB = 1>(e, w)"""
+    # With powers of two for scales, the reference's floats are exact too, and no tie differs.
+    return Graph(
+        text,
+        m=constant(anything(I8, 12, 300)),
+        ks=np.float32(2.0 ** -(9 + np.arange(12) % 2)),
+        kz=np.arange(-6, 6, dtype=I8),
+        **tensors,
+    )
+
+
+@pytest.mark.parametrize(("dtype", "zero"), [(U8, 110), (I8, -20)])
+def test_a_qdq_model_multiplies_its_integers(dtype, zero):
+    session = check_static(qdq_layers(dtype, zero, 2))
+    products = [d for d in session.dispatches if d["kernel"] in ("matmul", "matvec")]
+    assert len(products) >= 3
+    assert all(each["shapes"].startswith("u32") for each in products)
+
+
+def test_layers_that_differ_only_in_their_scales_share_shaders():
+    shaders = [
+        {each["shader"] for each in check_static(qdq_layers(U8, 110, layers)).dispatches}
+        for layers in (3, 5)
+    ]
+    assert len(shaders[0]) == len(shaders[1])
+
+
+@pytest.mark.parametrize("offset", [0.5, 300.0])
+def test_what_only_looks_like_a_zero_point_stays_a_float(offset):
+    graph = Graph(
+        """f = Cast<to = 1>(x)  c = Sub(f, offset)  a = Mul(c, s)
+           w = DequantizeLinear(q, s)  y = MatMul(a, w)""",
+        x=anything(U8, 10, 32),
+        offset=np.float32(offset),
+        s=np.float32(0.01),
+        q=constant(anything(I8, 32, 12)),
+    )
+    check_static(graph)
+
+
+def test_dynamic_quantisation_takes_three_dispatches():
+    graph = Graph(
+        """q, s, z = DynamicQuantizeLinear(x)  p = MatMulInteger(q, w, z)
+           f = Cast<to = 1>(p)  y = Mul(f, s)""",
+        x=normal(40, 512),
+        w=constant(integers(-60, 60, 512, 24, dtype=I8)),
+    )
+    assert check_static(graph).kernels == ["reduce", "reduce", "map", "matmul"]
+
+
+@pytest.mark.parametrize("scale", [0.1, 3.0, 2e38, 0.0, np.inf])
+def test_quantising_ties_and_special_values(scale):
+    with np.errstate(all="ignore"):
+        ties = (np.arange(-130, 130, dtype=np.float32) + 0.5) * np.float32(scale or 1)
+        near = [np.nextafter(ties, np.float32(way)) for way in (-np.inf, np.inf)]
+        x = np.concatenate([ties, *near, np.float32([0, 1, -1, 3e38, np.inf, -np.inf, np.nan])])
+        steps = np.nan_to_num(np.rint(x / np.float32(scale)), nan=-999, posinf=999, neginf=-999)
+    graph = Graph("y = QuantizeLinear(x, s, z)", x=exactly(x), s=exactly(scale), z=I8(3))
+    assert_close(Session(graph).run(graph.feed()), [np.clip(steps + 3, -128, 127).astype(I8)])
