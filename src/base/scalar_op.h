@@ -33,6 +33,10 @@ enum class ScalarOp : uint8_t {
   /// Of an f32 that is about to become an f16. It keeps the smallest values from becoming zero, and
   /// reports those that are too large. Only the device computes it.
   fit_half,
+  /// Between an f32 and a u32 with its two parts for bf16x3, the high one above. The device alone
+  /// computes these too.
+  split_bf16,
+  join_bf16,
   is_nan,
   invert,  ///< logical for bools, bitwise for integers; so are the three bit_ operations
   add,

@@ -16,6 +16,8 @@ struct Fused {
   Tensor prologue;
   /// More tensors that the kernel stores: updates and copies that nothing in the graph reads.
   std::vector<Tensor> side_outputs;
+  /// The root in the form that a matrix unit reads, which is stored beside it.
+  Tensor converted;
   /// It quantises or dequantises activations. Each layer has its own scales and zero points, so as
   /// literals they would give each its own shader.
   bool has_scales = false;

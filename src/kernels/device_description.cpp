@@ -6,15 +6,15 @@
 namespace reprise {
 namespace {
 
-constexpr Tile matrices(int rows, int columns, int depth, int own_rows, int own_columns,
-                        int slices = 1) {
-  return {rows, columns, depth, own_rows, own_columns, slices, 1, MatrixType::f16};
+template <MatrixType kType>
+constexpr Tile matrices_of(int rows, int columns, int depth, int own_rows, int own_columns,
+                           int slices = 1) {
+  return {rows, columns, depth, own_rows, own_columns, slices, 1, kType};
 }
 
-constexpr Tile of(MatrixType type, Tile tile) {
-  tile.matrix = type;
-  return tile;
-}
+constexpr Tile matrices(auto... sizes) { return matrices_of<MatrixType::f16>(sizes...); }
+constexpr Tile bytes(auto... sizes) { return matrices_of<MatrixType::i8>(sizes...); }
+constexpr Tile bf16x3(auto... sizes) { return matrices_of<MatrixType::bf16>(sizes...); }
 
 template <size_t M, size_t N>
 constexpr std::array<Tile, M + N> both(const std::array<Tile, M>& a, const std::array<Tile, N>& b) {
@@ -35,21 +35,15 @@ constexpr std::array kGpuTiles{
     matrices(64, 64, 128, 32, 32, 2), matrices(64, 64, 32, 32, 32),
     matrices(32, 64, 128, 16, 32, 2), matrices(32, 32, 256, 16, 32, 4),
     matrices(32, 32, 64, 16, 16),     matrices(16, 32, 256, 16, 32, 8),
-    matrices(16, 64, 128, 16, 32, 4),
+    matrices(16, 64, 128, 16, 32, 4), matrices(256, 64, 32, 64, 64), matrices(256, 32, 32, 64, 32),
+    bytes(128, 128, 16, 64, 64), bytes(128, 64, 32, 32, 32), bytes(64, 64, 16, 32, 32), bytes(32, 32, 32, 16, 16),
 };
 // bf16x3 takes three products for one. A GeForce's matrix units are only twice as fast as its f32.
-constexpr auto kHopperTiles = both(kGpuTiles, std::array{
-    of(MatrixType::bf16, matrices(128, 128, 32, 32, 64)),
-    of(MatrixType::bf16, matrices(128, 64, 32, 32, 64)),
-    of(MatrixType::bf16, matrices(128, 32, 32, 32, 32)),
-    of(MatrixType::bf16, matrices(64, 64, 32, 32, 32)),
-    of(MatrixType::bf16, matrices(32, 32, 64, 16, 16)),
-    of(MatrixType::i8, matrices(128, 128, 16, 64, 64)),
-    of(MatrixType::i8, matrices(128, 64, 32, 32, 32)),
-    of(MatrixType::i8, matrices(64, 64, 16, 32, 32)),
-    of(MatrixType::i8, matrices(32, 32, 32, 16, 16)),
-    matrices(128, 32, 64, 32, 32), matrices(256, 32, 32, 64, 32), matrices(256, 64, 32, 64, 64),
-});
+constexpr std::array kBf16x3Tiles{
+    bf16x3(128, 128, 32, 32, 64), bf16x3(128, 64, 32, 32, 64), bf16x3(128, 32, 32, 32, 32),
+    bf16x3(64, 64, 32, 32, 32), bf16x3(64, 64, 64, 32, 32, 2), bf16x3(32, 64, 64, 16, 32, 2),
+};
+constexpr auto kHopperTiles = both(kGpuTiles, kBf16x3Tiles);
 // A subgroup holds a matrix operand twice, so it has no room for 64x64 sums.
 constexpr std::array kAmdTiles{
     Tile{64, 128, 16, 8, 8},        Tile{128, 64, 16, 8, 8},

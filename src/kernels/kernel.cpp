@@ -20,6 +20,14 @@ bool runs_along(const Job& job, Tensor x, int first, int second) {
   return stride(first) <= stride(second);
 }
 
+bool stores_vec4s(const Node& anchor) {
+  if (anchor.rank() == 0 || !provably_multiple(anchor.dim(-1), 4)) return false;
+  if (!anchor.is(Primitive::matmul))
+    return anchor.is(Primitive::normalize) || anchor.is(Primitive::softmax);
+  return provably_at_most(kFewRows + 1, anchor.dim(-2)) &&
+         provably_at_most(kFewRows + 1, anchor.dim(-1));
+}
+
 Kernel make_kernel(const Job& job) {
   if (!job.anchor) return job.root->is(Primitive::update) ? update_kernel(job) : map_kernel(job);
   switch (job.anchor->primitive()) {

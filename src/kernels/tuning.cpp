@@ -16,7 +16,7 @@ struct Share {
   double sums;
 };
 
-// The constants of both estimates are fitted to the products of the benchmark's models on an H200.
+// The constants of these estimates are fitted to the products of the benchmark's models on an H200.
 double scalar_cycles(const Core& core, const Tile& tile, const Share& share) {
   const double threads = tile.threads();
   const double results = tile.thread_rows * tile.thread_columns;
@@ -41,7 +41,9 @@ double scalar_cycles(const Core& core, const Tile& tile, const Share& share) {
 
 double matrix_cycles(const Core& core, const Tile& tile, const Share& share) {
   const double subgroups = tile.threads();
-  const double fetches = (tile.rows + tile.columns) * tile.depth / 256.0;
+  // A word of bytes takes as long as two halves.
+  const double depth = tile.matrix == MatrixType::i8 ? 2 * tile.depth : tile.depth;
+  const double fetches = (tile.rows + tile.columns) * depth / 256;
   const double registers =
       tile.thread_rows * tile.thread_columns / static_cast<double>(core.subgroup) +
       4 * fetches / subgroups + 56;
@@ -50,17 +52,38 @@ double matrix_cycles(const Core& core, const Tile& tile, const Share& share) {
                  std::max(share.groups, 1.0));
 
   // Of one workgroup in one step of K.
-  const double products = tile.rows * tile.columns / 4096.0 * tile.depth;
+  const double products = tile.rows * tile.columns / 4096.0 * depth;
   const double shared_reads =
-      subgroups * (tile.thread_rows + tile.thread_columns) * tile.depth / tile.slices / 256;
-  const bool split = tile.matrix == MatrixType::bf16;
-  const double bytes = tile.matrix == MatrixType::f16 ? 1 : 2;
-  const double work = 0.65 * products * (split ? 3 : bytes) + 2.45 * shared_reads * bytes + 12.5 * fetches * (split ? 3 : bytes);
+      subgroups * (tile.thread_rows + tile.thread_columns) * depth / tile.slices / 256;
+  const double work = 0.65 * products + 2.45 * shared_reads + 12.5 * fetches;
   const double step = std::hypot(resident * work, 28 + 4.8 * work / subgroups);
 
   const double stores = 0.25 * share.groups * tile.rows * tile.columns * std::sqrt(tile.slices);
   const double second_dispatch = tile.splits > 1 ? 4600 + 0.3 * share.sums : 0;
   return share.groups / resident * share.steps * step + stores + second_dispatch + 5400;
+}
+
+double bf16x3_cycles(const Core& core, const Tile& tile, const Share& share) {
+  const double subgroups = tile.threads();
+  const double fetches = (tile.rows + tile.columns) * tile.depth / 256.0;
+  const double registers = 2.0 * tile.thread_rows * tile.thread_columns / core.subgroup +
+                           8 * fetches / subgroups + 40;
+  const double resident =
+      std::max(std::floor(core.registers / (core.subgroup * registers * subgroups)), 1.0);
+
+  const double shared_reads =
+      subgroups * (tile.thread_rows + tile.thread_columns) * tile.depth / tile.slices / 256;
+  const double work =
+      7.6 * tile.rows * tile.columns / 4096 * tile.depth + 2.1 * shared_reads + 33 * fetches;
+  const auto step = [&](double groups) {
+    return groups > 0 ? work * std::hypot(groups, 7.6 / subgroups) : 0;
+  };
+  const double waves = std::floor(share.groups / resident) * step(resident) +
+                       step(std::fmod(share.groups, resident));
+
+  const double stores = 0.17 * share.groups * tile.rows * tile.columns * std::sqrt(tile.slices);
+  const double second_dispatch = tile.splits > 1 ? 2500 + 0.27 * share.sums : 0;
+  return waves * share.steps + stores + second_dispatch + 16500;
 }
 
 }  // namespace
@@ -78,6 +101,7 @@ double tiled_cycles(const DeviceDescription& device, const Tile& tile, const Pro
   const Share share{std::ceil(groups / device.cores),
                     up(ceil_divide(size.depth, tile.depth), tile.splits),
                     outputs * tile.splits / device.cores};
+  if (tile.matrix == MatrixType::bf16) return bf16x3_cycles(device.core, tile, share);
   return tile.matrix ? matrix_cycles(device.core, tile, share)
                      : scalar_cycles(device.core, tile, share);
 }

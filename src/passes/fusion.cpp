@@ -105,9 +105,11 @@ class Fuser {
     std::vector<Group> groups;
     while (!collect_groups(groups)) groups.clear();
     if (fuses_) {
-      attach_side_outputs(groups, consumers_, [&](const Group& group) {
+      const auto has_spare_binding = [&](const Group& group) {
         return bindings(group) < limits_.storage_bindings;
-      });
+      };
+      attach_side_outputs(groups, consumers_, has_spare_binding);
+      attach_conversions(groups, limits_, has_spare_binding);
     }
     return {.groups = std::move(groups), .notes = std::move(notes_)};
   }
@@ -147,8 +149,9 @@ class Fuser {
     return static_cast<int>(std::min<int64_t>(ceil_divide(bytes, limits_.binding_bytes), 1024));
   }
 
-  /// Storing its operand instead takes half the bytes.
-  bool widens_halves(Tensor x) const {
+  /// Its operand is the one to store: that takes half the bytes, or is what a matrix unit reads.
+  bool only_widens(Tensor x) const {
+    if (x->is(ScalarOp::join_bf16)) return true;
     return fuses_ && limits_.f16 && x->is(ScalarOp::cast) && x->type == DType::f32 &&
            x->inputs[0]->type == DType::f16;
   }
@@ -206,13 +209,13 @@ class Fuser {
         break;
       }
       members.push_back(next);
-      if (pending.empty() && (!widens_halves(next) || of(next).materialized))
+      if (pending.empty() && (!only_widens(next) || of(next).materialized))
         length = members.size();
     }
     const std::vector<Tensor>& readers = consumers_[members[length - 1]->id];
     const auto left_out = std::ranges::find_if(readers, [&](Tensor reader) {
       return reader->is(Primitive::elementwise) && !of(reader).internal && !of(reader).anchor &&
-             !widens_halves(reader);
+             !only_widens(reader);
     });
     if (fuses_ && left_out != readers.end()) {
       notes_.push_back(cat("The kernel of ", label(anchor), " ends before ", label(*left_out),
@@ -317,7 +320,7 @@ class Fuser {
         case Primitive::view:
           return element_count(hints(reader->shape)) > element_count(hints(node->shape));
         default:
-          return widens_halves(reader) && is_operand_of_product(reader);
+          return only_widens(reader) && is_operand_of_product(reader);
       }
     });
   }
@@ -331,7 +334,7 @@ class Fuser {
   }
 
   int own_cost(Tensor node) {
-    if (node->is(Primitive::elementwise)) return widens_halves(node) ? 0 : cost(node->op());
+    if (node->is(Primitive::elementwise)) return only_widens(node) ? 0 : cost(node->op());
     if (!node->is(Primitive::pack)) return 0;
     const Tensor bytes = beneath_reshape(node->inputs[0]);
     return of(bytes).materialized || in_memory(bytes) ? 0 : kCheap + 1;
@@ -369,6 +372,8 @@ class Fuser {
       state.materialized = false;
       return;
     }
+    if (const Tensor source = converted_from(node))
+      state.materialized |= of(source).materialized || in_memory(source);
     if (!state.materialized && !is_source(node->primitive())) {
       measure(node);
       // A quantised weight is decoded where it is read: storing it would undo its small size.
@@ -431,6 +436,7 @@ class Fuser {
         group.fused.checks_range || std::ranges::any_of(group.nodes, &Node::is_checked_gather);
     const bool counts = group.root->is(Primitive::recur);
     int total = bindings(group.root) + (checks ? 1 : 0) + (counts ? 1 : 0);
+    if (group.fused.converted) total += bindings(group.fused.converted);
     for (const Tensor read : group.reads) total += bindings(read);
     for (const Tensor output : group.fused.side_outputs)
       total += output->is(Primitive::copy) ? bindings(output) : 0;

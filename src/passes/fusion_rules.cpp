@@ -1,6 +1,7 @@
 #include "passes/fusion_rules.h"
 
 #include <algorithm>
+#include <unordered_map>
 
 #include "base/contains.h"
 #include "ir/kv_cache.h"
@@ -120,6 +121,36 @@ void attach_side_outputs(std::vector<Group>& groups, const Consumers& consumers,
       host = std::move(both);
       guest = {};
     }
+  }
+  std::erase_if(groups, [](const Group& group) { return !group.root; });
+}
+
+Tensor converted_from(Tensor x) {
+  if (x->is(ScalarOp::split_bf16)) return x->inputs[0];
+  const bool narrows = x->is(ScalarOp::cast) && x->inputs[0]->is(ScalarOp::fit_half);
+  return narrows ? x->inputs[0]->inputs[0] : Tensor();
+}
+
+void attach_conversions(std::vector<Group>& groups, const Limits& limits,
+                        const std::function<bool(const Group&)>& has_spare_binding) {
+  // The other kernels store an element more than once, or only some of them.
+  constexpr std::array kHosts{Primitive::matmul, Primitive::stencil, Primitive::normalize,
+                              Primitive::softmax, Primitive::reduce};
+  std::unordered_map<int, Group*> hosts;
+  for (Group& guest : groups) {
+    if (guest.anchor ? contains(kHosts, guest.anchor->primitive()) : !is_anchor(guest.root->primitive()))
+      hosts[guest.root->id] = &guest;
+    const Tensor source = converted_from(guest.root);
+    if (!source || !hosts.contains(source->id) || is_packed(guest.root->type, limits)) continue;
+    Group both = *hosts[source->id];
+    if (both.fused.converted) continue;
+    both.fused.converted = guest.root;
+    both.fused.checks_range |= guest.fused.checks_range;
+    both.nodes.insert(both.nodes.end(), guest.nodes.begin(), guest.nodes.end());
+    if (!has_spare_binding(both)) continue;
+    *hosts[source->id] = std::move(both);
+    hosts.erase(guest.root->id);
+    guest = {};
   }
   std::erase_if(groups, [](const Group& group) { return !group.root; });
 }

@@ -43,6 +43,10 @@ GraphPtr pack_weights(const Graph& graph);
 /// each column. So do the other operands of a matrix unit, whose range each run has to check.
 GraphPtr narrow_products(const Graph& graph, const Limits& limits);
 
+/// For a device that multiplies f32 as bf16x3. What the tiles of a large product would each split
+/// again is split once, and stored so.
+GraphPtr split_ahead(const Graph& graph);
+
 /// Credits `result` with the operators of the nodes from `root` back to, but not including, `kept`.
 void absorb(Tensor result, Tensor root, const std::vector<Tensor>& kept);
 

@@ -9,6 +9,7 @@
 #include "base/contains.h"
 #include "base/error.h"
 #include "base/parallel.h"
+#include "kernels/codegen/bf16x3.h"
 #include "passes/fusion.h"
 #include "passes/passes.h"
 #include "plan/aliases.h"
@@ -177,6 +178,7 @@ class Planner {
                               !(is_byte(group.root->type) && stores_vec4s(*group.anchor));
     declare(group.root, unrounded || shares_words, name);
     for (const Tensor output : group.fused.side_outputs) declare(output, false, name);
+    if (group.fused.converted) declare(group.fused.converted, false, name);
     program_.checks_range |= group.fused.checks_range;
     for (const Tensor node : group.nodes) {
       if (node->is_checked_gather()) note_check(node);
@@ -338,6 +340,8 @@ Program compile(const Graph& graph, const CompileOptions& options) {
                                  : rewrite(graph, [](Tensor, Tensor copy) { return copy; });
   if (options.fuse && options.narrows)
     optimized = narrow_products(*optimized, options.target.limits);
+  if (options.fuse && prefers_bf16x3(options.target) && !options.target.rounds_operands)
+    optimized = split_ahead(*optimized);
   verify(*optimized);
   Program program = Planner(*optimized, options).plan();
   if (options.keep_ir) program.ir = to_string(*optimized);

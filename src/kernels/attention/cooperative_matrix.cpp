@@ -112,7 +112,7 @@ class CooperativeMatrixAttention {
 
   /// Zeros stand for the features past the head, and for the values that no query here sees.
   std::vector<Vec4> fetch(Operand operand, const MatrixTile& shared_tile, Value first) {
-    const Tensor x = node_[operand];
+    const Tensor x = b_.type == MatrixType::bf16 ? split_or_whole(node_[operand]) : node_[operand];
     const bool transposed = operand == Attention::kKey;
     const Dim extent = x->dim(transposed ? -1 : -2);
     const bool has_unseen = is_bounded(node_) || !provably_multiple(extent, b_.keys);
@@ -125,7 +125,7 @@ class CooperativeMatrixAttention {
            e_.at.run(octet, 8, x->dim(transposed ? -2 : -1), shared_tile.width)) {
         const Index index =
             joined(batch_, transposed ? Index{feature.index, line} : Index{line, feature.index});
-        values.push_back(select(feature.inside & counts, e_.read(x, index).low, 0.0));
+        values.push_back(select(feature.inside & counts, e_.read(x, index), shader::number(x->type, {})).low);
       }
       return values;
     });

@@ -12,7 +12,13 @@ namespace reprise {
 /// Whether the device has bf16x3, and is known to gain by it.
 bool prefers_bf16x3(const Target& target);
 
-/// The high parts of eight f32s, and their low parts. Values that are `bounded` are NaN, or well
+/// The words of `x`, if it has been split ahead.
+Tensor split_or_whole(Tensor x);
+/// See `ScalarOp::split_bf16`.
+shader::Value split_bf16(shader::Value x);
+shader::Value join_bf16(shader::Value word);
+
+/// The high parts of eight f32s or such words, and their low parts. Values that are `bounded` are NaN, or well
 /// within f32's range.
 std::array<shader::Vec4, 2> split_octet(std::span<const shader::Value> values, bool bounded);
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "kernels/codegen/bf16x3.h"
 
 namespace reprise {
 
@@ -104,7 +105,7 @@ const shader::Storage& Emitter::storage(KernelBinding binding, Access access) {
     if (in_words_[binding.tensor->id]) format.type = DType::u32;
     name =
         access == Access::write
-            ? (binding.tensor == job_.root ? "result" : cat("cache", storages_.size()))
+            ? (binding.tensor == job_.root ? "result" : binding.tensor == job_.fused.converted ? "converted" : cat("cache", storages_.size()))
             : cat(binding.tensor->is(Primitive::constant) ? "weight" : "tensor", storages_.size());
   }
   for (; binding.segment < format.segments; ++binding.segment) bindings_.push_back(binding);
@@ -194,6 +195,8 @@ Number Emitter::compute(const Node& node, const Index& index) {
         if (job_.fused.has_scales && may_be_scale(node, input))
           argument.low = at.constant_parameter(input->id, argument.low);
       }
+      if (node.is(ScalarOp::split_bf16)) return {node.type, split_bf16(shader::fenced(arguments[0].low))};
+      if (node.is(ScalarOp::join_bf16)) return {node.type, join_bf16(arguments[0].low)};
       if (node.is(ScalarOp::fit_half)) return {node.type, fitted_to_half(arguments[0].low)};
       if (node.is(ScalarOp::cast) && node.type == DType::f16 && is_float(arguments[0].type) &&
           job_.target.limits.rounds_halves && !arguments[0].low.is_literal())
@@ -422,8 +425,22 @@ void Emitter::flush() {
       storage(split_ ? KernelBinding{Kind::scratch} : KernelBinding{Kind::tensor, job_.root},
               Access::write);
   for (const PendingStore& pending : std::exchange(pending_, {})) {
-    k.when(pending.condition, [&] { target.store(pending.address, pending.elements); });
+    k.when(pending.condition, [&] {
+      target.store(pending.address, pending.elements);
+      if (job_.fused.converted && !split_) store_converted(pending);
+    });
   }
+}
+
+void Emitter::store_converted(const PendingStore& pending) {
+  const Tensor converted = job_.fused.converted;
+  const Index anywhere(converted->shape.size(), 0);
+  std::vector<Number> elements;
+  for (const Number& element : pending.elements) {
+    known_ = {{job_.root->id, {anywhere, element}}};
+    elements.push_back(compute(*converted, anywhere));
+  }
+  storage({Kind::tensor, converted}, Access::write).store(pending.address, elements);
 }
 
 Number Emitter::read_result(Dim offset) {

@@ -103,6 +103,7 @@ class Emitter {
   Number dequantized(const Node& node, const Index& index);
   Number gathered(const Node& node, const Index& index);
   Number size_element(const Node& node, const Index& index);
+  void store_converted(const PendingStore& pending);
   void copy_vec4(Tensor node, Dim vec4);
   const shader::Storage& storage(KernelBinding binding, shader::Access access);
   shader::Address address(Dim offset);

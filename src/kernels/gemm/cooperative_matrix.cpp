@@ -26,6 +26,7 @@ struct Side {
       : factor(job, is_left),
         size(is_left ? tile.rows : tile.columns),
         shared_tile{*tile.matrix, tile.depth, size} {
+    if (tile.matrix == MatrixType::bf16) factor.tensor = split_or_whole(factor.tensor);
     // The bytes of a word are neighbours along K.
     if (tile.matrix == MatrixType::i8) factor.along_k = true;
     if (factor.along_k) std::swap(shared_tile.lines, shared_tile.width);
@@ -201,8 +202,12 @@ class MatrixProduct {
         const Value vec4 = side.shared_tile.at(k, outer) + stage + side.start;
         seen.set(seen.get() | (memory_.load(vec4 * 4 + outer / 2 % 4) >> outer % 2 * 16 & 0xFFFF));
       };
-      e_.k.loop("k", 0, select(equal(seen.get() & kNormalBits, 0), tile_.depth, 0),
-                side.factor.along_k ? 8 : 1, add_bits);
+      e_.k.when(equal(seen.get() & kNormalBits, 0), [&] {
+        if (!side.factor.along_k) return e_.k.loop("k", 0, tile_.depth, 1, add_bits);
+        e_.k.loop("k", 0, tile_.depth, std::min(tile_.depth, 64), [&](Value first) {
+          for (int k = 0; k < std::min(tile_.depth, 64); k += 8) add_bits(first + k);
+        });
+      });
     }
   }
 

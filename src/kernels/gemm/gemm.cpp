@@ -107,18 +107,25 @@ std::vector<std::optional<Tile>> measured_tiles(const Job& job,
   return tiles;
 }
 
+/// Of the tiles that suit the job, whether the estimates hold for this one.
+bool is_candidate(const Job& job, const Tile& tile) {
+  const Tensor left = job.anchor[prim::MatMul::kLeft];
+  if (tile.matrix == MatrixType::bf16) return !provably_at_most(left->dim(-1), kLongestFullSum);
+  // A tall tile is for few columns, and has only the registers to fetch whole octets of halves.
+  return tile.rows <= 128 ||
+         (provably_at_most(job.anchor->dim(-1), tile.columns) && type_in_model(left) == DType::f16 &&
+          provably_multiple(left->dim(-1), 8));
+}
+
 std::vector<Tile> candidates(const Job& job) {
   std::vector<Tile> tiles;
-  const auto takes_f16 = [&](const Tile& tile) {
-    return tile.matrix == MatrixType::f16 && suits(job, tile);
+  // Only bf16x3 may lose to a scalar tile.
+  const auto is_faster = [&](const Tile& tile) {
+    return tile.matrix && tile.matrix != MatrixType::bf16 && suits(job, tile);
   };
-  const bool only_matrices = std::ranges::any_of(job.target.device.tiles, takes_f16);
-  const bool is_short =
-      provably_at_most(job.anchor[prim::MatMul::kLeft]->dim(-1), kLongestFullSum);
+  const bool only_matrices = std::ranges::any_of(job.target.device.tiles, is_faster);
   for (Tile tile : job.target.device.tiles) {
-    if ((only_matrices && !tile.matrix) || (is_short && tile.matrix == MatrixType::bf16) ||
-        !suits(job, tile))
-      continue;
+    if ((only_matrices && !tile.matrix) || !suits(job, tile) || !is_candidate(job, tile)) continue;
     tiles.push_back(tile);
 
     for (const int splits : {2, 3, 4, 6, 8, 12, 16, 24, 32}) {
@@ -249,12 +256,6 @@ TilePlace place_tile(Emitter& e, const Job& job, const Tile& tile) {
           e.at.value(cell[0] * steps / tile.splits),
           e.at.value((cell[0] + 1) * steps / tile.splits),
           steps != tile.splits};
-}
-
-bool stores_vec4s(const Node& anchor) {
-  return anchor.is(Primitive::matmul) && provably_multiple(anchor.dim(-1), 4) &&
-         provably_at_most(kFewRows + 1, anchor.dim(-2)) &&
-         provably_at_most(kFewRows + 1, anchor.dim(-1));
 }
 
 Kernel gemm_kernel(const Job& job) {

@@ -94,7 +94,7 @@ def test_a_model_that_never_fits_is_seldom_tried_in_f16(gain):
     session = Session(graph, **AUTO)
     with counting() as growth:
         assert not any(in_f16(session, graph.feed()) for _ in range(40))
-    assert growth["dispatches"] <= (40 + 6) * 2
+    assert growth["dispatches"] <= 40 * 2 + 6 * 3
 
 
 def test_positions_keep_their_digits():
