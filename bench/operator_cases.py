@@ -23,6 +23,7 @@ class Operator:
     constants: Mapping[str, Any] = field(default_factory=dict)  # A tuple is a shape of weights.
     channels_last: bool = False  # How `x` and `y` lie, as they do between convolutions.
     bound_ms: float | None = None  # Where it does not follow from the bytes.
+    opset: int = 21
 
     def small(self) -> "Operator":
         """Return it with short axes, but for those that its weights depend on."""
@@ -52,7 +53,8 @@ class Operator:
             [onnx.ValueInfoProto(name="y")],
             [constant(name, value) for name, value in self.constants.items()],
         )
-        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10)
+        opsets = [helper.make_opsetid("", self.opset)]
+        model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
         return model.SerializeToString(), rng.standard_normal(shape, np.float32) + 1
 
 
@@ -116,6 +118,25 @@ def suppression(boxes: int, bound_ms: float) -> Operator:
     return Operator(text, (1, boxes, 5), constants, bound_ms=bound_ms)
 
 
+def scatter(rows: int, width: int, by_rows: bool, bound_ms: float) -> Operator:
+    """Return ScatterElements that adds up rows, or elements, at places that they themselves give."""
+    text = f"""keys = {"Slice(x, zero, one, one)" if by_rows else "Identity(x)"}
+               places = Mul(keys, spread)  whole = Cast<to = 7>(places)  size = Shape(x)
+               at = Expand(whole, size)  y = ScatterElements<reduction = "add">(sums, at, x)"""
+    constants = {"sums": (rows // 10, width), "spread": np.float32(rows // 100)}
+    return Operator(text, (rows, width), constants | {"zero": [0], "one": [1]}, bound_ms=bound_ms)
+
+
+def scan(steps: int, hidden: int, bound_ms: float) -> Operator:
+    """Return a plain recurrent layer, written as a Scan."""
+    text = """last, y = Scan<num_scan_inputs = 1, body = step (float[] h, float[] e)
+                  => (float[] next, float[] out) {
+                      p = MatMul(h, w)  s = Add(p, e)  next = Tanh(s)  out = Identity(next)
+                  }>(first, x)"""
+    constants = {"w": (hidden, hidden), "first": (1, hidden)}
+    return Operator(text, (steps, 1, hidden), constants, bound_ms=bound_ms)
+
+
 _PICTURES = {
     "instance norm": norm("InstanceNormalization", (1, 32, 1024, 1024), 32),
     "group norm": norm("GroupNormalization<num_groups = 32>", (1, 128, 512, 512), 128),
@@ -153,6 +174,12 @@ OPERATORS = {
     "the same GRU, reset first": gru(1000, 128, 0, 3),
     "suppression of 5,000 boxes": suppression(5000, 1),
     "suppression of 27,000 boxes": suppression(27_000, 10),
+    "Scan of 500 steps": scan(500, 128, 5),
+    "scatter adding 200,000 rows": scatter(200_000, 64, True, 1),
+    "the same, element by element": scatter(200_000, 64, False, 1),
+    "causal attention of 8,192 tokens": Operator(
+        "y = Attention<is_causal = 1>(x, x, x)", (1, 8, 8192, 64), bound_ms=2.3, opset=23
+    ),
     **_PICTURES,
     **{f"{n}, channels last": replace(each, channels_last=True) for n, each in _PICTURES.items()},
 }

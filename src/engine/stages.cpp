@@ -83,6 +83,7 @@ StagePtr loop_stage(const Subgraph& subgraph, const std::shared_ptr<const Compil
   plan.condition_shape = declared(body.inputs[1]);
   plan.keeps_condition = std::get<int64_t>(node.attributes.at("keeps_condition")) != 0;
   plan.joined = attribute<std::vector<int64_t>>(node, "joined");
+  if (plan.keeps_condition && body.outputs.size() > 1) body.outputs.erase(body.outputs.begin());
   plan.body = stage_for(remainder(body, body.nodes), compilation, 0);
   plan.next = stage_for(remainder(subgraph, {subgraph.nodes.begin() + 1, subgraph.nodes.end()}),
                         compilation, earlier + 1);

@@ -44,7 +44,7 @@ Instance::Instance(ExecutablePtr executable, std::shared_ptr<Memory> memory,
 }
 
 int64_t Instance::bytes() const {
-  int64_t total = 0;
+  int64_t total = repeater_.bytes();
   for (const auto& buffers : {slots_, stand_ins_, {parameters_, error_record_, staging_}}) {
     for (const BufferPtr& buffer : buffers) total += buffer ? buffer->size() : 0;
   }
@@ -60,10 +60,15 @@ void Instance::drop_results() {
   }
 }
 
+void Instance::forget_recordings() {
+  recordings_.clear();
+  repeater_.forget_recordings();
+}
+
 bool Instance::unbind() {
   drop_results();
   const bool had = !bound_.empty();
-  recordings_.clear();
+  forget_recordings();
   bound_.clear();
   return had;
 }
@@ -90,7 +95,7 @@ void Instance::reserve(BufferPtr& buffer, int64_t bytes, Buffer::Usage usage,
   const int64_t held = buffer ? buffer->size() : 0;
   if (bytes <= held) return;
   // The old buffer goes first, with everything that names it, so the two are never held together.
-  recordings_.clear();
+  forget_recordings();
   std::erase_if(bound_, [&](const auto& entry) {
     return std::ranges::any_of(entry.second.ranges,
                                [&](const BufferRange& range) { return range.buffer == buffer; });
@@ -144,7 +149,7 @@ Task Instance::bind_sizes(const Sizes& sizes, RunClock& clock) {
   const auto cut_of = [](const Submit& submit) { return std::pair(submit.end, submit.slices); };
   if (layout.dispatches != layout_.dispatches ||
       !std::ranges::equal(submits, submits_, {}, cut_of, cut_of))
-    recordings_.clear();
+    forget_recordings();
   // Each slot that grows searches the bindings for its own, which is too slow for many.
   constexpr size_t kMostSearches = 64;
   size_t outgrown = 0;
@@ -172,7 +177,7 @@ std::unique_lock<std::mutex> Instance::stage_outputs(Key& key, size_t first_outp
     readback_ = std::make_shared<Readback>();
     readback_->fetched.assign(program_.outputs.size(), true);
     lock = std::unique_lock(readback_->mutex);
-    recordings_.clear();
+    forget_recordings();
     staging_.reset();
   }
   // A shared tensor is there to stay on the device.
@@ -281,14 +286,7 @@ DispatchCommand Instance::command_for(const Layout::Dispatch& planned,
   return command;
 }
 
-Replay& Instance::recording_for(const Key& key) {
-  const auto known = std::ranges::find(recordings_, key, &Recorded::key);
-  if (known != recordings_.end()) {
-    ++counters().replays;
-    recordings_.splice(recordings_.begin(), recordings_, known);
-    return known->replay;
-  }
-
+Replay::Commands Instance::commands_for(const Key& key) {
   Replay::Commands commands;
   const std::vector<BufferRange> tensors = bindable(key, commands.before, commands.after);
   if (key.reads_errors) {
@@ -303,9 +301,20 @@ Replay& Instance::recording_for(const Key& key) {
                            round_up(key.tensors[output].size, 4)};
     if (key.staged[i] >= 0) commands.after.emplace_back(CopyCommand{from, staging_, key.staged[i]});
   }
+  return commands;
+}
+
+Replay& Instance::recording_for(const Key& key) {
+  const auto known = std::ranges::find(recordings_, key, &Recorded::key);
+  if (known != recordings_.end()) {
+    ++counters().replays;
+    recordings_.splice(recordings_.begin(), recordings_, known);
+    return known->replay;
+  }
+
   ++counters().captures;
   if (recordings_.size() == kMostRecordings) recordings_.pop_back();
-  recordings_.push_front({key, Replay(*memory_->device(), commands, layout_, submits_)});
+  recordings_.push_front({key, Replay(*memory_->device(), commands_for(key), layout_, submits_)});
   return recordings_.front().replay;
 }
 
@@ -350,7 +359,9 @@ void Instance::poison_slots() {
 
 Task Instance::run(const std::vector<int64_t>& symbols, const Sizes& sizes,
                    std::span<const DeviceTensor> inputs, const OutputProvider& provide,
-                   RunClock& clock, const RunTrace* trace, bool& needs_f32) {
+                   Call& call) {
+  RunClock& clock = call.clock;
+  const RunTrace* trace = call.trace;
   const bool reads_errors =
       (!check_indices_on_host(program_, sizes, inputs) || program_.checks_range) && error_record_;
   if (symbols_ != symbols) {
@@ -362,9 +373,9 @@ Task Instance::run(const std::vector<int64_t>& symbols, const Sizes& sizes,
   }
   // Only the outputs show which aliases the caller shares, and the layout depends on that.
   const std::vector<DeviceTensor> outputs = provided_outputs(inputs, provide);
-  needs_f32 = program_.checks_range &&
+  call.needs_f32 = program_.checks_range &&
               std::ranges::find_first_of(outputs, inputs, overlap) != outputs.end();
-  if (needs_f32) co_return;
+  if (call.needs_f32) co_return;
   if (std::vector<bool> shared = shared_aliases(inputs, outputs); !symbols_ || shared != shared_) {
     symbols_.reset();
     shared_ = std::move(shared);
@@ -372,6 +383,12 @@ Task Instance::run(const std::vector<int64_t>& symbols, const Sizes& sizes,
     symbols_ = symbols;
   }
   if (layout_.dispatches.empty()) co_return;
+
+  if (call.steps != nullptr && trace == nullptr) {
+    const Repeater::Step step{program_, symbols, layout_, inputs, outputs};
+    co_await repeat(step, sizes, call);
+    if (call.steps->done > 1) co_return;
+  }
 
   Key key{.tensors = ranges_of(inputs, outputs), .reads_errors = reads_errors};
   if (poison_) poison_slots();
@@ -407,8 +424,43 @@ Task Instance::run(const std::vector<int64_t>& symbols, const Sizes& sizes,
   std::array<std::byte, sizeof(ErrorRecord)> record{};
   staging_->read(0, record);
   // A spoiled value may have made an index wrong. If not, the run in f32 reports it.
-  needs_f32 = program_.checks_range && record != decltype(record){};
-  if (!needs_f32) check_error_record(program_, sizes, record);
+  call.needs_f32 = program_.checks_range && record != decltype(record){};
+  if (!call.needs_f32) check_error_record(program_, sizes, record);
+}
+
+/// As many steps as suit one submit, unless that is only one.
+Task Instance::repeat(const Repeater::Step& step, const Sizes& sizes, Call& call) {
+  constexpr int64_t kMostDispatches = 16384;
+  if (submits_.size() > 1) co_return;
+  Steps& steps = *call.steps;
+  const double seconds = submits_[0].seconds;
+  repeater_.plan(step,
+                 std::min({steps.most, static_cast<int64_t>(kLongestSubmit / seconds),
+                           std::min(dispatches_per_submit_, kMostDispatches) / dispatches()}),
+                 steps);
+  if (steps.done == 1) co_return;
+
+  // The error record gathers those of all the steps.
+  std::array<std::byte, sizeof(ErrorRecord)> record{};
+  if (error_record_) memory_->device()->write(*error_record_, 0, record);
+  if (poison_) poison_slots();
+  const Replay::Commands commands = commands_for({ranges_of(step.inputs, step.outputs)});
+  const auto rebind = [&](size_t number, const BufferRange& parameters) {
+    const Program::Dispatch* dispatch = layout_.dispatches[number].dispatch;
+    std::vector<BufferRange> ranges = bound_.at(dispatch).ranges;
+    ranges[0] = parameters;
+    DispatchCommand command = commands.dispatches[number];
+    command.bindings = memory_->device()->bind((*executable_->pipelines)[dispatch->shader], ranges);
+    return command;
+  };
+  repeater_.recording(step, steps, commands, rebind).submit();
+  counters().dispatches += steps.done * dispatches();
+  most_needed_ = std::max(most_needed_, bytes());
+  co_await call.clock.advance(seconds * static_cast<double>(steps.done));
+  if (!error_record_) co_return;
+  const Task reading = read_buffer(*memory_->device(), error_record_, 0, record);
+  co_await reading;
+  check_error_record(program_, sizes, record);
 }
 
 }  // namespace reprise

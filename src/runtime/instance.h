@@ -6,7 +6,7 @@
 #include "plan/layout.h"
 #include "runtime/executable.h"
 #include "runtime/options.h"
-#include "runtime/replay.h"
+#include "runtime/repeater.h"
 #include "runtime/tensor.h"
 
 namespace reprise {
@@ -19,13 +19,21 @@ class Instance {
  public:
   Instance(ExecutablePtr executable, std::shared_ptr<Memory> memory, const RuntimeOptions& options);
 
+  /// What a run has besides its tensors.
+  struct Call {
+    RunClock& clock;
+    const RunTrace* trace;   ///< with one, the kernels are timed
+    Steps* steps = nullptr;  ///< of which it does as many as it can
+    /// Set by a Program that `checks_range`. The inputs are then as they were, and the outputs hold
+    /// nothing.
+    bool needs_f32 = false;
+  };
+
   /// Submits the Program. It waits only if an index that the host could not check may be out of
-  /// range, or if `clock` has to. `symbols` are the values that `sizes` was made from. With
-  /// `trace`, the kernels are timed. A Program that `checks_range` waits too, and may set
-  /// `needs_f32`. The inputs are then as they were, and the outputs hold nothing.
+  /// range, if the Program `checks_range`, or if the clock has to. `symbols` are the values that
+  /// `sizes` was made from.
   Task run(const std::vector<int64_t>& symbols, const Sizes& sizes,
-           std::span<const DeviceTensor> inputs, const OutputProvider& provide, RunClock& clock,
-           const RunTrace* trace, bool& needs_f32);
+           std::span<const DeviceTensor> inputs, const OutputProvider& provide, Call& call);
 
   /// Lets go of the callers' tensors, which its recordings keep alive. Says if it had any.
   bool unbind();
@@ -71,6 +79,9 @@ class Instance {
   void drop_results();
   void reserve(BufferPtr& buffer, int64_t bytes, Buffer::Usage usage, const std::string& label);
   std::unique_lock<std::mutex> stage_outputs(Key& key, size_t first_output);
+  void forget_recordings();
+  Replay::Commands commands_for(const Key& key);
+  Task repeat(const Repeater::Step& step, const Sizes& sizes, Call& call);
   Replay& recording_for(const Key& key);
   bool may_overwrite(const Key& key, size_t output) const;
   std::vector<BufferRange> bindable(const Key& key, std::vector<Command>& before,
@@ -103,6 +114,7 @@ class Instance {
   std::shared_ptr<Readback> readback_;
   std::unordered_map<const Program::Dispatch*, Bound> bound_;
   std::list<Recorded> recordings_;  ///< the latest first
+  Repeater repeater_{memory_};
 };
 
 }  // namespace reprise

@@ -38,7 +38,7 @@ class LoopStage final : public Stage {
     (frame.values[plan_.body_inputs[1]] = given[1]).shape = plan_.condition_shape;
     RunClock& clock = frame.run.clock();
     std::optional<Forecast> forecast = condition != 0 ? forecast_for(most, clock) : std::nullopt;
-    for (int64_t iteration = 0; iteration < most && condition != 0; ++iteration) {
+    for (int64_t iteration = 0; iteration < most && condition != 0;) {
       const Scalar number{.integer = iteration};
       // The last one goes first, so that its buffer comes back and the body's recording still fits.
       frame.values.erase(plan_.body_inputs[0]);
@@ -47,16 +47,29 @@ class LoopStage final : public Stage {
       for (size_t i = 0; i < carried.size(); ++i)
         frame.values[plan_.body_inputs[i + 2]] = carried[i];
       frame.values.erase(plan_.body_outputs[0]);
-      co_await run_stages(plan_.body, frame);
+      LoopSteps loop{plan_.body_inputs[0], std::span(plan_.body_inputs).subspan(2),
+                     std::span(plan_.body_outputs).subspan(1), {iteration, most - iteration}};
+      StagePtr rest = plan_.body;
+      // The first step's carried values are not the Loop's own to write over.
+      auto* body = dynamic_cast<ProgramStage*>(plan_.body.get());
+      if (body != nullptr && plan_.keeps_condition && iteration > 0)
+        co_await body->run(frame, rest, &loop);
+      co_await run_stages(rest, frame);
+      Steps& steps = loop.steps;
+      iteration += steps.done;
       const auto result = [&](size_t i) {
         return std::move(frame.values.extract(plan_.body_outputs[i + 1]).mapped());
       };
       for (size_t i = 0; i < carried.size(); ++i) carried[i] = result(i);
-      for (size_t i = 0; i < stacks.size(); ++i) stacks[i].push(result(carried.size() + i));
+      for (size_t i = 0; i < stacks.size(); ++i) {
+        DeviceTensor last = result(carried.size() + i);
+        steps.done > 1 ? stacks[i].push_steps(std::move(steps.stacks[i]))
+                       : stacks[i].push(std::move(last));
+      }
       if (!plan_.keeps_condition)
         co_await read_only_value(frame.values.at(plan_.body_outputs[0]), condition);
       co_await clock.advance(0);
-      if (forecast) co_await forecast->count();
+      if (forecast) co_await forecast->count(steps.done);
     }
 
     for (size_t i = 0; i < carried.size(); ++i) frame.values[plan_.outputs[i]] = carried[i];

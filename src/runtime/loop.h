@@ -1,4 +1,4 @@
-// A Loop. The host drives it, and its tensors stay on the device.
+// A Loop. The host drives it, by many steps at once where it can. Its tensors stay on the device.
 #pragma once
 
 #include "runtime/stage.h"

@@ -44,8 +44,8 @@ void RunClock::expect(double seconds, const std::string& what) const {
        " s or more, and maxRunSeconds is ", limit_, kAdvice);
 }
 
-Task Forecast::count() {
-  ++done_;
+Task Forecast::count(int64_t steps) {
+  done_ += steps;
   if ((done_ < next_ && clock_.waits_ == waits_seen_) || clock_.limit_ == 0 || done_ == steps_)
     co_return;
   co_await clock_.wait();

@@ -47,8 +47,8 @@ class Forecast {
   Forecast(RunClock& clock, int64_t steps, int64_t patience, std::string what)
       : clock_(clock), steps_(steps), next_(patience), what_(std::move(what)) {}
 
-  /// After each step.
-  Task count();
+  /// After so many more steps.
+  Task count(int64_t steps = 1);
 
  private:
   struct Mark {

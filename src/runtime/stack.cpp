@@ -5,22 +5,32 @@
 namespace reprise {
 
 void Stack::push(DeviceTensor step) {
-  if (new_axis_) step.shape.insert(step.shape.begin(), 1);
-  require(!step.shape.empty(), "node '", loop_, "' (Loop): cannot join scalars");
-  const std::vector<int64_t> row(step.shape.begin() + 1, step.shape.end());
-  const int64_t rows = step.shape[0];
-  if (steps_++ == 0 || (rows_ == 0 && rows > 0)) row_ = {step.type, row};
+  step.shape.insert(step.shape.begin(), 1);
+  push_steps(std::move(step));
+}
+
+void Stack::push_steps(DeviceTensor steps) {
+  const bool is_first = steps_ == 0;
+  steps_ += steps.shape[0];
+  if (!new_axis_) {
+    require(steps.shape.size() > 1, "node '", loop_, "' (Loop): cannot join scalars");
+    steps.shape[1] *= steps.shape[0];
+    steps.shape.erase(steps.shape.begin());
+  }
+  const std::vector<int64_t> row(steps.shape.begin() + 1, steps.shape.end());
+  const int64_t rows = steps.shape[0];
+  if (is_first || (rows_ == 0 && rows > 0)) row_ = {steps.type, row};
   if (rows == 0) return;
   require(row == row_.shape, "node '", loop_, "' (Loop): cannot stack the shapes ", row_.shape,
           " and ", row);
   rows_ += rows;
-  if (step.bytes() == 0) return;
+  if (steps.bytes() == 0) return;
   const int64_t most = memory_->device()->capabilities().limits.buffer_bytes;
   if (const int64_t bytes = rows_ * row_.bytes(); bytes > most) {
     fail(Fault::unsupported, "node '", loop_, "' (Loop): ", steps_, " steps give ", bytes,
          " bytes, and the device holds at most ", most, " in one tensor");
   }
-  pieces_.push_back({std::move(step)});
+  pieces_.push_back({std::move(steps)});
   join_small_pieces();
 }
 

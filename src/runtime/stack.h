@@ -19,6 +19,8 @@ class Stack {
   bool empty() const { return steps_ == 0; }
   /// Its elements are whole words. Fails if the stack outgrows a buffer.
   void push(DeviceTensor step);
+  /// The same for several, which are along its first axis.
+  void push_steps(DeviceTensor steps);
   DeviceTensor joined() const { return join(pieces_, rows_); }
 
  private:

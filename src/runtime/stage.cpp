@@ -3,9 +3,30 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/contains.h"
 #include "base/error.h"
 
 namespace reprise {
+namespace {
+
+Steps& located(LoopSteps& loop, const std::vector<int>& inputs, const std::vector<int>& outputs) {
+  const auto position = [](const std::vector<int>& values, int value) {
+    return static_cast<size_t>(std::ranges::find(values, value) - values.begin());
+  };
+  Steps& steps = loop.steps;
+  if (contains(inputs, loop.iteration)) steps.iteration = position(inputs, loop.iteration);
+  for (size_t i = 0; i < loop.results.size(); ++i) {
+    const size_t output = position(outputs, loop.results[i]);
+    if (i >= loop.carried.size()) {
+      steps.stacked.push_back(output);
+    } else if (contains(inputs, loop.carried[i])) {
+      steps.carried.emplace_back(output, position(inputs, loop.carried[i]));
+    }
+  }
+  return steps;
+}
+
+}  // namespace
 
 const DeviceTensor& Frame::define(int value, DType type, const std::vector<int64_t>& shape) {
   std::optional<DeviceTensor> given = destination(value, type, shape);
@@ -168,7 +189,7 @@ Task ProgramStage::choose(Run& run, StageInputs& inputs, std::optional<Match>& f
   run.clock().leave_out({start, host_time()});
 }
 
-Task ProgramStage::run(Frame& frame, StagePtr& next) {
+Task ProgramStage::run(Frame& frame, StagePtr& next, LoopSteps* loop) {
   constexpr int kMostRunsInF32 = 1024;
   if (runs_in_f32_ > 0) {
     --runs_in_f32_;
@@ -195,12 +216,13 @@ Task ProgramStage::run(Frame& frame, StagePtr& next) {
     return frame.define(entry.outputs[number], type, shape);
   };
   const RunTrace& trace = frame.run.trace();
-  bool needs_f32 = false;
+  Instance::Call call{frame.run.clock(), trace.tracer.times(trace) ? &trace : nullptr};
+  if (loop != nullptr && !entry.next) call.steps = &located(*loop, inputs_, entry.outputs);
   const std::function<Task(Instance&)> use = [&](Instance& instance) {
-    return instance.run(found->symbols, found->sizes, inputs.tensors(), provide, frame.run.clock(),
-                        trace.tracer.times(trace) ? &trace : nullptr, needs_f32);
+    return instance.run(found->symbols, found->sizes, inputs.tensors(), provide, call);
   };
   co_await frame.run.with_instance(entry.executable, use);
+  const bool needs_f32 = call.needs_f32;
   next = needs_f32 ? in_f32_ : entry.next;
   if (!in_f32_) co_return;
   // One outlier costs one run. A model that never fits f16 is soon tried only now and then.

@@ -62,6 +62,14 @@ struct Compiled {
   StagePtr next;
 };
 
+/// `Steps`, with the values of the frame that its positions stand for.
+struct LoopSteps {
+  int iteration;
+  std::span<const int> carried;  ///< as the body reads them
+  std::span<const int> results;  ///< the carried ones, and then the stacked
+  Steps steps;
+};
+
 /// Runs the first of its Programs whose guards hold, and compiles another if none does.
 class ProgramStage final : public Stage {
  public:
@@ -73,7 +81,9 @@ class ProgramStage final : public Stage {
       : inputs_(std::move(inputs)), compile_(std::move(compile)), in_f32_(std::move(in_f32)) {}
   ~ProgramStage() override;
 
-  Task run(Frame& frame, StagePtr& next) override;
+  Task run(Frame& frame, StagePtr& next) override { return run(frame, next, nullptr); }
+  /// As the first stage of a Loop's body. If it is also the last, it may do several steps.
+  Task run(Frame& frame, StagePtr& next, LoopSteps* loop);
   /// Compiles for these inputs ahead of the first run.
   void prepare(Session& session, StageInputs& inputs);
 

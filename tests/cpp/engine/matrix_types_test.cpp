@@ -5,6 +5,7 @@
 
 #include "engine/interpreter.h"
 #include "engine/test_model.h"
+#include "kernels/codegen/bf16x3.h"
 
 namespace reprise::test {
 namespace {
@@ -76,6 +77,14 @@ TEST_F(MatrixTypes, Bf16x3KeepsTheRangeOfF32) {
     const Array b = reals({40, 20}, right);
     EXPECT_LT(relative_error(multiplied(a, b, kSmallTile), product_of(a, b)), 1e-5) << left;
   }
+}
+
+TEST_F(MatrixTypes, AWordHoldsBothPartsOfAnF32) {
+  const Array x = reals({1000}, 1e-20F);
+  Array joined = x;
+  for (float& value : joined.values)
+    value = std::bit_cast<float>(join_bf16(split_bf16(value)).bits());
+  EXPECT_LT(relative_error(joined, x), 4e-6);
 }
 
 TEST_F(MatrixTypes, LongSumsOfBf16x3DoNotShrink) {

@@ -68,6 +68,33 @@ TEST(Passes, ProjectionsOfOneTensorMerge) {
   EXPECT_EQ(count_of(*optimize(graph, {}), Primitive::matmul), 1);
 }
 
+TEST(Passes, AConcatKeepsTheLayoutOfItsPieces) {
+  TestGraph graph;
+  const Tensor x = graph.input({graph.dynamic(9), 32});
+  const auto layer = [&](Tensor y) {
+    return transpose(tanh(matmul(y, graph.weight({y->dim(1).hint(), 16}))), {1, 0});
+  };
+  const Tensor both = concat({layer(x), layer(abs(x))}, 0);
+  graph.outputs = {transpose(abs(concat({both, layer(-x)}, 0)), {1, 0})};
+  EXPECT_EQ(count_of(*optimize(graph, {}), Primitive::transpose), 0);
+}
+
+TEST(Passes, OnlyWhatManyTilesReadIsSplitAhead) {
+  const auto split_operands = [](int64_t rows, int64_t columns) {
+    TestGraph graph;
+    graph.outputs = {matmul(graph.input({rows, 1024}), graph.weight({1024, columns}))};
+    const GraphPtr result = split_ahead(graph);
+    verify(*result);
+    const Tensor product = result->outputs[0];
+    return std::pair(product->inputs[0]->is(ScalarOp::join_bf16),
+                     product->inputs[1]->is(ScalarOp::join_bf16));
+  };
+  EXPECT_EQ(split_operands(4096, 512), std::pair(true, true));
+  EXPECT_EQ(split_operands(1024, 2048), std::pair(true, false));
+  EXPECT_EQ(split_operands(65536, 64), std::pair(false, true));
+  EXPECT_EQ(split_operands(256, 512), std::pair(false, false));
+}
+
 TEST(Passes, TransposesAroundElementwiseWorkCancel) {
   TestGraph graph;
   const Tensor product = matmul(graph.input({graph.dynamic(9), 32}), graph.weight({32, 16}));

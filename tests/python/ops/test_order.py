@@ -308,3 +308,18 @@ def test_large(graph):
 @full
 def test_suppression_of_a_detector_sized_list():
     Session(many_boxes(2**63 - 1)).check(n=20_000)
+
+
+@pytest.mark.parametrize("reduction", ["add", "max", "none"])
+def test_scattering_rows_sorts_one_index_for_each(reduction):
+    graph = Graph(
+        f"""size = Shape(u)  at = Expand(i, size)
+            y = ScatterElements<reduction = "{reduction}">(x, at, u)""",
+        x=normal(20, 3, 5),
+        i=integers(-20, 20, "rows", 1, 1),
+        u=normal("rows", 3, 5),
+    )
+    session = check_dynamic(graph, along("rows", 70, 1, 0, 300))
+    sorts = [each["shapes"] for each in session.dispatches if each["kernel"] == "merge"]
+    assert sorts
+    assert all(re.search(r"-> i32\[\d+\]$", shapes) for shapes in sorts)
