@@ -44,7 +44,8 @@ REPRISE_FIELDS(Program::Alias, input, output)
 REPRISE_FIELDS(Program::Value, type, shape)
 REPRISE_FIELDS(Program::Check, node, data, positions, input, axis, counts_from_end, advice)
 REPRISE_FIELDS(Program, symbols, symbol_sources, limits, pace, inputs, outputs, aliases, tensors,
-               weights, slots, shaders, parameter_blocks, steps, checks, checks_range, flattened, notes, ir)
+               weights, slots, shaders, parameter_blocks, steps, checks, checks_range, flattened,
+               notes, ir)
 REPRISE_FIELDS(OnnxNode, name, domain, type, version, inputs, outputs, attributes, bodies, captures)
 REPRISE_FIELDS(Tile, rows, columns, depth, thread_rows, thread_columns, slices, splits, matrix)
 REPRISE_FIELDS(Core, lanes, registers, shared_bytes, subgroup, thread_registers, operand_copies)

@@ -172,9 +172,11 @@ StagePtr make_stage(const Subgraph& subgraph, const std::shared_ptr<const Compil
   const auto compile = [subgraph, compilation, earlier](StageInputs& inputs) {
     return program_for(subgraph, inputs, compilation, earlier);
   };
-  if (!compilation->options.narrows) return std::make_shared<ProgramStage>(subgraph.inputs, compile);
+  if (!compilation->options.narrows)
+    return std::make_shared<ProgramStage>(subgraph.inputs, compile);
   // The archive holds the Programs of one set of options.
-  const auto in_f32 = std::make_shared<Compilation>(Compilation{compilation->options, compilation->explain});
+  const auto in_f32 =
+      std::make_shared<Compilation>(Compilation{compilation->options, compilation->explain});
   in_f32->options.narrows = false;
   return std::make_shared<ProgramStage>(subgraph.inputs, compile,
                                         make_stage(subgraph, in_f32, earlier));

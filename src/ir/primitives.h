@@ -184,8 +184,8 @@ struct Normalize {
 struct MatMul {
   static constexpr OperandOf<MatMul> kLeft{0}, kRight{1};
 
-  /// For each operand, whether f16 stands in for the model's f32. The kernel then reports a row or a
-  /// column that is too small for f16.
+  /// For each operand, whether f16 stands in for the model's f32. The kernel then reports a row or
+  /// a column that is too small for f16.
   std::array<bool, 2> is_narrowed{};
   bool operator==(const MatMul&) const = default;
 };
@@ -284,13 +284,12 @@ struct LinearAttention {
 }  // namespace prim
 
 /// A primitive with its attributes.
-using Operation =
-    std::variant<prim::Input, prim::Constant, prim::Fill, prim::Sizes, prim::Iota,
-                 prim::Placeholder, prim::Elementwise, prim::Reshape, prim::Transpose,
-                 prim::Broadcast, prim::View, prim::Gather, prim::Pad, prim::Concat,
-                 prim::Dequantize, prim::Pack, prim::Copy, prim::Update, prim::Reduce, prim::Softmax,
-                 prim::Normalize, prim::MatMul, prim::Stencil, prim::Attention, prim::Scan,
-                 prim::Merge, prim::Search, prim::Suppress, prim::Recur, prim::LinearAttention>;
+using Operation = std::variant<
+    prim::Input, prim::Constant, prim::Fill, prim::Sizes, prim::Iota, prim::Placeholder,
+    prim::Elementwise, prim::Reshape, prim::Transpose, prim::Broadcast, prim::View, prim::Gather,
+    prim::Pad, prim::Concat, prim::Dequantize, prim::Pack, prim::Copy, prim::Update, prim::Reduce,
+    prim::Softmax, prim::Normalize, prim::MatMul, prim::Stencil, prim::Attention, prim::Scan,
+    prim::Merge, prim::Search, prim::Suppress, prim::Recur, prim::LinearAttention>;
 
 /// Which alternative an `Operation` holds.
 enum class Primitive : uint8_t {

@@ -63,35 +63,12 @@ std::string to_string(Reduction reduction) {
 }
 
 std::string to_string(Primitive primitive) {
-  constexpr std::array kNames{"input",
-                              "constant",
-                              "fill",
-                              "sizes",
-                              "index",
-                              "placeholder",
-                              "elementwise",
-                              "reshape",
-                              "transpose",
-                              "broadcast",
-                              "view",
-                              "gather",
-                              "pad",
-                              "concat",
-                              "dequantize", "pack",
-                              "copy",
-                              "update",
-                              "reduce",
-                              "softmax",
-                              "normalize",
-                              "matmul",
-                              "stencil",
-                              "attention",
-                              "scan",
-                              "merge",
-                              "search",
-                              "suppress",
-                              "recur",
-                              "linear_attention"};
+  constexpr std::array kNames{
+      "input",       "constant", "fill",       "sizes",     "index",   "placeholder",
+      "elementwise", "reshape",  "transpose",  "broadcast", "view",    "gather",
+      "pad",         "concat",   "dequantize", "pack",      "copy",    "update",
+      "reduce",      "softmax",  "normalize",  "matmul",    "stencil", "attention",
+      "scan",        "merge",    "search",     "suppress",  "recur",   "linear_attention"};
   static_assert(kNames.size() == std::variant_size_v<Operation>);
   return kNames[static_cast<size_t>(primitive)];
 }

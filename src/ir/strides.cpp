@@ -10,7 +10,8 @@ int64_t source_offset(Tensor x, Index index, const IsStored& is_stored) {
   constexpr int kLongest = 128;
   const auto values_in = [](Tensor input) {
     if (input->is(Primitive::fill)) return int64_t{0};
-    return input->is(Primitive::broadcast) ? element_count(hints(input->inputs[0]->shape)) : INT64_MAX;
+    return input->is(Primitive::broadcast) ? element_count(hints(input->inputs[0]->shape))
+                                           : INT64_MAX;
   };
   for (int step = 0; step < kLongest; ++step) {
     if (x->inputs.empty() || x->is(Primitive::dequantize) || is_stored(x)) break;

@@ -40,7 +40,8 @@ class Verifier {
     const DType type = node_.inputs.back()->type;
     if (selects) types(first()->type == DType::boolean);
     types(node_.inputs[selects ? 1 : 0]->type == type);
-    if (p.op == ScalarOp::bitcast || p.op == ScalarOp::split_bf16 || p.op == ScalarOp::join_bf16) return types(bits(type) == bits(node_.type));
+    if (p.op == ScalarOp::bitcast || p.op == ScalarOp::split_bf16 || p.op == ScalarOp::join_bf16)
+      return types(bits(type) == bits(node_.type));
     types(p.op == ScalarOp::cast || node_.type == (yields_bool(p.op) ? DType::boolean : type));
   }
 

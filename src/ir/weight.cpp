@@ -171,7 +171,8 @@ void follow_recipe(const Weight& packed, std::byte* to) {
 }
 
 /// In the shape of the recipe's source, but for one axis, which counts from the end.
-WeightPtr with_axis(const std::string& name, DType type, int axis, int64_t size, const Recipe& recipe) {
+WeightPtr with_axis(const std::string& name, DType type, int axis, int64_t size,
+                    const Recipe& recipe) {
   const Weight& source = *recipe.sources[0];
   auto weight = std::make_shared<Weight>(
       Weight{cat(name, '(', source.key, source.shape, ')'), type, source.shape});
@@ -285,7 +286,7 @@ WeightPtr concatenated(const std::vector<WeightPtr>& parts, int axis) {
 
 WeightPtr packed_in_words(const WeightPtr& source, uint8_t flip) {
   return with_axis(cat("words", int{flip}), DType::u32, -1, ceil_divide(source->shape.back(), 4),
-                      {Recipe::Step::pack_words, {source}, {flip}});
+                   {Recipe::Step::pack_words, {source}, {flip}});
 }
 
 WeightPtr summed_rows(const WeightPtr& source) {

@@ -24,7 +24,7 @@ struct Recipe {
     concatenate,  ///< along the axis in `numbers`
     pack_words,   ///< each row's bytes, with the bits in `numbers` inverted, and then zeros
     // These lose their source.
-    sum_rows,     ///< of signed bytes
+    sum_rows,  ///< of signed bytes
     column_scales,
     scale_to_halves,
   };

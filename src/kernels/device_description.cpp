@@ -35,13 +35,15 @@ constexpr std::array kGpuTiles{
     matrices(64, 64, 128, 32, 32, 2), matrices(64, 64, 32, 32, 32),
     matrices(32, 64, 128, 16, 32, 2), matrices(32, 32, 256, 16, 32, 4),
     matrices(32, 32, 64, 16, 16),     matrices(16, 32, 256, 16, 32, 8),
-    matrices(16, 64, 128, 16, 32, 4), matrices(256, 64, 32, 64, 64), matrices(256, 32, 32, 64, 32),
-    bytes(128, 128, 16, 64, 64), bytes(128, 64, 32, 32, 32), bytes(64, 64, 16, 32, 32), bytes(32, 32, 32, 16, 16),
+    matrices(16, 64, 128, 16, 32, 4), matrices(256, 64, 32, 64, 64),
+    matrices(256, 32, 32, 64, 32),    bytes(128, 128, 16, 64, 64),
+    bytes(128, 64, 32, 32, 32),       bytes(64, 64, 16, 32, 32),
+    bytes(32, 32, 32, 16, 16),
 };
 // bf16x3 takes three products for one. A GeForce's matrix units are only twice as fast as its f32.
 constexpr std::array kBf16x3Tiles{
-    bf16x3(128, 128, 32, 32, 64), bf16x3(128, 64, 32, 32, 64), bf16x3(128, 32, 32, 32, 32),
-    bf16x3(64, 64, 32, 32, 32), bf16x3(64, 64, 64, 32, 32, 2), bf16x3(32, 64, 64, 16, 32, 2),
+    bf16x3(128, 128, 32, 32, 64), bf16x3(128, 64, 32, 32, 64),   bf16x3(128, 32, 32, 32, 32),
+    bf16x3(64, 64, 32, 32, 32),   bf16x3(64, 64, 64, 32, 32, 2), bf16x3(32, 64, 64, 16, 32, 2),
 };
 constexpr auto kHopperTiles = both(kGpuTiles, kBf16x3Tiles);
 // A subgroup holds a matrix operand twice, so it has no room for 64x64 sums.

@@ -40,7 +40,8 @@ bool Tile::fits(const Limits& limits) const {
 }
 
 std::string to_string(const Tile& t) {
-  const std::string_view letter = t.matrix ? kLetters.substr(static_cast<size_t>(*t.matrix), 1) : "";
+  const std::string_view letter =
+      t.matrix ? kLetters.substr(static_cast<size_t>(*t.matrix), 1) : "";
   return cat(t.rows, 'x', t.columns, 'x', t.depth, '/', letter, t.thread_rows, 'x',
              t.thread_columns, '/', t.slices, '/', t.splits);
 }

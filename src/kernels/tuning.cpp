@@ -66,8 +66,8 @@ double matrix_cycles(const Core& core, const Tile& tile, const Share& share) {
 double bf16x3_cycles(const Core& core, const Tile& tile, const Share& share) {
   const double subgroups = tile.threads();
   const double fetches = (tile.rows + tile.columns) * tile.depth / 256.0;
-  const double registers = 2.0 * tile.thread_rows * tile.thread_columns / core.subgroup +
-                           8 * fetches / subgroups + 40;
+  const double registers =
+      2.0 * tile.thread_rows * tile.thread_columns / core.subgroup + 8 * fetches / subgroups + 40;
   const double resident =
       std::max(std::floor(core.registers / (core.subgroup * registers * subgroups)), 1.0);
 

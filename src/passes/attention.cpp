@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <tuple>
 
 #include "base/text.h"
 #include "ir/build.h"
@@ -36,7 +37,8 @@ std::map<int, Tensor> elementwise_region(Tensor x) {
 struct Scores {
   Tensor product;
   Tensor placeholder;
-  Tensor modified;  ///< the softmax's input, computed from the placeholder
+  Tensor modified;   ///< the softmax's input, computed from the placeholder
+  size_t sides = 0;  ///< how many other tensors that reads
 };
 
 std::optional<Scores> match_scores(Tensor logits, size_t most_sides) {
@@ -66,6 +68,7 @@ std::optional<Scores> match_scores(Tensor logits, size_t most_sides) {
   }
   if (rebuilt.size() > kLongestScoreChain || sides.size() > most_sides) return std::nullopt;
   scores.modified = rebuilt.at(logits->id);
+  scores.sides = sides.size();
   return scores;
 }
 
@@ -105,6 +108,43 @@ std::array<Tensor, 2> strip_reach(Tensor& logits) {
     logits = logits->inputs[1];
   }
   return reach;
+}
+
+/// Where the one mask of `logits` leaves a key no weight, beside any that it does not hide.
+Tensor hidden_keys(Tensor logits) {
+  constexpr double kHidden = -1e38;
+  const auto is_hiding = [](Tensor x) {
+    return x->is(Primitive::fill) && x->fill_value().real < kHidden;
+  };
+  const auto is_mask = [](Tensor x) {
+    return x->is(Primitive::broadcast) && x->inputs[0]->dim(-1) == x->dim(-1);
+  };
+  const std::vector<Tensor>& operands = logits->inputs;
+  if (logits->is(ScalarOp::select) && is_mask(operands[0])) {
+    if (is_hiding(operands[1])) return unbroadcast(operands[0]);
+    if (is_hiding(operands[2])) return ~unbroadcast(operands[0]);
+  }
+  const auto mask = std::ranges::find_if(operands, is_mask);
+  const bool adds =
+      logits->is(ScalarOp::add) && logits->type == DType::f32 && mask != operands.end();
+  return adds ? less(unbroadcast(*mask), kHidden) : Tensor();
+}
+
+/// As `strip_reach`, for a mask that is data. It is searched in each run, once for all the heads
+/// and layers that share it, which pays only for long sequences.
+std::array<Tensor, 2> reach_of_mask(Tensor logits) {
+  constexpr int64_t kShortest = 1024;
+  const bool is_long =
+      provably_at_most(kShortest, logits->dim(-1)) && provably_at_most(kShortest, logits->dim(-2));
+  const Tensor hidden = is_long ? hidden_keys(logits) : Tensor();
+  if (!hidden) return {};
+  const Tensor key = cast(iota(*logits->graph, hidden->shape, hidden->rank() - 1), DType::u32);
+  // A row that hides every key weighs them all alike. Its last key wraps around, to past the end.
+  const Tensor end = reduce(Reduction::max, where(hidden, 0, key + 1), {hidden->rank() - 1});
+  const Tensor first = reduce(Reduction::min, where(hidden, UINT32_MAX, key), {hidden->rank() - 1});
+  const Shape rows = joined(part(logits->shape, 0, -1), {1});
+  return {broadcast_to(where(equal(first, UINT32_MAX), 0, first), rows),
+          broadcast_to(end - 1, rows)};
 }
 
 /// Exporters zero the rows that see no key, either by their NaNs or by a mask of rows.
@@ -148,7 +188,7 @@ Tensor match_attention(Tensor root, const Limits& limits, NearMisses& misses) {
     attributes.masked_rows = zero_if_fully_masked;
     zero_rows = {};
   }
-  const auto [first, last] = strip_reach(logits);
+  auto [first, last] = strip_reach(logits);
   const auto scores = match_scores(logits, kMostSideInputs - (first ? 1 : 0) - (last ? 1 : 0));
   if (!scores) {
     return misses.note(root, "attention",
@@ -167,6 +207,8 @@ Tensor match_attention(Tensor root, const Limits& limits, NearMisses& misses) {
                        cat("its heads are not of a fixed size up to ",
                            prim::Attention::widest_head(limits.workgroup_bytes)));
   }
+  if (!first && !last && scores->sides == 1)
+    std::tie(first, last) = std::tuple_cat(reach_of_mask(logits));
   if (first || last) {
     const auto everywhere = [&](int64_t key) {
       return fill(*root->graph, DType::i32, (first ? first : last)->shape, {.integer = key});

@@ -209,8 +209,7 @@ class Fuser {
         break;
       }
       members.push_back(next);
-      if (pending.empty() && (!only_widens(next) || of(next).materialized))
-        length = members.size();
+      if (pending.empty() && (!only_widens(next) || of(next).materialized)) length = members.size();
     }
     const std::vector<Tensor>& readers = consumers_[members[length - 1]->id];
     const auto left_out = std::ranges::find_if(readers, [&](Tensor reader) {
@@ -379,8 +378,9 @@ class Fuser {
       // A quantised weight is decoded where it is read: storing it would undo its small size.
       const bool decodes = is_quantized_weight(node) ||
                            (state.quantized && !state.varies && state.cost <= kCostliestDequantize);
-      const bool expensive = !decodes && !state.read_once && !chooses_matrices(node) &&
-                             (state.cost > (is_single(node) ? kCheapForAll : kCheap) || state.many_leaves);
+      const bool expensive =
+          !decodes && !state.read_once && !chooses_matrices(node) &&
+          (state.cost > (is_single(node) ? kCheapForAll : kCheap) || state.many_leaves);
       if (state.size > kMostInlined && !consumers_[node->id].empty()) {
         materialize(node,
                     cat("a kernel takes expressions of at most ", kMostInlined, " operations"));
@@ -432,7 +432,7 @@ class Fuser {
   }
 
   int bindings(const Group& group) const {
-    const bool checks = 
+    const bool checks =
         group.fused.checks_range || std::ranges::any_of(group.nodes, &Node::is_checked_gather);
     const bool counts = group.root->is(Primitive::recur);
     int total = bindings(group.root) + (checks ? 1 : 0) + (counts ? 1 : 0);

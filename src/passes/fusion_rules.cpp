@@ -138,7 +138,8 @@ void attach_conversions(std::vector<Group>& groups, const Limits& limits,
                               Primitive::softmax, Primitive::reduce};
   std::unordered_map<int, Group*> hosts;
   for (Group& guest : groups) {
-    if (guest.anchor ? contains(kHosts, guest.anchor->primitive()) : !is_anchor(guest.root->primitive()))
+    if (guest.anchor ? contains(kHosts, guest.anchor->primitive())
+                     : !is_anchor(guest.root->primitive()))
       hosts[guest.root->id] = &guest;
     const Tensor source = converted_from(guest.root);
     if (!source || !hosts.contains(source->id) || is_packed(guest.root->type, limits)) continue;

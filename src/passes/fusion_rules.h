@@ -43,7 +43,8 @@ std::vector<Tensor> caches_joined_in_decoding(const Graph& graph, const Limits& 
 void attach_side_outputs(std::vector<Group>& groups, const Consumers& consumers,
                          const std::function<bool(const Group&)>& has_spare_binding);
 
-/// The f32 tensor of which `x` is the form for a matrix unit, if it is one. See passes/precision.cpp.
+/// The f32 tensor of which `x` is the form for a matrix unit, if it is one. See
+/// passes/precision.cpp.
 Tensor converted_from(Tensor x);
 
 /// Such a form is stored by the kernel that stores its source.

@@ -87,7 +87,8 @@ Tensor narrow_attention(Tensor attention, const Limits& limits) {
       std::max(attention[Attention::kQuery]->dim(-1).hint(), attention->dim(-1).hint());
   Node node = *attention;
   if (head > Attention::widest_head(limits.workgroup_bytes) ||
-      !node.graph->symbols().less(kFewQueries, node.dim(-2)) || !convert(std::span(node.inputs).first(3), kHalves))
+      !node.graph->symbols().less(kFewQueries, node.dim(-2)) ||
+      !convert(std::span(node.inputs).first(3), kHalves))
     return attention;
   std::get<Attention>(node.operation).is_narrowed = true;
   return attention->graph->add(std::move(node));
@@ -97,7 +98,8 @@ Tensor narrow_attention(Tensor attention, const Limits& limits) {
 /// in fewer bits.
 Tensor origin_of(Tensor x) {
   while (moves_values(x) && !x->is(Primitive::concat)) x = x->inputs[0];
-  const bool is_narrow = x->type != DType::f32 || x->is(ScalarOp::cast) || x->is(Primitive::dequantize);
+  const bool is_narrow =
+      x->type != DType::f32 || x->is(ScalarOp::cast) || x->is(Primitive::dequantize);
   return is_narrow ? Tensor() : x;
 }
 
@@ -110,7 +112,8 @@ Tensor split_operands(Tensor x) {
   Node node = *x;
   const std::span operands = std::span(node.inputs).first(x->is(Primitive::matmul) ? 2 : 3);
   const double products = least(operands[0]->count()) * least(operands[1]->dim(-1));
-  if (products < kFewestProducts || checks_range(node) || !std::ranges::all_of(operands, [](Tensor y) { return static_cast<bool>(origin_of(y)); }))
+  if (products < kFewestProducts || checks_range(node) ||
+      !std::ranges::all_of(operands, [](Tensor y) { return static_cast<bool>(origin_of(y)); }))
     return x;
   if (x->is(Primitive::attention)) {
     if (least(x->dim(-2)) >= 2 * kTileSide) convert(operands, kSplit);
@@ -132,7 +135,8 @@ Tensor split_operands(Tensor x) {
 GraphPtr split_ahead(const Graph& graph) {
   return rewrite(graph, [](Tensor, Tensor node) {
     const bool multiplies = node->is(Primitive::matmul) || node->is(Primitive::attention);
-    return multiplies && node->type == DType::f32 && !has_few_rows(*node) ? split_operands(node) : node;
+    return multiplies && node->type == DType::f32 && !has_few_rows(*node) ? split_operands(node)
+                                                                          : node;
   });
 }
 

@@ -335,9 +335,8 @@ class Planner {
 }  // namespace
 
 Program compile(const Graph& graph, const CompileOptions& options) {
-  GraphPtr optimized = options.fuse
-                                 ? optimize(graph, options.target.limits)
-                                 : rewrite(graph, [](Tensor, Tensor copy) { return copy; });
+  GraphPtr optimized = options.fuse ? optimize(graph, options.target.limits)
+                                    : rewrite(graph, [](Tensor, Tensor copy) { return copy; });
   if (options.fuse && options.narrows)
     optimized = narrow_products(*optimized, options.target.limits);
   if (options.fuse && prefers_bf16x3(options.target) && !options.target.rounds_operands)

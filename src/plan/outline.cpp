@@ -20,8 +20,9 @@ Operation anonymous(const Node& node) {
 
 Outline::Outline(const Group& group, const Job& job) {
   const Fused& fused = job.fused;
-  for (const std::vector<Tensor>& role :
-       {{job.root, job.anchor, fused.prologue, fused.converted}, fused.siblings, fused.side_outputs}) {
+  for (const std::vector<Tensor>& role : {{job.root, job.anchor, fused.prologue, fused.converted},
+                                          fused.siblings,
+                                          fused.side_outputs}) {
     roles_.push_back(static_cast<int>(role.size()));
     for (const Tensor x : role) roles_.push_back(x ? position_of(x) : -1);
   }

@@ -374,7 +374,7 @@ Task Instance::run(const std::vector<int64_t>& symbols, const Sizes& sizes,
   // Only the outputs show which aliases the caller shares, and the layout depends on that.
   const std::vector<DeviceTensor> outputs = provided_outputs(inputs, provide);
   call.needs_f32 = program_.checks_range &&
-              std::ranges::find_first_of(outputs, inputs, overlap) != outputs.end();
+                   std::ranges::find_first_of(outputs, inputs, overlap) != outputs.end();
   if (call.needs_f32) co_return;
   if (std::vector<bool> shared = shared_aliases(inputs, outputs); !symbols_ || shared != shared_) {
     symbols_.reset();

@@ -47,8 +47,10 @@ class LoopStage final : public Stage {
       for (size_t i = 0; i < carried.size(); ++i)
         frame.values[plan_.body_inputs[i + 2]] = carried[i];
       frame.values.erase(plan_.body_outputs[0]);
-      LoopSteps loop{plan_.body_inputs[0], std::span(plan_.body_inputs).subspan(2),
-                     std::span(plan_.body_outputs).subspan(1), {iteration, most - iteration}};
+      LoopSteps loop{plan_.body_inputs[0],
+                     std::span(plan_.body_inputs).subspan(2),
+                     std::span(plan_.body_outputs).subspan(1),
+                     {iteration, most - iteration}};
       StagePtr rest = plan_.body;
       // The first step's carried values are not the Loop's own to write over.
       auto* body = dynamic_cast<ProgramStage*>(plan_.body.get());

@@ -123,7 +123,9 @@ void Repeater::add_step(int64_t number, const Step& step, const Replay::Commands
     const int64_t offset = layout.parameter_offsets[block];
     const int64_t size = layout.parameter_offsets[block + 1] - offset;
     const int64_t own = number * layout.parameter_offsets.back() + offset;
-    const auto words = [&](int64_t at) { return std::span(plan.parameters).subspan(at / 4, size / 4); };
+    const auto words = [&](int64_t at) {
+      return std::span(plan.parameters).subspan(at / 4, size / 4);
+    };
     if (!std::ranges::equal(words(offset), words(own)))
       command = rebind(i, {plan.parameter_table, own, size});
   }
@@ -131,14 +133,14 @@ void Repeater::add_step(int64_t number, const Step& step, const Replay::Commands
 }
 
 Recording& Repeater::recording(const Step& step, const Steps& steps,
-                               const Replay::Commands& commands,
-                               const Rebind& rebind) {
+                               const Replay::Commands& commands, const Rebind& rebind) {
   Plan& plan = plans_.front();
   std::vector<BufferRange> tensors;
   for (const auto& some : {step.inputs, step.outputs, std::span(steps.stacks)}) {
     for (const DeviceTensor& tensor : some) tensors.push_back(range_of(tensor));
   }
-  if (Recorded* known = find_recent(plan.recordings, [&](const Recorded& each) { return each.tensors == tensors; })) {
+  if (Recorded* known = find_recent(
+          plan.recordings, [&](const Recorded& each) { return each.tensors == tensors; })) {
     ++counters().replays;
     return *known->recording;
   }

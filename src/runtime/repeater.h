@@ -1,5 +1,5 @@
-// Many steps of a Loop in one recording. Between two steps the device copies the carried values back
-// to the inputs, and what is stacked to its place.
+// Many steps of a Loop in one recording. Between two steps the device copies the carried values
+// back to the inputs, and what is stacked to its place.
 #pragma once
 
 #include <list>

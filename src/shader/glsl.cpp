@@ -70,15 +70,17 @@ class GlslPrinter final : public TextPrinter {
     const MatrixType operands = module().matrix_type;
     if (operands == MatrixType::bf16) extension("GL_EXT_bfloat16");
     if (operands != MatrixType::f16) extension("GL_EXT_shader_explicit_arithmetic_types");
-    const auto matrix = [&](Type type, const char* element, int rows, int columns, const char* use) {
-      text += cat("#define ", name_of(type), " coopmat<", element, ", gl_ScopeSubgroup, ",
-                  rows, ", ", columns, ", gl_MatrixUse", use, ">\n");
+    const auto matrix = [&](Type type, const char* element, int rows, int columns,
+                            const char* use) {
+      text += cat("#define ", name_of(type), " coopmat<", element, ", gl_ScopeSubgroup, ", rows,
+                  ", ", columns, ", gl_MatrixUse", use, ">\n");
     };
     const char* element =
         std::array{"float16_t", "bfloat16_t", "int8_t"}.at(static_cast<size_t>(operands));
     matrix(Type::left_matrix, element, unit.rows, unit.depth_of(operands), "A");
     matrix(Type::right_matrix, element, unit.depth_of(operands), unit.columns, "B");
-    matrix(Type::sum_matrix, operands == MatrixType::i8 ? "int" : "float", unit.rows, unit.columns, "Accumulator");
+    matrix(Type::sum_matrix, operands == MatrixType::i8 ? "int" : "float", unit.rows, unit.columns,
+           "Accumulator");
     return text;
   }
 

@@ -89,7 +89,9 @@ class CooperativeMatrixAttention {
     e_.k.barrier();
     write(across_parts(Op::add, softmax.running_sum()));
     e_.may_skip();
-    return e_.launch("attention", cat(b_.type == MatrixType::f16 ? 'm' : 'b', b_.queries(), 'x', b_.keys), 0.5 / b_.queries());
+    return e_.launch("attention",
+                     cat(b_.type == MatrixType::f16 ? 'm' : 'b', b_.queries(), 'x', b_.keys),
+                     0.5 / b_.queries());
   }
 
  private:
@@ -125,7 +127,8 @@ class CooperativeMatrixAttention {
            e_.at.run(octet, 8, x->dim(transposed ? -2 : -1), shared_tile.width)) {
         const Index index =
             joined(batch_, transposed ? Index{feature.index, line} : Index{line, feature.index});
-        values.push_back(select(feature.inside & counts, e_.read(x, index), shader::number(x->type, {})).low);
+        values.push_back(
+            select(feature.inside & counts, e_.read(x, index), shader::number(x->type, {})).low);
       }
       return values;
     });
@@ -283,7 +286,8 @@ std::optional<Launch> cooperative_matrix_attention(const Job& job, int subgroups
   const Limits& limits = job.target.limits;
   const auto is_half = [&](Tensor x) { return may_be_halves(job, x); };
   // Rounding the weights costs less than rounding the result does.
-  const bool rounds = node.type == DType::f16 || is_half(job.root) || node.as<Attention>().is_narrowed;
+  const bool rounds =
+      node.type == DType::f16 || is_half(job.root) || node.as<Attention>().is_narrowed;
   const bool in_halves = rounds && is_half(node[Attention::kQuery]) &&
                          is_half(node[Attention::kKey]) && is_half(node[Attention::kValue]);
   // With few queries, splitting the keys and values takes longer than multiplying them in f32.
@@ -292,7 +296,10 @@ std::optional<Launch> cooperative_matrix_attention(const Job& job, int subgroups
   const auto padded = [](Dim size, int step) {
     return static_cast<int>(round_up(size.constant(), step));
   };
-  Blocking b{limits.matrix, in_halves ? MatrixType::f16 : MatrixType::bf16, subgroups, job.target.device.unroll ? 64 : 16,
+  Blocking b{limits.matrix,
+             in_halves ? MatrixType::f16 : MatrixType::bf16,
+             subgroups,
+             job.target.device.unroll ? 64 : 16,
              padded(node[Attention::kQuery]->dim(-1), limits.matrix.depth),
              padded(node.dim(-1), limits.matrix.columns)};
   const Core& core = job.target.device.core;

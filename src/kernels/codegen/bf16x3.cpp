@@ -10,14 +10,14 @@ using shader::Vec4;
 
 namespace {
 
-/// The bits of the high and the low part, as f32s. A u32 has been split already. Drivers may convert
-/// to bf16 towards zero, which would make every product too small.
+/// The bits of the high and the low part, as f32s. A u32 has been split already. Drivers may
+/// convert to bf16 towards zero, which would make every product too small.
 std::array<Value, 2> parts_of(Value x, bool bounded) {
   constexpr uint32_t kBf16 = 0xFFFF0000;
   if (x.type() == Type::u32) return {x & kBf16, x << 16};
   Value high = bitcast(x, Type::u32) + 0x8000;
-  // The high part stays finite, or else the low one would be NaN. So an infinity is in the low part,
-  // where it meets only the other operand's high part, which has that operand's sign.
+  // The high part stays finite, or else the low one would be NaN. So an infinity is in the low
+  // part, where it meets only the other operand's high part, which has that operand's sign.
   if (!bounded) {
     // Negative floats are the largest unsigned numbers, and positive ones the largest signed.
     high = bitcast(min(high, 0xFF7FFFFFU), Type::i32);

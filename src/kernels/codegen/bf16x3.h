@@ -18,8 +18,8 @@ Tensor split_or_whole(Tensor x);
 shader::Value split_bf16(shader::Value x);
 shader::Value join_bf16(shader::Value word);
 
-/// The high parts of eight f32s or such words, and their low parts. Values that are `bounded` are NaN, or well
-/// within f32's range.
+/// The high parts of eight f32s or such words, and their low parts. Values that are `bounded` are
+/// NaN, or well within f32's range.
 std::array<shader::Vec4, 2> split_octet(std::span<const shader::Value> values, bool bounded);
 
 /// An operand of the matrix unit: one matrix, or a high and a low one.

@@ -1,7 +1,6 @@
 #include "kernels/codegen/emitter.h"
 
 #include <algorithm>
-#include <limits>
 #include <utility>
 
 #include "base/error.h"
@@ -13,8 +12,6 @@ using shader::Access;
 using Kind = KernelBinding::Kind;
 
 namespace {
-
-constexpr float kSmallestHalf = 0x1p-24F;
 
 /// How many neighbours of a row one invocation moves. They fill whole words.
 int update_width(const Node& update) {
@@ -29,21 +26,14 @@ Value rounded_by_device(shader::Builder& k, Value x) {
   return compute(shader::Op::from_half, pack_halves(x, x) + k.unknown_zero());
 }
 
-Value magnitude_of(Value x) { return bitcast(x, shader::Type::u32) & 0x7FFFFFFF; }
-
-/// Strictly, and by their bits.
-Value is_between(Value magnitude, float low, float high) {
-  const uint32_t first = std::bit_cast<uint32_t>(low) + 1;
-  return magnitude - first < std::bit_cast<uint32_t>(high) - first;
-}
-
 /// Or a zero point.
 bool may_be_scale(const Node& node, Tensor operand) {
   using enum ScalarOp;
   if (!operand->is(Primitive::fill) || bits(operand->type) != 32) return false;
   if (node.is(count_steps)) return operand->fill_value().real != 1;
-  return node.is(divide) ? is_float(node.type)
-                         : node.is(add) || node.is(subtract) || node.is(multiply) || node.is(bit_xor);
+  return node.is(divide)
+             ? is_float(node.type)
+             : node.is(add) || node.is(subtract) || node.is(multiply) || node.is(bit_xor);
 }
 
 }  // namespace
@@ -69,11 +59,7 @@ Value centred_level(const Node& matrix, Value word, Value bit, Value zero) {
 Emitter::Emitter(const Job& job, int threads)
     : k(threads, job.target.limits.subgroup), at(k, job.root->graph->symbols()), job_(job) {
   if (job.target.limits.keeps_specials) k.ask_to_keep_specials();
-  if (!job.fused.checks_range) return;
-  // A device that flushes the smallest halves to zero would hide an underflow.
-  const Value smallest = bitcast(k.unknown_zero() + Value(kSmallestHalf).bits(), shader::Type::f32);
-  const Value flushes = job.target.limits.rounds_halves ? false : equal(pack_halves(smallest, smallest), 0);
-  out_of_range_ = k.variable("out_of_range", flushes);
+  if (job.fused.checks_range) range_check_.emplace(k, job.target.limits);
 }
 
 Dim Emitter::group(Dim groups) {
@@ -105,7 +91,9 @@ const shader::Storage& Emitter::storage(KernelBinding binding, Access access) {
     if (in_words_[binding.tensor->id]) format.type = DType::u32;
     name =
         access == Access::write
-            ? (binding.tensor == job_.root ? "result" : binding.tensor == job_.fused.converted ? "converted" : cat("cache", storages_.size()))
+            ? (binding.tensor == job_.root              ? "result"
+               : binding.tensor == job_.fused.converted ? "converted"
+                                                        : cat("cache", storages_.size()))
             : cat(binding.tensor->is(Primitive::constant) ? "weight" : "tensor", storages_.size());
   }
   for (; binding.segment < format.segments; ++binding.segment) bindings_.push_back(binding);
@@ -195,9 +183,11 @@ Number Emitter::compute(const Node& node, const Index& index) {
         if (job_.fused.has_scales && may_be_scale(node, input))
           argument.low = at.constant_parameter(input->id, argument.low);
       }
-      if (node.is(ScalarOp::split_bf16)) return {node.type, split_bf16(shader::fenced(arguments[0].low))};
+      if (node.is(ScalarOp::split_bf16))
+        return {node.type, split_bf16(shader::fenced(arguments[0].low))};
       if (node.is(ScalarOp::join_bf16)) return {node.type, join_bf16(arguments[0].low)};
-      if (node.is(ScalarOp::fit_half)) return {node.type, fitted_to_half(arguments[0].low)};
+      if (node.is(ScalarOp::fit_half))
+        return {node.type, range_check().fitted_to_half(arguments[0].low)};
       if (node.is(ScalarOp::cast) && node.type == DType::f16 && is_float(arguments[0].type) &&
           job_.target.limits.rounds_halves && !arguments[0].low.is_literal())
         return {node.type, rounded_by_device(k, arguments[0].low)};
@@ -235,23 +225,9 @@ Number Emitter::compute(const Node& node, const Index& index) {
   }
 }
 
-void Emitter::report_range(Value condition) {
-  const shader::Variable& found = out_of_range_.value();
-  found.set(found.get() | condition);
-}
-
-// A row of zeros is exact, and one that has underflowed must not look like it.
-Value Emitter::fitted_to_half(Value x) {
-  const Value size = magnitude_of(x);
-  report_range(is_between(size, 65504, std::numeric_limits<float>::infinity()));
-  return select(is_between(size, 0, kSmallestHalf), kSmallestHalf, x);
-}
-
-/// Attention's results are means of its values, so they show when those have underflowed.
-void Emitter::check_results(std::span<const Value> values) {
-  Value largest = 0;
-  for (const Value value : values) largest = max(largest, magnitude_of(value));
-  report_range(is_between(largest, 0, 0x1p-16F));
+const RangeCheck& Emitter::range_check() const {
+  if (!range_check_) fail(Fault::internal, "a kernel checks a range that its job does not");
+  return *range_check_;
 }
 
 void Emitter::measure_prologue(std::span<const Dim> rows) {
@@ -407,7 +383,8 @@ void Emitter::write(const Index& row, std::span<const MaskedIndex> columns,
                     std::span<const Value> values, Value condition) {
   const Shape& shape = job_.root->shape;
   const bool together = columns.size() == 4 && columns[3].index == columns[0].index + 3;
-  if (job_.anchor->is(Primitive::attention) && checks_range(*job_.anchor)) check_results(values);
+  if (job_.anchor->is(Primitive::attention) && checks_range(*job_.anchor))
+    range_check().check_means(values);
   std::vector<Number> run;
   for (size_t i = 0; i < columns.size(); ++i) {
     const Index index = joined(row, {columns[i].index});
@@ -474,8 +451,8 @@ Launch Emitter::launch(std::string kernel, std::string variant, double reads) {
   constexpr double kInstruction = 4;
   constexpr size_t kShortestRead = 10;
   flush();
-  if (out_of_range_) {
-    k.when(out_of_range_->get(), [&] {
+  if (range_check_) {
+    k.when(range_check_->has_failed(), [&] {
       storage({Kind::error_record}, Access::write)
           .store({0, 0}, std::array{Number{DType::u32, ErrorRecord::kOutOfRange}});
     });

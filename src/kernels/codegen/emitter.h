@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "kernels/codegen/indexer.h"
+#include "kernels/codegen/range_check.h"
 #include "kernels/codegen/row_statistics.h"
 #include "kernels/kernel.h"
 #include "shader/fence.h"
@@ -75,8 +76,8 @@ class Emitter {
   Value count_dispatch(Dim invocation);
   /// In the launch before that one.
   void clear_count(Dim invocation);
-  /// Where `condition` holds, f16 cannot hold some value. For a job that `checks_range`.
-  void report_range(Value condition);
+  /// Of a job that `checks_range`. A failure goes to the error record.
+  const RangeCheck& range_check() const;
   /// The data may spare the kernel most of its flops.
   void may_skip() { may_skip_ = true; }
 
@@ -93,8 +94,6 @@ class Emitter {
   Number element(Tensor x, const Index& index);
   Number loaded(Tensor x, Dim offset);
   bool is_bound_as_words(Tensor x, bool wanted);
-  Value fitted_to_half(Value x);
-  void check_results(std::span<const Value> values);
   Number packed(const Node& node, const Index& index);
   Number compute(const Node& node, const Index& index);
   RowStatistics statistics_of(const Node& norm, const Index& row);
@@ -111,7 +110,7 @@ class Emitter {
   const Job& job_;
   Dim groups_ = 1;
   std::optional<std::pair<Dim, int>> rounds_;
-  std::optional<shader::Variable> out_of_range_;
+  std::optional<RangeCheck> range_check_;
   bool may_skip_ = false;
   size_t longest_read_ = 0;  ///< in instructions
   std::optional<Dim> split_;

@@ -16,8 +16,9 @@ bool may_be_halves(const Job& job, Tensor x);
 
 void use_matrix_unit(Emitter& e, const Limits& limits, MatrixType type);
 
-/// `lines` of `width` elements each, which the workgroup copies in pieces of one vec4: eight halves,
-/// or four words of bytes. For bf16x3 a line has the high parts of its elements, and then the low.
+/// `lines` of `width` elements each, which the workgroup copies in pieces of one vec4: eight
+/// halves, or four words of bytes. For bf16x3 a line has the high parts of its elements, and then
+/// the low.
 struct MatrixTile {
   /// The elements of a piece of a line.
   using Source = std::function<std::vector<Value>(Value line, Value piece)>;
@@ -44,7 +45,8 @@ struct MatrixTile {
   std::vector<shader::Vec4> fetch_runs(Emitter& e, const TileLoader::RunSource& source) const;
   void store(Emitter& e, const shader::Array& memory, Value start,
              const std::vector<shader::Vec4>& fetched) const;
-  MatrixParts load(const shader::Array& memory, shader::Type use, Value vec4, bool by_columns) const;
+  MatrixParts load(const shader::Array& memory, shader::Type use, Value vec4,
+                   bool by_columns) const;
   TileLoader loader() const { return {lines, pieces(), pitch(), TileLoader::Order::swizzled, run}; }
 };
 

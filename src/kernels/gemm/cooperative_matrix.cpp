@@ -16,10 +16,6 @@ namespace {
 using shader::Type;
 using shader::Vec4;
 
-/// Of two halves. One of these is set from 2 ^ -13 up, beside which underflow costs a row no more
-/// than rounding does.
-constexpr uint32_t kNormalBits = 0x78007800;
-
 /// One operand's tile, in the order that the operand has in device memory.
 struct Side {
   Side(const Job& job, const Tile& tile, bool is_left)
@@ -45,7 +41,8 @@ struct Side {
   int start = 0;
   Value first;  ///< the tile's first row or column
   Value own;    ///< the subgroup's, within the tile
-  /// If it is narrowed, the bits that have been seen in each row or column that this invocation has.
+  /// If it is narrowed, the bits that have been seen in each row or column that this invocation
+  /// has.
   std::vector<shader::Variable> seen;
 };
 
@@ -80,8 +77,7 @@ class MatrixProduct {
     mainloop.emit(e_, place);
     for (size_t i = 0; i < promoted_.size(); ++i) sums_[i].set(sums_[i].get() + promoted_[i].get());
     for (const Side* side : {&left_, &right_}) {
-      for (const shader::Variable& seen : side->seen)
-        e_.report_range(equal(seen.get() & kNormalBits, 0) & ~equal(seen.get() & 0x7FFF7FFF, 0));
+      for (const shader::Variable& seen : side->seen) e_.range_check().check_line(seen.get());
     }
     if (tile_.splits > 1) e_.write_partial(place.split);
     write();
@@ -202,7 +198,7 @@ class MatrixProduct {
         const Value vec4 = side.shared_tile.at(k, outer) + stage + side.start;
         seen.set(seen.get() | (memory_.load(vec4 * 4 + outer / 2 % 4) >> outer % 2 * 16 & 0xFFFF));
       };
-      e_.k.when(equal(seen.get() & kNormalBits, 0), [&] {
+      e_.k.when(RangeCheck::are_tiny(seen.get()), [&] {
         if (!side.factor.along_k) return e_.k.loop("k", 0, tile_.depth, 1, add_bits);
         e_.k.loop("k", 0, tile_.depth, std::min(tile_.depth, 64), [&](Value first) {
           for (int k = 0; k < std::min(tile_.depth, 64); k += 8) add_bits(first + k);
@@ -251,7 +247,8 @@ class MatrixProduct {
     }
   }
 
-  /// How many vec4s start their loads together. A long epilogue would outgrow the instruction cache.
+  /// How many vec4s start their loads together. A long epilogue would outgrow the instruction
+  /// cache.
   int written_together() const {
     constexpr int kMostInstructions = 160;
     return power_of_two(kMostInstructions / std::max(job_.fused.epilogue_cost, 1) / 2, 1, 8);

@@ -85,8 +85,8 @@ bool applies(const Winner& winner, const Job& job) {
   const auto may_be = [](Dim size, int64_t value) { return !size.is_constant() || size == value; };
   const Dim depth = node[prim::MatMul::kLeft]->dim(-1);
   // An f32 product that may now be rounded was perhaps measured when it could not be.
-  const bool outdated = (winner.type == DType::f32 || !winner.met_matrices) &&
-                        !winner.tile.matrix && may_be_f16(job);
+  const bool outdated =
+      (winner.type == DType::f32 || !winner.met_matrices) && !winner.tile.matrix && may_be_f16(job);
   return winner.type == node[prim::MatMul::kLeft]->type && suits(job, winner.tile) && !outdated &&
          may_be(product(part(node.shape, 0, -2)), winner.size.batch) &&
          may_be(node.dim(-2), winner.size.rows) && may_be(node.dim(-1), winner.size.columns) &&
@@ -113,8 +113,8 @@ bool is_candidate(const Job& job, const Tile& tile) {
   if (tile.matrix == MatrixType::bf16) return !provably_at_most(left->dim(-1), kLongestFullSum);
   // A tall tile is for few columns, and has only the registers to fetch whole octets of halves.
   return tile.rows <= 128 ||
-         (provably_at_most(job.anchor->dim(-1), tile.columns) && type_in_model(left) == DType::f16 &&
-          provably_multiple(left->dim(-1), 8));
+         (provably_at_most(job.anchor->dim(-1), tile.columns) &&
+          type_in_model(left) == DType::f16 && provably_multiple(left->dim(-1), 8));
 }
 
 std::vector<Tile> candidates(const Job& job) {
@@ -282,8 +282,7 @@ Kernel gemm_kernel(const Job& job) {
   if (samples[0].rows <= kFewRows && !checks_range(product)) {
     add_gemv_schedules(job, true, for_each_row, kernel);
     // A quantised matrix is decoded again for every four rows, but only once for a matrix unit.
-    const bool is_decoded =
-        quantized_weight(product[prim::MatMul::kRight]) && may_be_f16(job);
+    const bool is_decoded = quantized_weight(product[prim::MatMul::kRight]) && may_be_f16(job);
     const int64_t most_rows = is_decoded ? kMostVectors : kFewRows;
     kernel.choices.back().up_to = most_rows * for_each_row;
     std::erase_if(samples, [&](const ProductSize& size) {

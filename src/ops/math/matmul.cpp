@@ -21,7 +21,8 @@ Tensor lower_gemm(Context& c) {
   const double alpha = c.real("alpha", 1);
   const double beta = c.real("beta", 1);
   support_only(is_float(c[0]->type) || (alpha == 1 && beta == 1), "Gemm scales integers");
-  const Tensor result = multiply(gemm_operand(c, 0, "transA"), gemm_operand(c, 1, "transB")) * alpha;
+  const Tensor result =
+      multiply(gemm_operand(c, 0, "transA"), gemm_operand(c, 1, "transB")) * alpha;
   if (!c.has(2)) return result;
   const Tensor bias = broadcast_to(c[2], result->shape);
   return beta == 0 ? result : result + bias * beta;

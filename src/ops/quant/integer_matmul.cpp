@@ -71,7 +71,8 @@ Tensor centred_dot_rows(Tensor a, Tensor a_zero, Tensor b, Tensor b_zero, Dim de
 }
 
 void support_bytes(Tensor a, Tensor b) {
-  support_only(is_byte(a->type) && is_byte(b->type), "the device multiplies only quantised values of 8 bits");
+  support_only(is_byte(a->type) && is_byte(b->type),
+               "the device multiplies only quantised values of 8 bits");
 }
 
 }  // namespace
@@ -110,8 +111,8 @@ Tensor integer_convolve(const Context& c, Tensor x, Tensor x_zero, Tensor w, Ten
   const Dim words = groups * ceil_divide(channels, 4);
   const Tensor blank = reshape(signed_words(broadcast_to(zero, pixel)), {words});
   const auto toggled = [&](Tensor y) { return apply(ScalarOp::bit_xor, y, blank); };
-  Tensor pixels = reshape(signed_words(reshape(channels_last(x), joined(grid, pixel))),
-                          joined(grid, {words}));
+  Tensor pixels =
+      reshape(signed_words(reshape(channels_last(x), joined(grid, pixel))), joined(grid, {words}));
   if (window.padded(pixels, {}) != pixels) pixels = toggled(window.padded(toggled(pixels), {}));
 
   const Shape places = joined({x->dim(0)}, window.output);
@@ -121,8 +122,8 @@ Tensor integer_convolve(const Context& c, Tensor x, Tensor x_zero, Tensor w, Ten
   const Index place = unflatten(at[1], places);
   const Index step = unflatten(at[2], steps);
   const Index spatial = window.position(part(place, 1), part(step, 0, -1));
-  const Tensor left =
-      view(pixels, shape, joined(joined({place[0]}, spatial), {at[0] * steps.back() + step.back()}));
+  const Tensor left = view(
+      pixels, shape, joined(joined({place[0]}, spatial), {at[0] * steps.back() + step.back()}));
   const Tensor right =
       reshape(signed_words(channels_last(w)), {groups, filters / groups, shape[2]});
   if (w_zero) w_zero = reshape(w_zero, {groups, 1, filters / groups});

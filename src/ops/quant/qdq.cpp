@@ -16,8 +16,7 @@ constexpr int64_t kLongestSum = INT32_MAX / (255 * 255);
 struct Dequantized {
   using Pattern = pattern::Pattern;
 
-  Pattern values = pattern::any("values").where(
-      "bytes", [](Tensor x) { return is_byte(x->type); });
+  Pattern values = pattern::any("values").where("bytes", [](Tensor x) { return is_byte(x->type); });
   Pattern zero = pattern::any("zero point");
   Pattern scale = pattern::any("scale");
   Pattern real = pattern::op(ScalarOp::cast, {values});
@@ -26,7 +25,8 @@ struct Dequantized {
 
 /// The scalar that `spread` repeats, or its vector along `axis`. Null if it has more values.
 Tensor parameter(Tensor spread, std::optional<int> axis) {
-  if (spread->is(Primitive::fill)) return fill(*spread->graph, spread->type, {}, spread->fill_value());
+  if (spread->is(Primitive::fill))
+    return fill(*spread->graph, spread->type, {}, spread->fill_value());
   const Tensor given = spread->is(Primitive::broadcast) ? spread->inputs[0] : spread;
   if (given->count() == 1) return reshape(given, {});
   return axis && given->count() == given->dim(*axis) ? reshape(given, {given->count()}) : Tensor();

@@ -23,9 +23,8 @@ Id Globals::type(Type type, uint32_t lanes) {
   const MatrixUnit& unit = module_.matrix;
   const int depth = unit.depth_of(module_.matrix_type);
   const auto matrix = [&](Id element, int rows, int columns, spv::CooperativeMatrixUse use) {
-    return out_.type(spv::OpTypeCooperativeMatrixKHR,
-                     {element, number(spv::ScopeSubgroup), number(rows),
-                      number(columns), number(use)});
+    return out_.type(spv::OpTypeCooperativeMatrixKHR, {element, number(spv::ScopeSubgroup),
+                                                       number(rows), number(columns), number(use)});
   };
   switch (type) {
     case Type::boolean:
@@ -43,8 +42,8 @@ Id Globals::type(Type type, uint32_t lanes) {
     case Type::right_matrix:
       return matrix(matrix_element(), depth, unit.columns, spv::CooperativeMatrixUseMatrixBKHR);
     default:
-      return matrix(this->type(module_.matrix_type == MatrixType::i8 ? Type::i32 : Type::f32), unit.rows, unit.columns,
-                    spv::CooperativeMatrixUseMatrixAccumulatorKHR);
+      return matrix(this->type(module_.matrix_type == MatrixType::i8 ? Type::i32 : Type::f32),
+                    unit.rows, unit.columns, spv::CooperativeMatrixUseMatrixAccumulatorKHR);
   }
 }
 

@@ -109,7 +109,8 @@ TEST_F(MatrixTypes, Bf16x3KeepsInfinitiesAndNaN) {
     if (std::isfinite(wanted)) {
       ASSERT_NEAR(actual.values[i], wanted, 1e-4 * std::max(std::abs(wanted), 1.0F)) << i;
     } else {
-      ASSERT_TRUE(std::isnan(wanted) ? std::isnan(actual.values[i]) : actual.values[i] == wanted) << i;
+      ASSERT_TRUE(std::isnan(wanted) ? std::isnan(actual.values[i]) : actual.values[i] == wanted)
+          << i;
     }
   }
 }
@@ -139,7 +140,8 @@ TEST_F(MatrixTypes, EveryTileOfBytesIsExact) {
       for (float& value : x->values) value = std::floor(value);
     }
     TestModel model(adapter_, {{"tuning", to_string(tile)}});
-    const ValueId left = model.node("Cast", {model.input(a.shape)}, DType::i8, {{"to", int64_t{3}}});
+    const ValueId left =
+        model.node("Cast", {model.input(a.shape)}, DType::i8, {{"to", int64_t{3}}});
     const ValueId right =
         model.constant(DType::i8, b.shape, std::vector<int8_t>(b.values.begin(), b.values.end()));
     const ValueId sums = model.node("MatMulInteger", {left, right}, DType::i32);

@@ -117,7 +117,9 @@ def test_dynamic_rows():
 
 def test_an_output_on_its_input_is_right():
     graph = Graph(
-        "h = MatMul(x, w)  y = MatMul(h, w)", x=normal(32, 32, std=1e6), w=weights(32, 32, fan_in=32)
+        "h = MatMul(x, w)  y = MatMul(h, w)",
+        x=normal(32, 32, std=1e6),
+        w=weights(32, 32, fan_in=32),
     )
     session = Session(graph, **AUTO)
     feed = graph.feed()

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from graphs import BOOL, F16, F32, Graph, constant, integers, normal
+from graphs import BOOL, F16, F32, Graph, bools, constant, integers, normal
 from harness import (
     DEFAULT_OPTIONS,
     ORT_ERRORS,
@@ -183,3 +183,25 @@ def test_the_blockings_for_few_registers(tuning, head):
     session = check_dynamic(graph, along("length", 37, 150), tuning=tuning)
     if not DEFAULT_OPTIONS:  # Under narrower limits, long heads do not fit the fused kernel.
         assert "item_" in session.dispatches[-1]["shader"]
+
+
+@pytest.mark.parametrize("form", ["added", "chosen"])
+def test_a_long_mask_that_is_data_bounds_the_keys(form):
+    masking = "Add(s, mask)" if form == "added" else "Where(mask, s, lowest)"
+    graph = Graph(
+        f"s = MatMul(q, k)  m = {masking}  w = Softmax(m)  y = MatMul(w, v)",
+        q=normal(2, 1024, 8),
+        k=normal(2, 8, 1030),
+        v=normal(2, 1030, 8),
+        mask=normal(1024, 1030) if form == "added" else bools(1024, 1030),
+        lowest=np.finfo(np.float32).min,
+    )
+    seen = np.tri(1024, 1030, dtype=bool) & ~np.tri(1024, 1030, -200, dtype=bool)
+    seen[5], seen[700, 1029], seen[900, 0] = False, True, True
+    feed = graph.feed()
+    feed["mask"] = (
+        np.where(seen, feed["mask"], graph.constants["lowest"]) if form == "added" else seen
+    )
+    session = Session(graph)
+    session.check(feed)
+    assert session.kernels == ["reduce", "reduce", "attention"]

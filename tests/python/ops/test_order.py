@@ -1,5 +1,7 @@
 """Running sums, sorting, selection and scatter, at sizes on both sides of each change of kernel."""
 
+import re
+
 import numpy as np
 import pytest
 
