@@ -119,7 +119,7 @@ def suppression(boxes: int, bound_ms: float) -> Operator:
 
 
 def scatter(rows: int, width: int, by_rows: bool, bound_ms: float) -> Operator:
-    """Return ScatterElements that adds up rows, or elements, at places that they themselves give."""
+    """Return ScatterElements that adds up rows, or elements, at places that they give."""
     text = f"""keys = {"Slice(x, zero, one, one)" if by_rows else "Identity(x)"}
                places = Mul(keys, spread)  whole = Cast<to = 7>(places)  size = Shape(x)
                at = Expand(whole, size)  y = ScatterElements<reduction = "add">(sums, at, x)"""

@@ -29,6 +29,8 @@ _LEAST_REACH = 0.01
 _MOST_TRIALS = 80
 _MOST_SECONDS = 60
 _DRAWS = 4
+_PRODUCTS = ("Attention", "Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul", "MultiHeadAttention")
+_BF16X3_ROUNDING = 2.0**-18
 
 
 @dataclass(frozen=True)
@@ -148,6 +150,8 @@ class Analysis:
         on_cpu = worst_error(evaluator.run_as_written(number, operands), local, local)
         floats = {n: t for n, t in operands.items() if t.dtype.kind == "f"}
         size = rounding((*floats.values(), *(self._device[name] for name in local)), reduced)
+        if evaluator.operator(number) in _PRODUCTS:
+            size = max(size, _BF16X3_ROUNDING)
         moved = [size]
         for _ in range(_DRAWS):
             nearby = {name: t + disturbance(t, size, random) for name, t in floats.items()}

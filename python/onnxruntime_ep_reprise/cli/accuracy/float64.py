@@ -58,6 +58,9 @@ class Evaluator:
             n for n in names if n not in own and (n in self._trace or self._weight(n) is not None)
         ]
 
+    def operator(self, number: int) -> str:
+        return str(self._whole.nodes[number].op_type)
+
     def outputs(self, number: int) -> list[str]:
         return [name for name in self._whole.made_by([number]) if name in self._trace]
 
