@@ -1,5 +1,6 @@
 #include "base/scalar_op.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <numbers>
@@ -17,15 +18,15 @@ struct Traits {
 };
 
 constexpr auto kTraits = std::to_array<Traits>({
-    {"cast", 1},       {"bitcast", 1},    {"negate", 1},      {"abs", 1},       {"exp", 3},
-    {"expm1", 8},      {"log", 3},        {"log1p", 8},       {"sqrt", 3},      {"sin", 8},
-    {"cos", 8},        {"atan", 8},       {"tanh", 8},        {"erf", 8},       {"gelu", 8},
-    {"sigmoid", 7},    {"floor", 1},      {"ceil", 1},        {"round", 1},     {"fit_half", 1},
-    {"split_bf16", 8}, {"join_bf16", 0},  {"is_nan", 1},      {"invert", 1},    {"add", 1},
-    {"subtract", 1},   {"multiply", 1},   {"divide", 2},      {"remainder", 8}, {"count_steps", 8},
-    {"pow", 8},        {"min", 1},        {"max", 1},         {"and", 1},       {"or", 1},
-    {"xor", 1},        {"shift_left", 1}, {"shift_right", 1}, {"random", 32},   {"equal", 1},
-    {"less", 1},       {"less_equal", 1}, {"select", 1},
+    {"cast", 1},        {"bitcast", 1},    {"negate", 1},     {"abs", 1},         {"exp", 3},
+    {"expm1", 8},       {"log", 3},        {"log1p", 8},      {"sqrt", 3},        {"sin", 8},
+    {"cos", 8},         {"atan", 8},       {"tanh", 8},       {"erf", 8},         {"gelu", 8},
+    {"sigmoid", 7},     {"floor", 1},      {"ceil", 1},       {"round", 1},       {"check_half", 1},
+    {"fit_half", 1},    {"split_bf16", 8}, {"join_bf16", 0},  {"is_nan", 1},      {"invert", 1},
+    {"add", 1},         {"subtract", 1},   {"multiply", 1},   {"divide", 2},      {"remainder", 8},
+    {"count_steps", 8}, {"pow", 8},        {"min", 1},        {"max", 1},         {"and", 1},
+    {"or", 1},          {"xor", 1},        {"shift_left", 1}, {"shift_right", 1}, {"random", 32},
+    {"equal", 1},       {"less", 1},       {"less_equal", 1}, {"select", 1},
 });
 static_assert(kTraits.size() == static_cast<size_t>(ScalarOp::select) + 1);
 

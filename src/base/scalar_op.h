@@ -30,8 +30,9 @@ enum class ScalarOp : uint8_t {
   floor,
   ceil,
   round,  ///< halves go to the even neighbour
-  /// Of an f32 that is about to become an f16. It keeps the smallest values from becoming zero, and
-  /// reports those that are too large. Only the device computes it.
+  /// An f32 as it is. The device, which alone computes it, reports one that is too large for f16.
+  check_half,
+  /// The same, before it becomes an f16. The smallest values are also kept from becoming zero.
   fit_half,
   /// Between an f32 and a u32 with its two parts for bf16x3, the high one above. The device alone
   /// computes these too.

@@ -152,10 +152,8 @@ bool has_few_rows(const Node& node) {
 }
 
 bool checks_range(const Node& node) {
-  if (const auto* product = node.as_if<prim::MatMul>())
-    return product->is_narrowed[0] || product->is_narrowed[1];
-  if (const auto* attention = node.as_if<prim::Attention>()) return attention->is_narrowed;
-  return node.is(ScalarOp::fit_half);
+  return node.has(prim::MatMul::kShares) || node.is(ScalarOp::check_half) ||
+         node.is(ScalarOp::fit_half);
 }
 
 bool is_decoding(const Node& node) {

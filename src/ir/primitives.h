@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <string>
 #include <variant>
 #include <vector>
@@ -183,10 +182,9 @@ struct Normalize {
 /// [batch..., m, k] by [batch..., k, n].
 struct MatMul {
   static constexpr OperandOf<MatMul> kLeft{0}, kRight{1};
-
-  /// For each operand, whether f16 stands in for the model's f32. The kernel then reports a row or
-  /// a column that is too small for f16.
-  std::array<bool, 2> is_narrowed{};
+  /// Only where f16 stands in for the model's f32: [batch..., 1, n], each column's scale over the
+  /// largest. The kernel then reports a row of sums that underflow may have spoiled.
+  static constexpr OperandOf<MatMul> kShares{2};
   bool operator==(const MatMul&) const = default;
 };
 
@@ -214,7 +212,6 @@ struct Attention {
   }
 
   MaskedRows masked_rows;
-  bool is_narrowed = false;  ///< as a `MatMul`'s operands are, and then tiny results are reported
   bool operator==(const Attention&) const = default;
 };
 

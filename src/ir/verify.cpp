@@ -123,7 +123,7 @@ class Verifier {
   }
 
   void operator()(const prim::MatMul&) const {
-    operands(2);
+    operands(2, 3);
     const Tensor left = node_[MatMul::kLeft];
     const Tensor right = node_[MatMul::kRight];
     alike(rows(*left), rows(node_));

@@ -115,19 +115,22 @@ void concatenate_bytes(const Weight& whole, std::byte* to) {
 /// Calls `use` with each f32 matrix of `source`, and the scales of its columns.
 void by_matrices(const Weight& source,
                  const std::function<void(Bytes, const std::vector<float>& scales)>& use) {
-  constexpr int kExponentOfLargest = 14;
+  constexpr int kExponentOfNorm = 14;
   const auto columns = static_cast<size_t>(source.shape.back());
   const size_t size = source.shape[source.shape.size() - 2] * columns * sizeof(float);
   with_bytes(source, [&](Bytes all) {
     for (; !all.empty(); all = all.subspan(size)) {
-      std::vector<float> scales(columns, 0x1p-100F);
+      std::vector<double> squares(columns, 0x1p-200);
       for (size_t row = 0; row < size / sizeof(float); row += columns) {
         for (size_t i = 0; i < columns; ++i) {
-          const float value = std::abs(float_at(all, row + i));
-          scales[i] = value > scales[i] && std::isfinite(value) ? value : scales[i];
+          const double value = float_at(all, row + i);
+          squares[i] += std::isfinite(value) ? value * value : 0;
         }
       }
-      for (float& scale : scales) scale = std::ldexp(1.0F, std::ilogb(scale) - kExponentOfLargest);
+      std::vector<float> scales(columns);
+      std::ranges::transform(squares, scales.begin(), [](double square) {
+        return std::ldexp(1.0F, std::ilogb(std::sqrt(square)) - kExponentOfNorm);
+      });
       use(all.first(size), scales);
     }
   });
@@ -149,7 +152,10 @@ void follow_recipe(const Weight& packed, std::byte* to) {
       });
     case Recipe::Step::column_scales:
       return by_matrices(*recipe.sources[0], [&](Bytes, const std::vector<float>& scales) {
-        to = std::ranges::copy(std::as_bytes(std::span(scales)), to).out;
+        std::vector<float> rows = scales;
+        const float largest = std::ranges::max(scales);
+        for (const float scale : scales) rows.push_back(scale / largest);
+        to = std::ranges::copy(std::as_bytes(std::span(rows)), to).out;
       });
     case Recipe::Step::scale_to_halves:
       return by_matrices(*recipe.sources[0], [&](Bytes from, const std::vector<float>& scales) {
@@ -294,7 +300,7 @@ WeightPtr summed_rows(const WeightPtr& source) {
 }
 
 WeightPtr column_scales(const WeightPtr& source) {
-  return with_axis("scales", DType::f32, -2, 1, {Recipe::Step::column_scales, {source}});
+  return with_axis("scales", DType::f32, -2, 2, {Recipe::Step::column_scales, {source}});
 }
 
 WeightPtr scaled_to_halves(const WeightPtr& source) {

@@ -73,9 +73,10 @@ WeightPtr concatenated(const std::vector<WeightPtr>& parts, int axis);
 WeightPtr packed_in_words(const WeightPtr& source, uint8_t flip);
 /// The i32 sum of the signed bytes along the last axis, which becomes 1.
 WeightPtr summed_rows(const WeightPtr& source);
-/// For each column of f32 matrices, the power of two by which its values suit f16 best.
+/// Two rows for each f32 matrix. The first has the power of two that brings each column's norm to
+/// between 2 ^ 14 and 2 ^ 15, and the second those over the largest of them.
 WeightPtr column_scales(const WeightPtr& source);
-/// In f16, and in units of those.
+/// In f16, and in units of that first row.
 WeightPtr scaled_to_halves(const WeightPtr& source);
 /// Any of those.
 WeightPtr packed_by(const Recipe& recipe);

@@ -50,7 +50,8 @@ std::vector<Tensor> prologue_of_products(Tensor norm, const Consumers& consumers
       return chain;
     }
     const Tensor next = readers[0];
-    const bool only_adapts = next->is(Primitive::reshape) || next->is(ScalarOp::cast);
+    const bool only_adapts =
+        next->is(Primitive::reshape) || next->is(ScalarOp::cast) || next->is(ScalarOp::check_half);
     const bool weighs = (next->is(ScalarOp::multiply) || next->is(ScalarOp::add)) &&
                         std::ranges::all_of(next->inputs, [&](Tensor x) {
                           while (x != last && x->inputs.size() == 1 && !is_anchor(x->primitive()))

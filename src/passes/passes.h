@@ -41,7 +41,7 @@ GraphPtr pack_weights(const Graph& graph);
 
 /// For `precision=auto`, after `optimize`. The weights of f32 products become f16, with a scale for
 /// each column. So do the other operands of a matrix unit, whose range each run has to check.
-GraphPtr narrow_products(const Graph& graph, const Limits& limits);
+GraphPtr narrow_products(GraphPtr graph, const Limits& limits);
 
 /// For a device that multiplies f32 as bf16x3. What the tiles of a large product would each split
 /// again is split once, and stored so.

@@ -1,5 +1,6 @@
 // The forms in which the operands of f32 products are stored for a matrix unit.
 #include <algorithm>
+#include <cmath>
 
 #include "base/contains.h"
 #include "ir/build.h"
@@ -37,11 +38,17 @@ struct Form {
 constexpr Form kHalves{DType::f16};
 constexpr Form kSplit{DType::u32};
 
-/// `x` is converted before it is moved, where the kernel that makes it can store it so. Null if
-/// the host would have to do it, in folding constants.
+/// Whether the host will leave work on `x` to the device, and not fold it as a constant.
+bool is_left_to_device(Tensor x) {
+  return x->type == DType::f32 && !x->is(Primitive::fill) &&
+         !(is_source(x->primitive()) && !x->is(Primitive::input) &&
+           provably_at_most(x->count(), kSmallTensor));
+}
+
+/// `x` is converted before it is moved, where the kernel that makes it can store it so. May be
+/// null.
 Tensor converted(Tensor x, Form form, int moves_left = 16) {
-  if (x->type != DType::f32 || x->is(Primitive::fill) || provably_at_most(x->count(), kSmallTensor))
-    return {};
+  if (!is_left_to_device(x)) return {};
   if (moves_left == 0 || !moves_values(x)) return form.from(x);
   Node moved = *x;
   moved.type = form.type;
@@ -61,37 +68,62 @@ bool convert(std::span<Tensor> operands, Form form) {
   return true;
 }
 
+/// Only one with a weight: the checks rest on knowing the size of one operand.
 Tensor narrow_product(Tensor product, bool has_unit) {
   Graph& graph = *product->graph;
   const Tensor right = product[MatMul::kRight];
-  if (right->type != DType::f32 || is_quantized_weight(right) ||
-      provably_at_most(right->dim(-2), kLongestFullSum) ||
-      provably_at_most(right->dim(-1), kFewRows))
-    return product;
   const Tensor matrix = right->is(Primitive::broadcast) ? right->inputs[0] : right;
-  const bool is_weight = matrix->is(Primitive::constant);
+  if (right->type != DType::f32 || !matrix->is(Primitive::constant) ||
+      part(matrix->shape, matrix->rank() - 2) != part(right->shape, right->rank() - 2) ||
+      provably_at_most(right->dim(-2), kLongestFullSum) ||
+      provably_at_most(right->dim(-1), kFewRows) || !is_left_to_device(product[MatMul::kLeft]))
+    return product;
+  const Tensor both = constant(graph, column_scales(matrix->weight()));
+  const auto row = [&](int number) { return slice(both, both->rank() - 2, number, 1); };
   Node node = *product;
-  const bool on_unit = has_unit && graph.symbols().less(kFewRows, product->dim(-2));
-  if (on_unit && convert(std::span(node.inputs).first(is_weight ? 1 : 2), kHalves))
-    node.operation = MatMul{.is_narrowed = {true, !is_weight}};
-  if (!is_weight) return graph.add(std::move(node));
-  // Without a matrix unit, only a GEMV gains: it reads half the bytes.
-  if (!has_unit && !has_few_rows(node)) return product;
-  const WeightPtr& weight = matrix->weight();
-  node.inputs[1] = widen(broadcast_to(constant(graph, scaled_to_halves(weight)), right->shape));
-  return graph.add(std::move(node)) * constant(graph, column_scales(weight));
+  if (has_unit && graph.symbols().less(kFewRows, product->dim(-2))) {
+    if (!convert(std::span(node.inputs).first(1), kHalves)) return product;
+    node.inputs.push_back(
+        broadcast_to(row(1), joined(part(right->shape, 0, -2), {1, right->dim(-1)})));
+  } else {
+    // Without a matrix unit, only a GEMV gains: it reads half the bytes. A huge activation would
+    // magnify the weights that have underflowed.
+    if (!has_few_rows(node)) return product;
+    node.inputs[0] = apply(ScalarOp::check_half, {node.inputs[0]});
+  }
+  node.inputs[1] =
+      widen(broadcast_to(constant(graph, scaled_to_halves(matrix->weight())), right->shape));
+  return graph.add(std::move(node)) * row(0);
 }
 
-Tensor narrow_attention(Tensor attention, const Limits& limits) {
-  const int64_t head =
-      std::max(attention[Attention::kQuery]->dim(-1).hint(), attention->dim(-1).hint());
+/// The most by which `logits` magnify an error in the scores.
+double gain_of(Tensor logits, std::unordered_map<int, double>& known) {
+  using enum ScalarOp;
+  if (!logits->is(Primitive::elementwise)) return logits->is(Primitive::placeholder) ? 1 : 0;
+  if (const auto found = known.find(logits->id); found != known.end()) return found->second;
+  double gain = 0;
+  for (const Tensor input : logits->inputs) gain += gain_of(input, known);
+  const auto factor = std::ranges::find(logits->inputs, Primitive::fill, &Node::primitive);
+  if (logits->is(multiply) && factor != logits->inputs.end()) {
+    gain *= std::abs((*factor)->fill_value().real);
+  } else if (logits->is(divide) && logits->inputs[1]->is(Primitive::fill)) {
+    gain /= std::abs(logits->inputs[1]->fill_value().real);
+  } else if (gain > 0 &&
+             !contains(std::array{add, subtract, select, min, max, tanh}, logits->op())) {
+    gain = INFINITY;
+  }
+  return known[logits->id] = gain;
+}
+
+/// Underflow in the queries and keys moves the scores little, unless the logits magnify it. In the
+/// values it moves the results no more than narrowing those does, which their reader checks.
+Tensor narrow_attention(Tensor attention) {
+  std::unordered_map<int, double> gains;
   Node node = *attention;
-  if (head > Attention::widest_head(limits.workgroup_bytes) ||
-      !node.graph->symbols().less(kFewQueries, node.dim(-2)) ||
-      !convert(std::span(node.inputs).first(3), kHalves))
-    return attention;
-  std::get<Attention>(node.operation).is_narrowed = true;
-  return attention->graph->add(std::move(node));
+  const bool narrows = gain_of(node[Attention::kLogits], gains) <= 1 &&
+                       node.graph->symbols().less(kFewQueries, node.dim(-2)) &&
+                       convert(std::span(node.inputs).first(3), kHalves);
+  return narrows ? node.graph->add(std::move(node)) : attention;
 }
 
 /// What `x` holds before it is repeated, as in a convolution's windows. Null if the model has that
@@ -140,12 +172,22 @@ GraphPtr split_ahead(const Graph& graph) {
   });
 }
 
-GraphPtr narrow_products(const Graph& graph, const Limits& limits) {
-  const auto has_unit = static_cast<bool>(limits.matrix);
-  return rewrite(graph, [&](Tensor, Tensor node) {
-    if (node->type != DType::f32) return node;
-    if (node->is(Primitive::matmul)) return narrow_product(node, has_unit);
-    return has_unit && node->is(Primitive::attention) ? narrow_attention(node, limits) : node;
+GraphPtr narrow_products(GraphPtr graph, const Limits& limits) {
+  // A cache is mostly updated in place, and such a run could not be done again.
+  const auto writes_cache = [](Tensor x) {
+    return x->is(Primitive::update) && x->as<prim::Update>().of == prim::Update::Of::cache;
+  };
+  if (std::ranges::any_of(graph->live_nodes(), writes_cache)) return graph;
+  graph = rewrite(*graph, [&](Tensor, Tensor node) {
+    const bool is_product = node->is(Primitive::matmul) && node->type == DType::f32;
+    return is_product ? narrow_product(node, static_cast<bool>(limits.matrix)) : node;
+  });
+  const auto consumers = consumers_of(*graph);
+  return rewrite(*graph, [&](Tensor old, Tensor node) {
+    const std::vector<Tensor>& readers = consumers[old->id];
+    const bool is_checked = node->is(Primitive::attention) && readers.size() == 1 &&
+                            readers[0]->is(ScalarOp::fit_half) && !contains(graph->outputs, old);
+    return is_checked ? narrow_attention(node) : node;
   });
 }
 

@@ -141,8 +141,9 @@ class Planner {
       if (!contains(step.nodes, source.name)) step.nodes.push_back(source.name);
     }
     const std::vector<Tensor>& operands = group.anchor ? core->inputs : group.reads;
-    const size_t shown =
-        core->is(Primitive::attention) ? prim::Attention::kLogits.position : operands.size();
+    const size_t shown = core->is(Primitive::attention) ? prim::Attention::kLogits.position
+                         : core->is(Primitive::matmul)  ? prim::MatMul::kShares.position
+                                                        : operands.size();
     for (size_t i = 0; i < shown; ++i)
       step.operands.emplace_back(operands[i]->type, operands[i]->shape);
     step.operands.emplace_back(group.root->type, group.root->shape);
@@ -338,7 +339,7 @@ Program compile(const Graph& graph, const CompileOptions& options) {
   GraphPtr optimized = options.fuse ? optimize(graph, options.target.limits)
                                     : rewrite(graph, [](Tensor, Tensor copy) { return copy; });
   if (options.fuse && options.narrows)
-    optimized = narrow_products(*optimized, options.target.limits);
+    optimized = narrow_products(std::move(optimized), options.target.limits);
   if (options.fuse && prefers_bf16x3(options.target) && !options.target.rounds_operands)
     optimized = split_ahead(*optimized);
   verify(*optimized);

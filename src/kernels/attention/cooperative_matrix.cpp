@@ -224,6 +224,7 @@ class CooperativeMatrixAttention {
     // See `kLongestBf16x3Sum`.
     const bool from_zero = b_.type == MatrixType::bf16;
     std::vector<Value> sums;
+    sums.reserve(results_.size());
     for (const Variable& result : results_)
       sums.push_back((from_zero ? e_.k.matrix_of_sums("more") : result).get());
     const MatrixTile values = b_.value_tile();
@@ -286,8 +287,7 @@ std::optional<Launch> cooperative_matrix_attention(const Job& job, int subgroups
   const Limits& limits = job.target.limits;
   const auto is_half = [&](Tensor x) { return may_be_halves(job, x); };
   // Rounding the weights costs less than rounding the result does.
-  const bool rounds =
-      node.type == DType::f16 || is_half(job.root) || node.as<Attention>().is_narrowed;
+  const bool rounds = node.type == DType::f16 || is_half(job.root);
   const bool in_halves = rounds && is_half(node[Attention::kQuery]) &&
                          is_half(node[Attention::kKey]) && is_half(node[Attention::kValue]);
   // With few queries, splitting the keys and values takes longer than multiplying them in f32.

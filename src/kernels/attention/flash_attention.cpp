@@ -421,8 +421,7 @@ Kernel attention_kernel(const Job& job) {
   }
   // Queries that are counted apart from the keys may be a few new tokens after a cache.
   const Dim keys = node[Attention::kKey]->dim(-1);
-  const bool may_decode =
-      !checks_range(node) && !length.is_constant() && !keys.is_constant() && length != keys;
+  const bool may_decode = !length.is_constant() && !keys.is_constant() && length != keys;
   if (auto split = may_decode ? flash_decoding(job, kFewRows) : std::nullopt) {
     kernel.measure = queries * min(max(length - kFewRows, 0), 1);
     kernel.choices.insert(kernel.choices.begin(), {0, kernel.schedules.size()});

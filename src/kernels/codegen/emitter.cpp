@@ -186,6 +186,10 @@ Number Emitter::compute(const Node& node, const Index& index) {
       if (node.is(ScalarOp::split_bf16))
         return {node.type, split_bf16(shader::fenced(arguments[0].low))};
       if (node.is(ScalarOp::join_bf16)) return {node.type, join_bf16(arguments[0].low)};
+      if (node.is(ScalarOp::check_half)) {
+        range_check().check_size(arguments[0].low);
+        return arguments[0];
+      }
       if (node.is(ScalarOp::fit_half))
         return {node.type, range_check().fitted_to_half(arguments[0].low)};
       if (node.is(ScalarOp::cast) && node.type == DType::f16 && is_float(arguments[0].type) &&
@@ -383,8 +387,6 @@ void Emitter::write(const Index& row, std::span<const MaskedIndex> columns,
                     std::span<const Value> values, Value condition) {
   const Shape& shape = job_.root->shape;
   const bool together = columns.size() == 4 && columns[3].index == columns[0].index + 3;
-  if (job_.anchor->is(Primitive::attention) && checks_range(*job_.anchor))
-    range_check().check_means(values);
   std::vector<Number> run;
   for (size_t i = 0; i < columns.size(); ++i) {
     const Index index = joined(row, {columns[i].index});

@@ -20,36 +20,40 @@ Value is_between(Value magnitude, float low, float high) {
   return magnitude - first < std::bit_cast<uint32_t>(high) - first;
 }
 
-/// Such a device would hide an underflow.
-Value flushes_halves(shader::Builder& k, const Limits& limits) {
-  if (limits.rounds_halves) return false;
-  const Value smallest = bitcast(k.unknown_zero() + Value(kSmallestHalf).bits(), Type::f32);
-  return equal(pack_halves(smallest, smallest), 0);
-}
-
 }  // namespace
 
 RangeCheck::RangeCheck(shader::Builder& k, const Limits& limits)
-    : failed_(k.variable("out_of_range", flushes_halves(k, limits))) {}
+    : k_(k), rounds_halves_(limits.rounds_halves), failed_(k.variable("out_of_range", false)) {}
 
-// A row of zeros is exact, and one that has underflowed must not look like it.
+void RangeCheck::check_size(Value x) const {
+  fail_if(is_between(magnitude_of(x), kLargestHalf, std::numeric_limits<float>::infinity()));
+}
+
+// A row of zeros is exact, and one that has underflowed must not look like it. On a device that
+// flushes the smallest halves it would.
 Value RangeCheck::fitted_to_half(Value x) const {
-  const Value size = magnitude_of(x);
-  fail_if(is_between(size, kLargestHalf, std::numeric_limits<float>::infinity()));
-  return select(is_between(size, 0, kSmallestHalf), kSmallestHalf, x);
+  check_size(x);
+  const Value smallest = bitcast(k_.unknown_zero() + Value(kSmallestHalf).bits(), Type::f32);
+  if (!rounds_halves_) fail_if(equal(pack_halves(smallest, smallest), 0));
+  return select(is_between(magnitude_of(x), 0, kSmallestHalf), kSmallestHalf, x);
 }
 
-void RangeCheck::check_means(std::span<const Value> means) const {
-  Value largest = 0;
-  for (const Value mean : means) largest = max(largest, magnitude_of(mean));
-  fail_if(is_between(largest, 0, 0x1p-16F));
-}
-
-// A half has one of these bits from 2 ^ -13 up.
-Value RangeCheck::are_tiny(Value bits) { return equal(bits & 0x78007800, 0); }
-
-void RangeCheck::check_line(Value bits) const {
-  fail_if(are_tiny(bits) & ~equal(bits & 0x7FFF7FFF, 0));
+// A column's norm is under 2 ^ 15, so underflow moves its sum by about 2 ^ -11. The row is sound if
+// some result is large beside that error of the largest column. Mostly the first one is.
+void RangeCheck::check_row(Value count, const Source& sums, const Source& shares) const {
+  constexpr float kLeastSum = 1;
+  const shader::Variable is_zero = k_.variable("is_zero", true);
+  const shader::Variable is_sound = k_.variable("is_sound", false);
+  k_.loop("vector_index", 0, count, 1, [&](Value vec4) {
+    const shader::Vec4 given = sums(vec4);
+    const shader::Vec4 share = shares(vec4);
+    for (size_t i = 0; i < 4; ++i) {
+      is_zero.set(is_zero.get() & equal(magnitude_of(given[i]), 0));
+      is_sound.set(is_sound.get() | (magnitude_of(given[i] * share[i]) >= Value(kLeastSum).bits()));
+    }
+    k_.when(is_sound.get(), [&] { k_.leave_loop(); });
+  });
+  fail_if(~is_sound.get() & ~is_zero.get());
 }
 
 }  // namespace reprise

@@ -1,7 +1,7 @@
 // Finds the values that f16 cannot hold, in a kernel of `precision=auto`.
 #pragma once
 
-#include <span>
+#include <functional>
 
 #include "shader/builder.h"
 
@@ -16,20 +16,20 @@ class RangeCheck {
   /// Whether this invocation has found any.
   Value has_failed() const { return failed_.get(); }
 
-  /// See `ScalarOp::fit_half`.
+  /// See `ScalarOp::check_half` and `fit_half`.
+  void check_size(Value x) const;
   Value fitted_to_half(Value x) const;
-  /// Attention's results are means of its values, so they show when those have underflowed.
-  void check_means(std::span<const Value> means) const;
 
-  /// `bits` is the OR of words of halves. Whether all those are so small that underflow costs them
-  /// more than rounding does.
-  static Value are_tiny(Value bits);
-  /// Likewise, of a whole row or column.
-  void check_line(Value bits) const;
+  /// Checks a row of a narrowed product, of which `sums` gives `count` vec4s, and `shares` their
+  /// `MatMul::kShares`.
+  using Source = std::function<shader::Vec4(Value vec4)>;
+  void check_row(Value count, const Source& sums, const Source& shares) const;
 
  private:
   void fail_if(Value condition) const { failed_.set(failed_.get() | condition); }
 
+  shader::Builder& k_;
+  bool rounds_halves_;
   shader::Variable failed_;
 };
 

@@ -41,9 +41,6 @@ struct Side {
   int start = 0;
   Value first;  ///< the tile's first row or column
   Value own;    ///< the subgroup's, within the tile
-  /// If it is narrowed, the bits that have been seen in each row or column that this invocation
-  /// has.
-  std::vector<shader::Variable> seen;
 };
 
 class MatrixProduct {
@@ -76,9 +73,6 @@ class MatrixProduct {
     if (mainloop.period > 0) promoted_ = zero_sums("promoted");
     mainloop.emit(e_, place);
     for (size_t i = 0; i < promoted_.size(); ++i) sums_[i].set(sums_[i].get() + promoted_[i].get());
-    for (const Side* side : {&left_, &right_}) {
-      for (const shader::Variable& seen : side->seen) e_.range_check().check_line(seen.get());
-    }
     if (tile_.splits > 1) e_.write_partial(place.split);
     write();
     return e_.launch("matmul", to_string(tile_), tile_.reads_per_flop());
@@ -103,11 +97,6 @@ class MatrixProduct {
     right_.own = named("own_column", team % across * tile_.thread_columns);
     right_.start = left_.shared_tile.vec4s();
     sums_ = zero_sums("sums");
-    for (Side* side : {&left_, &right_}) {
-      if (!job_.anchor->as<prim::MatMul>().is_narrowed[side->factor.is_left ? 0 : 1]) continue;
-      for (int line = 0; line < side->size; line += e_.k.threads())
-        side->seen.push_back(e_.k.variable("seen", 0));
-    }
   }
 
   std::vector<shader::Variable> zero_sums(const char* name) {
@@ -185,31 +174,7 @@ class MatrixProduct {
                                  factor.is_left != factor.along_k);
   }
 
-  /// Reads a row or a column of the shared tile, until it has shown a value that is not tiny.
-  void look_for_normal_values(const Side& side, Value stage) {
-    for (size_t turn = 0; turn < side.seen.size(); ++turn) {
-      const shader::Variable& seen = side.seen[turn];
-      const Value outer = (e_.k.local_index() + turn * e_.k.threads()) % side.size;
-      const auto add_bits = [&](Value k) {
-        if (side.factor.along_k) {
-          const Vec4 words = memory_.load_vec4(side.shared_tile.at(outer, k) + stage + side.start);
-          return seen.set(seen.get() | words[0] | words[1] | words[2] | words[3]);
-        }
-        const Value vec4 = side.shared_tile.at(k, outer) + stage + side.start;
-        seen.set(seen.get() | (memory_.load(vec4 * 4 + outer / 2 % 4) >> outer % 2 * 16 & 0xFFFF));
-      };
-      e_.k.when(RangeCheck::are_tiny(seen.get()), [&] {
-        if (!side.factor.along_k) return e_.k.loop("k", 0, tile_.depth, 1, add_bits);
-        e_.k.loop("k", 0, tile_.depth, std::min(tile_.depth, 64), [&](Value first) {
-          for (int k = 0; k < std::min(tile_.depth, 64); k += 8) add_bits(first + k);
-        });
-      });
-    }
-  }
-
   void multiply(Value stage) {
-    look_for_normal_values(left_, stage);
-    look_for_normal_values(right_, stage);
     for (int k = 0; k < tile_.depth / tile_.slices; k += tile_.unit_depth(unit_)) {
       std::vector<MatrixParts> b(per_strip());
       for (int j = 0; j < per_strip(); ++j) b[j] = operand(right_, stage, j * unit_.columns, k);
@@ -243,6 +208,7 @@ class MatrixProduct {
                              sums_[first * per_strip() + i].get());
       }
       wait_for_team();
+      if (checks_range(*job_.anchor)) check_rows(per_round * unit_.rows, region);
       write_rows(first * unit_.rows, per_round * unit_.rows, region);
     }
   }
@@ -254,21 +220,50 @@ class MatrixProduct {
     return power_of_two(kMostInstructions / std::max(job_.fused.epilogue_cost, 1) / 2, 1, 8);
   }
 
-  /// The subgroups that share a block, one for each slice, add up their sums and finish them.
+  /// The subgroups that share a block, one for each slice, add up their sums.
+  Vec4 total_of(Value row, Value vec4, int region) const {
+    const Value first =
+        subgroup_ / tile_.slices * (tile_.slices * region) + row * sum_pitch() + vec4;
+    Vec4 total = load_sums(first);
+    for (int slice = 1; slice < tile_.slices; ++slice) {
+      const Vec4 more = load_sums(first + slice * region);
+      for (size_t lane = 0; lane < 4; ++lane) total[lane] = total[lane] + more[lane];
+    }
+    return total;
+  }
+
+  /// A last block of few columns is left out, since all its sums may be small by chance.
+  void check_rows(int rows, int region) {
+    const int team = tile_.slices * unit_.subgroup;
+    const Value first = right_.first + right_.own;
+    const Value is_wide = first + kFewRows < e_.at.value(right_.factor.extent);
+    const auto shares = [&](Value vec4) {
+      const MaskedIndex4 columns =
+          e_.at.masked4(first / 4 + vec4, right_.factor.extent, tile_.columns);
+      Vec4 values;
+      for (size_t i = 0; i < 4; ++i) {
+        const Value share =
+            e_.read(job_.anchor[prim::MatMul::kShares], joined(batch_, {0, columns[i].index})).low;
+        values[i] = select(columns[i].inside, share, 0.0);
+      }
+      return values;
+    };
+    e_.k.loop("row", e_.k.local_index() % team, rows, team, [&](Value row) {
+      e_.range_check().check_row(
+          select(is_wide, tile_.thread_columns / 4, 0),
+          [&](Value vec4) { return total_of(row, vec4, region); }, shares);
+    });
+  }
+
   void write_rows(int first_row, int rows, int region) {
     const int team = tile_.slices * unit_.subgroup;
     const int width = tile_.thread_columns / 4;
     const Value member = e_.k.local_index() % team;
-    const Value base = subgroup_ / tile_.slices * (tile_.slices * region);
     const auto write_vec4 = [&](Value turn) {
       const Value item = member + turn * team;
       const Value row = team % width == 0 ? member / width + turn * (team / width) : item / width;
       const Value vec4 = team % width == 0 ? member % width : item % width;
-      Vec4 total = load_sums(base + row * sum_pitch() + vec4);
-      for (int slice = 1; slice < tile_.slices; ++slice) {
-        const Vec4 more = load_sums(base + row * sum_pitch() + vec4 + slice * region);
-        for (size_t lane = 0; lane < 4; ++lane) total[lane] = total[lane] + more[lane];
-      }
+      const Vec4 total = total_of(row, vec4, region);
       const MaskedIndex line =
           e_.at.masked(left_.first + left_.own + first_row + row, left_.factor.extent, tile_.rows);
       e_.write(joined(batch_, {line.index}),

@@ -3,10 +3,25 @@
 import numpy as np
 import pytest
 
-from graphs import F32, Graph, constant, integers, normal, weights
+from graphs import F32, Graph, constant, integers, ints, normal, weights
 from harness import ORT_ERRORS, Reference, Session, bind, counting, run_bound, to_device
 
 AUTO = {"backend": "vulkan", "precision": "auto"}
+
+
+def attention(head, scale=0.25, std=1.0):
+    """With the projection that follows it."""
+    return Graph(
+        f"""a = Attention<scale = {scale}>(q, k, x)  t = Transpose<perm = [0, 2, 1, 3]>(a)
+            r = Reshape(t, rows)  y = MatMul(r, w)""",
+        opset=23,
+        q=normal(3, 8, 20, 16),
+        k=normal(3, 8, 40, 16, std=std),
+        x=normal(3, 8, 40, head),
+        rows=ints(3, 20, -1),
+        w=weights(8 * head, 33, fan_in=head),
+    )
+
 
 MODELS = {
     "products": Graph(
@@ -21,32 +36,21 @@ MODELS = {
         w=weights(16, 8, 3, 3, fan_in=72),
         v=weights(12, 16, 3, 3, fan_in=144),
     ),
-    "attention": Graph(
-        "y = Attention(q, k, x)",
-        opset=23,
-        q=normal(3, 2, 20, 16),
-        k=normal(3, 2, 40, 16),
-        x=normal(3, 2, 40, 16),
-    ),
-    "on the right": Graph(
-        "t = Transpose(x)  p = MatMul(a, t)  y = Transpose(p)", a=normal(20, 50), x=normal(36, 50)
-    ),
-    "by columns": Graph(
-        "t = Transpose(a)  p = MatMul(t, x)  y = Transpose(p)", a=normal(50, 20), x=normal(50, 36)
-    ),
+    "attention": attention(16),
+    "attention of narrow heads": attention(4),
 }
 
 
-def worst_error(session, feed, axis=0):
+def worst_error(session, feed):
     """Of any one row or picture, by its own norm."""
     (y,), (exact,) = session.run(feed), session.reference.run(feed)
-    y, exact = (np.moveaxis(each, axis, 0).astype(float) for each in (y, exact))
+    y, exact = (each.astype(float) for each in (y, exact))
     return max(np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in zip(y, exact, strict=True))
 
 
-def in_f16(session, feed, axis=0):
+def in_f16(session, feed):
     """Check the result, and tell by its error which type gave it."""
-    error = worst_error(session, feed, axis)
+    error = worst_error(session, feed)
     assert error < 2e-3
     return error > 3e-5
 
@@ -58,9 +62,33 @@ def test_one_row_out_of_range_costs_one_run_in_f32(name):
     for scale in (1e6, 1e-6, 1e-30):
         assert in_f16(session, graph.feed())
         feed = graph.feed()
-        feed["x"][(..., -1) if name == "by columns" else -1] *= scale
+        feed["x"][-1] *= scale
         assert not in_f16(session, feed)
     assert in_f16(session, graph.feed())
+
+
+def test_attention_is_narrowed_unless_it_magnifies_its_scores():
+    for graph, narrowed in ((attention(16), True), (attention(16, 3e7, 1e-8), False)):
+        session = Session(graph, **AUTO)
+        assert in_f16(session, graph.feed())
+        assert [
+            d["variant"][0] == "m" for d in session.dispatches if d["kernel"] == "attention"
+        ] == [narrowed]
+
+
+@pytest.mark.parametrize("columns", [slice(None), 47])
+@pytest.mark.parametrize(
+    ("rows", "size"), [(40, 1e-7), (40, 1e-9), (40, 1e13), (1, 1e13), (1, 1e34)]
+)
+def test_a_feature_whose_size_the_weights_undo(rows, size, columns):
+    w = np.random.default_rng(0).standard_normal((64, 48), F32)
+    kept = w[0, columns] / F32(size)
+    w[0] = 0
+    w[0, columns] = kept
+    graph = Graph("y = MatMul(x, w)", x=normal(rows, 64), w=w)
+    feed = graph.feed()
+    feed["x"][:, 0] *= size
+    assert not in_f16(Session(graph, **AUTO), feed)
 
 
 def test_zeros_infinities_and_a_few_tiny_values_are_within_range():
@@ -75,7 +103,8 @@ def test_zeros_infinities_and_a_few_tiny_values_are_within_range():
 
 @pytest.mark.parametrize("rows", [1, 40])
 def test_weights_of_any_size_are_held_in_f16(rows):
-    w = np.random.default_rng(0).standard_normal((64, 48)) * np.logspace(-25, 25, 48)
+    sizes = np.tile(np.logspace(25, -25, 4), 12)
+    w = np.random.default_rng(0).standard_normal((64, 48)) * sizes
     graph = Graph("y = MatMul(x, w)", x=normal(rows, 64), w=w.astype(F32))
     session = Session(graph, **AUTO)
     (y,), (exact,) = session.run(feed := graph.feed()), session.reference.run(feed)
