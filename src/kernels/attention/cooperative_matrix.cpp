@@ -61,10 +61,7 @@ class CooperativeMatrixAttention {
   }
 
   Launch build() {
-    const Shape grid = joined(part(node_.shape, 0, -2), {ceil_divide(node_.dim(-2), b_.queries())});
-    const Index cell = unflatten(e_.group(product(grid)), grid);
-    batch_ = part(cell, 0, -1);
-    first_query_ = named("first_query", e_.at.value(cell.back()) * b_.queries());
+    place_workgroup();
     place_invocation();
     all_ = reach_of_block(e_, node_, batch_, first_query_, b_.queries());
     own_ = reach_of(e_, node_, joined(batch_, {query_.index}));
@@ -98,6 +95,21 @@ class CooperativeMatrixAttention {
   using Operand = OperandOf<Attention>;
 
   Dim key_count() const { return node_[Attention::kKey]->dim(-1); }
+
+  /// Later queries mostly see more keys. Starting those of all heads first leaves no long tail.
+  void place_workgroup() {
+    const Dim blocks = ceil_divide(node_.dim(-2), b_.queries());
+    const Shape batch = part(node_.shape, 0, -2);
+    const bool by_length = is_bounded(node_) && !batch.empty();
+    Shape grid = joined(batch, {blocks});
+    if (by_length) std::swap(grid.back(), grid[batch.size() - 1]);
+    Index cell = unflatten(e_.group(product(grid)), grid);
+    if (by_length) std::swap(cell.back(), cell[batch.size() - 1]);
+    batch_ = part(cell, 0, -1);
+    const Value block = e_.at.value(cell.back());
+    first_query_ =
+        named("first_query", (by_length ? e_.at.value(blocks) - 1 - block : block) * b_.queries());
+  }
 
   void place_invocation() {
     memory_ = e_.k.shared("blocks", Type::u32, int64_t{4} * b_.vec4s());

@@ -89,7 +89,7 @@ def test_a_product_is_tiled_and_takes_its_epilogue():
         "vulkan": ("dotPacked4x8EXT", "roundEven("),
         "opencl": ("dot_bytes", "rint("),
     }[BACKEND]
-    assert dot in product["shader"]
+    assert ("coopMatMulAdd" if "i" in product["variant"] else dot) in product["shader"]
     assert WORKGROUP_MEMORY in product["shader"]
     assert rounding in product["shader"]
 

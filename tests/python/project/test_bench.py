@@ -191,6 +191,15 @@ def test_smoke_run_of_the_single_operators():
     assert result.stdout.count("not judged here") == len(OPERATORS)
 
 
+@pytest.mark.full
+@pytest.mark.parametrize(("mode", "rows"), [("int8", 2), ("auto", 1)])
+def test_smoke_run_of_the_precisions(mode, rows):
+    command = [sys.executable, "-m", "bench.precisions", mode, "--workloads", "minilm", "--smoke"]
+    result = subprocess.run([*command, "--seconds", "0"], capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert result.stdout.count("not judged here") == rows
+
+
 @pytest.mark.parametrize(
     ("ms", "error", "said"), [(0.33, 0, "met"), (0.35, 0, "MISSED"), (0.1, np.nan, "WRONG")]
 )
