@@ -51,6 +51,7 @@ const OperatorTable& operators() {
     add_normalization_operators(*all);
     add_optional_operators(*all);
     add_paged_attention_operators(*all);
+    add_sparse_attention_operators(*all);
     add_pooling_operators(*all);
     add_product_operators(*all);
     add_qlinear_operators(*all);

@@ -82,6 +82,7 @@ void add_movement_operators(OperatorTable& table);
 void add_normalization_operators(OperatorTable& table);
 void add_optional_operators(OperatorTable& table);
 void add_paged_attention_operators(OperatorTable& table);
+void add_sparse_attention_operators(OperatorTable& table);
 void add_pooling_operators(OperatorTable& table);
 void add_product_operators(OperatorTable& table);
 void add_qlinear_operators(OperatorTable& table);

@@ -54,6 +54,7 @@ ARCHITECTURES = {
     "GemmaForCausalLM": {},
     "Gemma2ForCausalLM": SLIDING,
     "Gemma3ForCausalLM": SLIDING,
+    "Gemma3ForConditionalGeneration": SLIDING,
     "Gemma4ForConditionalGeneration": GEMMA_4
     | EXPERTS
     | {"enable_moe_block": True, "top_k_experts": 2},
@@ -65,8 +66,10 @@ ARCHITECTURES = {
     "HunYuanDenseV1ForCausalLM": {},
     "Lfm2ForCausalLM": CONVOLUTIONS,
     "Lfm2MoeForCausalLM": CONVOLUTIONS | EXPERTS | {"num_dense_layers": 1},
+    "Lfm2VlForConditionalGeneration": CONVOLUTIONS,
     "LlamaForCausalLM": {},
     "MistralForCausalLM": {"sliding_window": WINDOW},
+    "Mistral3ForConditionalGeneration": {},
     "NemotronForCausalLM": {"head_dim": 32, "hidden_size": 128},
     "OlmoForCausalLM": {},
     "PhiForCausalLM": {"head_dim": 32, "hidden_size": 128},
@@ -90,7 +93,12 @@ CHAT_TEMPLATE = (
 # At the default level the CPU provider rounds the activations to 8 bits.
 DEFAULTS = {"hf_token": "false", "exclude_embeds": "false", "accuracy_level": 1}
 TINY_TOWER = {"depth": 1, "num_hidden_layers": 1, "hidden_size": 32, "intermediate_size": 32}
-TINY_TOWER |= {"num_heads": 2, "out_hidden_size": 64, "deepstack_visual_indexes": []}
+TINY_TOWER |= {
+    "num_attention_heads": 2,
+    "num_heads": 2,
+    "out_hidden_size": 64,
+    "deepstack_visual_indexes": [],
+}
 
 
 def add_mxfp4_experts(path):
@@ -107,9 +115,9 @@ def add_mxfp4_experts(path):
 def config_as_published(*arguments, **options):
     """The builder reads keys of Gemma's config.json that this version of transformers rewrites."""
     config = transformers.AutoConfig.from_pretrained(*arguments, **options)
-    if config.model_type == "gemma3_text":
-        config.rope_local_base_freq = config.rope_parameters["sliding_attention"]["rope_theta"]
-        config.rope_parameters = config.rope_parameters["full_attention"]
+    if (text := config.get_text_config()).model_type == "gemma3_text":
+        text.rope_local_base_freq = text.rope_parameters["sliding_attention"]["rope_theta"]
+        text.rope_parameters = text.rope_parameters["full_attention"]
     if config.model_type.startswith("gemma4"):
         config.text_config.allow_global_per_layer_attribute_access = True
         config.allow_global_per_layer_attribute_access = True

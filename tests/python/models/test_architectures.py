@@ -24,8 +24,10 @@ PROMPT = [5, 17, 42]
 NOT_ON_CPU = {"cpu": {"Gemma4ForConditionalGeneration"}}
 NOT_ON_CPU["webgpu"] = NOT_ON_CPU["cpu"] | {
     "Gemma3ForCausalLM",
+    "Gemma3ForConditionalGeneration",
     "Lfm2ForCausalLM",
     "Lfm2MoeForCausalLM",
+    "Lfm2VlForConditionalGeneration",
     "Qwen3ForCausalLM",
 }
 
