@@ -57,6 +57,7 @@ def parse_arguments() -> argparse.Namespace:
         choices=language_models.MODELS,
         help="time 4-bit language models instead of the workloads; default: all",
     )
+    add("--accuracy-level", type=int, default=0, help="of the language models' MatMulNBits")
     add("--precision", choices=TOLERANCES, default="f32")
     add("--dynamic", action="store_true", help="export with dynamic batch and length")
     add("--exporter", choices=("torchscript", "dynamo"), default="torchscript")

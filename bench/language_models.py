@@ -191,11 +191,14 @@ def measure(name: str, workers: dict[str, Worker], arguments: argparse.Namespace
         f"{name} 4 tokens to verify": Step(config, 511 // scale, 4),
     }
     model = arguments.cache / f"llama-{name}{'-smoke' * arguments.smoke}.onnx"
-    weight_bytes = write_model(model, config)
+    weight_bytes, exact = write_model(model, config), model
+    if level := arguments.accuracy_level:
+        model = model.with_stem(f"{model.stem}-level-{level}")
+        write_model(model, replace(config, accuracy_level=level))
     for who, worker in workers.items():
         worker.send("probe", load, (who, model, list(steps.values())), 0)
     with ThreadPoolExecutor(1) as pool:
-        references = pool.submit(reference_logits, model, list(steps.values()))
+        references = pool.submit(reference_logits, exact, list(steps.values()))
         loaded = {who: worker.receive() for who, worker in workers.items()}
     rows: Record = {}
     for number, (label, step) in enumerate(steps.items()):

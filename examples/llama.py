@@ -32,6 +32,7 @@ class Config:
     positions: int = 8192
     theta: float = 500_000
     epsilon: float = 1e-5
+    accuracy_level: int = 0  # Of MatMulNBits. At 4 a provider may round activations to 8 bits.
 
     def cache_shape(self, capacity: int, batch: int = 1) -> tuple[int, int, int, int]:
         """Return the shape of one layer's keys, or values."""
@@ -105,6 +106,7 @@ class Builder:
             return self.add("MatMul", [x, self.constant(f"{name}.weight", matrix.T)], name)
         inputs = [x, *(self.constant(f"{name}.{key}", part) for key, part in vars(matrix).items())]
         sizes = {"N": rows, "K": columns, "bits": 4, "block_size": BLOCK}
+        sizes["accuracy_level"] = self.config.accuracy_level
         return self.add("MatMulNBits", inputs, name, domain=MICROSOFT, **sizes)
 
     def norm(self, name: str, x: str, skip: str | None) -> tuple[str, str]:

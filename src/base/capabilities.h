@@ -62,6 +62,7 @@ struct Capabilities {
   Limits limits;
   Vendor vendor = Vendor::other;
   bool unified_memory = false;  ///< the host can write the device's buffers, at no cost to kernels
+  bool emulates_dots = false;   ///< a packed dot product is known to take many instructions
 };
 
 /// Buffers are sized in multiples of this, so that the vector that holds a tensor's last element

@@ -109,7 +109,7 @@ void parse_pending_dispatches(const Given& given, Options& options) {
 void parse_precision(const Given& given, Options& options) {
   options.rounds_operands = given.one_of({"f32", "auto", "f16", "ieee"}) == "f16";
   options.narrows = given.value == "auto";
-  options.splits_operands = given.value != "ieee";
+  options.ieee = given.value == "ieee";
 }
 
 void parse_tuning(const Given& given, Options& options) {
@@ -240,7 +240,12 @@ Target target_for(const Options& options, const Device& device) {
   // A software driver takes many minutes to compile one of a GPU's matrix tiles.
   if (options.tuned_as != nullptr && device.capabilities().kind == AdapterKind::software)
     target.limits.matrix = {};
-  if (!options.splits_operands) target.limits.matrix.bf16 = false;
+  if (options.ieee) target.limits.matrix.bf16 = false;
+  // Such a product has up to six tensors besides those of its epilogue.
+  target.rounds_to_bytes = !options.ieee && !target.limits.matrix &&
+                           target.device.core.dots_bytes &&
+                           (options.tuned_as != nullptr || !device.capabilities().emulates_dots) &&
+                           target.limits.storage_bindings >= 8;
   require(!options.tile || options.tile->fits(target.limits),
           "the tile of the option tuning does not fit this device");
   return target;

@@ -26,7 +26,7 @@ struct Options {
   std::optional<Limits> limits;     ///< instead of the device's
   bool rounds_operands = false;     ///< see `Target`
   bool narrows = false;             ///< see `CompileOptions`
-  bool splits_operands = true;      ///< f32 may be multiplied as bf16x3
+  bool ieee = false;                ///< f32 is multiplied as it is: neither as bf16x3 nor as bytes
   bool fuse = true;
   const DeviceDescription* tuned_as = nullptr;  ///< instead of the device's own
   bool tuning_file = true;

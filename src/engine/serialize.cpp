@@ -48,12 +48,14 @@ REPRISE_FIELDS(Program, symbols, symbol_sources, limits, pace, inputs, outputs, 
                notes, ir)
 REPRISE_FIELDS(OnnxNode, name, domain, type, version, inputs, outputs, attributes, bodies, captures)
 REPRISE_FIELDS(Tile, rows, columns, depth, thread_rows, thread_columns, slices, splits, matrix)
-REPRISE_FIELDS(Core, lanes, registers, shared_bytes, subgroup, thread_registers, operand_copies)
+REPRISE_FIELDS(Core, lanes, registers, shared_bytes, subgroup, thread_registers, operand_copies,
+               dots_bytes)
 REPRISE_FIELDS(DeviceDescription, cores, flops, unroll, tiles, core)
 REPRISE_FIELDS(ProductSize, batch, rows, columns, depth)
 REPRISE_FIELDS(Winner, type, size, tile, met_matrices)
 REPRISE_FIELDS(Tuning, forced, winners)
-REPRISE_FIELDS(Target, limits, device, print, rounds_operands, pace, tuning, list, short_shaders)
+REPRISE_FIELDS(Target, limits, device, print, rounds_operands, pace, tuning, list, short_shaders,
+               rounds_to_bytes)
 REPRISE_FIELDS(CompileOptions, target, fuse, keep_ir, narrows)
 REPRISE_FIELDS(CompiledStage, program, outputs, rest)
 

@@ -126,6 +126,8 @@ struct Dequantize {
 
   int bits;
   Dim block;  ///< how many fields share a scale and a zero point
+  bool takes_bytes =
+      false;  ///< the model lets the other operand of its product be rounded to 8 bits
   bool operator==(const Dequantize&) const = default;
 };
 

@@ -34,7 +34,7 @@ struct Details {
   std::string operator()(const prim::Pad& p) const { return cat(' ', p.before, (*this)(p.filler)); }
   std::string operator()(const prim::Concat& p) const { return cat(" axis=", p.axis); }
   std::string operator()(const prim::Dequantize& p) const {
-    return cat(" bits=", p.bits, " block=", p.block);
+    return cat(" bits=", p.bits, " block=", p.block, p.takes_bytes ? " takes_bytes" : "");
   }
   std::string operator()(const prim::Copy& p) const {
     return nth(p.purpose, {" output", " materialize", " workspace"});

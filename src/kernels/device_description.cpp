@@ -77,12 +77,13 @@ constexpr Core kRdna{64, 65536, 64 << 10, 32, 256, 2};
 /// An Xe2 core: eight vector engines of 16 lanes, each with eight threads of 128 registers.
 constexpr Core kXe{128, 131072, 128 << 10, 16, 128};
 /// 208 KiB of registers, of which an invocation has 256 halves.
-constexpr Core kAppleCore{128, 53248, 60 << 10, 32, 128};
+constexpr Core kAppleCore{128, 53248, 60 << 10, 32, 128, 1, false};
 /// An invocation may have 192 registers, but half of that leaves twice the waves to hide latency.
 constexpr Core kAdreno{256, 98304, 32 << 10, 64, 96};
 /// Valhall and later. Its workgroup memory is the ordinary cache.
 constexpr Core kMali{64, 32768, 32 << 10, 16, 64};
-constexpr Core kUnknownCore{128, 65536, 64 << 10, 32, 128};
+constexpr Core kUnknownCore{128, 65536, 64 << 10, 32, 128, 1, false};
+constexpr Core kSoftwareCore{.dots_bytes = false};
 
 struct Row {
   std::optional<Vendor> vendor;
@@ -98,7 +99,7 @@ using enum AdapterKind;
 constexpr std::array kDevices{
     Row{{}, discrete, "H100", {132, 1e13, true, kHopperTiles}, "gpu"},
     Row{{}, discrete, "H200", {132, 1e13, true, kHopperTiles}},
-    Row{{}, software, "", {4, 1.6e10, false, kSoftwareTiles}},
+    Row{{}, software, "", {4, 1.6e10, false, kSoftwareTiles, kSoftwareCore}},
     Row{Vendor::nvidia, discrete, "", {48, 1.5e12, true, kGpuTiles}},
     Row{Vendor::nvidia, {}, "", {12, 2e11, true, kGpuTiles}},
     Row{Vendor::amd, discrete, "", {48, 1.5e12, true, kAmdTiles, kRdna}, "amd"},

@@ -19,6 +19,7 @@ struct Core {
   int thread_registers = INT32_MAX;
   /// How many times a subgroup holds each element of a matrix operand.
   int operand_copies = 1;
+  bool dots_bytes = true;  ///< a packed dot product is one instruction
 };
 
 /// How much work fills the device, for each family. With less, a kernel splits its work further.

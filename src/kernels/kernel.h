@@ -23,6 +23,7 @@ struct Target {
   shader::Printer list = nullptr;  ///< for readers, where `print` gives no text
   /// A browser translates each shader before the first result, in a time that follows its length.
   bool short_shaders = false;
+  bool rounds_to_bytes = false;  ///< activations are, where the model allows it
 
   /// The invocations of a workgroup that gains from having many. Every device allows 128.
   int wide_group() const { return limits.workgroup_threads >= 256 ? 256 : 128; }

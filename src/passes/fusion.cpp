@@ -27,12 +27,13 @@ bool in_memory(Tensor x) { return x->is(Primitive::input) || x->is(Primitive::co
 
 bool is_single(Tensor x) { return x->count() == 1; }
 
-/// What a product's matrix takes beyond its own binding: scales, zero points, and a choice.
+/// What a product's operands take beyond a binding each: scales, zero points, and a choice.
 int decoding_bindings(Tensor anchor) {
   if (!anchor->is(Primitive::matmul)) return 0;
   const Tensor matrix = anchor[prim::MatMul::kRight];
   if (!is_quantized_weight(matrix)) return chooses_matrices(matrix) ? 1 : 0;
-  return chooses_matrices(beneath_views(matrix)[prim::Dequantize::kWords]) ? 3 : 2;
+  const int left_scales = anchor[prim::MatMul::kLeft]->is(Primitive::dequantize) ? 1 : 0;
+  return left_scales + (chooses_matrices(beneath_views(matrix)[prim::Dequantize::kWords]) ? 3 : 2);
 }
 
 std::vector<Tensor> isolate_outputs(Graph& graph, const Limits& limits, bool fuse) {

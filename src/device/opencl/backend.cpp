@@ -75,8 +75,9 @@ Limits limits_of(cl_device_id device) {
 
 Adapter describe(cl_platform_id platform, cl_device_id device) {
   const auto vendor_id = property<cl_uint>(device, CL_DEVICE_VENDOR_ID);
-  const Capabilities capabilities = capabilities_of(text_property(device, CL_DEVICE_NAME),
-                                                    kind_of(device), vendor_id, limits_of(device));
+  Capabilities capabilities = capabilities_of(text_property(device, CL_DEVICE_NAME),
+                                              kind_of(device), vendor_id, limits_of(device));
+  capabilities.emulates_dots = true;
   return {.backend = "opencl",
           .api = version_of(device),
           .driver = cat(text_property(device, CL_DEVICE_VENDOR), ' ',

@@ -227,6 +227,8 @@ std::vector<Found> enumerate(VkInstance instance, Debugging debugging) {
                       .preferred = report.policy().preferred,
                       .reason = report.policy().reason},
                      std::to_array(report.is11.deviceUUID)});
+    found.back().adapter.capabilities.emulates_dots =
+        report.is13.integerDotProduct4x8BitPackedSignedAccelerated != VK_TRUE;
   }
   return found;
 }

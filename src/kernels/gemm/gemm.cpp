@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "ir/quantized_weight.h"
 #include "kernels/codegen/matrix_tile.h"
+#include "kernels/gemm/byte_blocks.h"
 
 namespace reprise {
 namespace {
@@ -67,7 +68,13 @@ MatrixType matrix_type(const Job& job) {
   return may_be_f16(job) ? MatrixType::f16 : MatrixType::bf16;
 }
 
+/// K, in what a tile's `depth` counts.
+Dim tiled_depth(const Job& job) {
+  return job.anchor[prim::MatMul::kLeft]->dim(-1) / (multiplies_byte_blocks(job) ? 4 : 1);
+}
+
 bool suits(const Job& job, const Tile& tile) {
+  if (multiplies_byte_blocks(job) && !suits_byte_blocks(tile, job.target.limits)) return false;
   // Only the kernel for matrix units checks its operands.
   return tile.fits(job.target.limits) &&
          (tile.matrix ? tile.matrix == matrix_type(job) : !checks_range(*job.anchor));
@@ -75,7 +82,7 @@ bool suits(const Job& job, const Tile& tile) {
 
 /// Each split needs a step of K to itself.
 int64_t most_splits(const Job& job, const Tile& tile) {
-  const Dim depth = job.anchor[prim::MatMul::kLeft]->dim(-1);
+  const Dim depth = tiled_depth(job);
   return depth.is_constant() ? std::max<int64_t>(ceil_divide(depth.hint(), tile.depth), 1) : 1;
 }
 
@@ -247,7 +254,7 @@ TilePlace place_tile(Emitter& e, const Job& job, const Tile& tile) {
       joined(joined({tile.splits}, part(job.root->shape, 0, -2)),
              {ceil_divide(node.dim(-2), tile.rows), ceil_divide(node.dim(-1), tile.columns)});
   const Index cell = unflatten(e.group(product(grid)), grid);
-  const Dim steps = ceil_divide(node[prim::MatMul::kLeft]->dim(-1), tile.depth);
+  const Dim steps = ceil_divide(tiled_depth(job), tile.depth);
   return {part(cell, 1, -2),
           named("first_row", e.at.value(cell[cell.size() - 2]) * tile.rows),
           named("first_column", e.at.value(cell.back()) * tile.columns),
@@ -289,6 +296,7 @@ Kernel gemm_kernel(const Job& job) {
       return size.rows <= most_rows && &size != &samples.back();
     });
   }
+  for (ProductSize& size : samples) size.depth = typical(tiled_depth(job));
   add_tiled_schedules(job, samples, kernel);
   return kernel;
 }

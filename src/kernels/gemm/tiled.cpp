@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "ir/quantized_weight.h"
 #include "kernels/codegen/tile_loader.h"
+#include "kernels/gemm/byte_blocks.h"
 #include "kernels/gemm/mainloop.h"
 
 namespace reprise {
@@ -15,12 +17,14 @@ using shader::Vec4;
 /// memory, so that both sides of the copy move whole vec4s.
 class SharedTile {
  public:
-  SharedTile(Emitter& e, const Factor& factor, int size, int per_thread, int depth)
-      : e_(e), factor_(factor), size_(size), per_thread_(per_thread), depth_(depth) {}
+  SharedTile(Emitter& e, const Factor& factor, int size, int per_thread, int depth, bool in_blocks)
+      : e_(e), factor_(factor), size_(size), per_thread_(per_thread), depth_(depth) {
+    if (in_blocks) blocks_.emplace(e, factor, size, depth);
+  }
 
   int vec4s() const { return loader().lines * pitch(); }
   int threads() const { return size_ / per_thread_; }
-  bool along_k() const { return factor_.along_k; }
+  bool along_k() const { return blocks_ || factor_.along_k; }
 
   void place(shader::Array memory, int start, Index batch, Value first, Value thread) {
     memory_ = memory;
@@ -32,20 +36,37 @@ class SharedTile {
 
   /// This invocation's share of the tile at `step` of K.
   std::vector<Vec4> fetch(Dim step) {
-    return loader().fetch(e_.k, [&](Value line, Value vec4) {
+    if (blocks_) return blocks_->fetch(batch_, first_, step);
+    const int run = loader().run;
+    return loader().fetch_runs(e_.k, [&](Value line, Value piece) {
       const std::vector<MaskedIndex> k =
-          factor_.k_run(e_, step, depth_, along_k() ? vec4 : line, along_k() ? 4 : 1);
+          factor_.k_run(e_, step, depth_, along_k() ? piece : line, along_k() ? 4 * run : 1);
       const MaskedIndex4 outer = along_k()
                                      ? same(e_.at.masked(first_ + line, factor_.extent, size_))
-                                     : e_.at.masked4(first_ / 4 + vec4, factor_.extent, size_);
-      Vec4 values;
-      for (size_t lane = 0; lane < 4; ++lane)
-        values[lane] = factor_.read(e_, batch_, outer[lane], k[lane % k.size()]);
+                                     : e_.at.masked4(first_ / 4 + piece, factor_.extent, size_);
+      std::vector<Vec4> values(run);
+      for (size_t i = 0; i < 4 * values.size(); ++i)
+        values[i / 4][i % 4] = factor_.read(e_, batch_, outer[i % 4], k[i % k.size()]);
       return values;
     });
   }
 
-  void store(const std::vector<Vec4>& fetched) { loader().store(e_.k, memory_, start_, fetched); }
+  void store(const std::vector<Vec4>& fetched) {
+    if (blocks_) return blocks_->store(memory_, start_, pitch(), fetched);
+    loader().store(e_.k, memory_, start_, fetched);
+  }
+
+  struct Block {
+    std::array<Vec4, kBlockWords / 4> words;
+    Value scale;
+  };
+
+  /// That `block` of the step, of this invocation's operand `n`.
+  Block block(int n, Value block) const {
+    const Value first = thread_ * pitch() + block * 2 + (start_ + n * threads() * pitch());
+    return {{memory_.load_vec4(first), memory_.load_vec4(first + 1)},
+            blocks_->scale(thread_ + n * threads(), block)};
+  }
 
   /// This invocation's operands for position `4 * k_vec4 + lane` of the step; lanes come in order.
   std::vector<Value> operands(Value k_vec4, int lane) {
@@ -90,7 +111,11 @@ class SharedTile {
   int pitch() const { return along_k() ? width() | 1 : width(); }
 
   TileLoader loader() const {
-    return {along_k() ? size_ : depth_, width(), pitch(), TileLoader::Order::strided};
+    TileLoader tile{along_k() ? size_ : depth_, width(), pitch(), TileLoader::Order::strided};
+    // Quantised neighbours share a word and a scale, which one invocation then reads once.
+    if (along_k() && quantized_weight(factor_.tensor))
+      tile.run = longest_run(tile, e_.k.threads(), 8);
+    return tile;
   }
 
   Emitter& e_;
@@ -98,6 +123,7 @@ class SharedTile {
   int size_;
   int per_thread_;
   int depth_;
+  std::optional<ByteBlocks> blocks_;
   shader::Array memory_;
   int start_ = 0;
   Index batch_;
@@ -111,11 +137,12 @@ class TiledProduct {
   TiledProduct(const Job& job, const Tile& tile)
       : job_(job),
         tile_(tile),
+        in_blocks_(multiplies_byte_blocks(job)),
         e_(job, tile.threads()),
         left_factor_(job, true),
         right_factor_(job, false),
-        left_(e_, left_factor_, tile.rows, tile.thread_rows, tile.depth),
-        right_(e_, right_factor_, tile.columns, tile.thread_columns, tile.depth) {}
+        left_(e_, left_factor_, tile.rows, tile.thread_rows, tile.depth, in_blocks_),
+        right_(e_, right_factor_, tile.columns, tile.thread_columns, tile.depth, in_blocks_) {}
 
   Launch build() {
     const TilePlace place = place_tile(e_, job_, tile_);
@@ -132,7 +159,7 @@ class TiledProduct {
               left_.store(tiles.first);
               right_.store(tiles.second);
             },
-        .multiply = [&](Value) { multiply(); }};
+        .multiply = [&](Value) { in_blocks_ ? multiply_blocks() : multiply(); }};
     mainloop.emit(e_, place);
 
     if (tile_.splits > 1) e_.write_partial(place.split);
@@ -141,18 +168,19 @@ class TiledProduct {
     } else {
       for (int vec4 = 0; vec4 < sum_vec4s(); ++vec4) write(vec4, sums(vec4));
     }
-    return e_.launch("matmul", to_string(tile_), tile_.reads_per_flop());
+    return e_.launch("matmul", to_string(tile_), tile_.reads_per_flop() / (in_blocks_ ? 4 : 1));
   }
 
  private:
   int sum_vec4s() const { return tile_.thread_rows * tile_.thread_columns / 4; }
   int slice_threads() const { return tile_.threads() / tile_.slices; }
+  shader::Type memory_type() const { return in_blocks_ ? shader::Type::u32 : left_factor_.type(); }
 
   void place_shared_tiles(const TilePlace& place) {
     batch_ = place.batch;
     memory_vec4s_ = std::max(left_.vec4s() + right_.vec4s(),
                              tile_.slices > 1 ? tile_.threads() * tile_.slices : 0);
-    memory_ = e_.k.shared("tiles", left_factor_.type(), int64_t{4} * memory_vec4s_);
+    memory_ = e_.k.shared("tiles", memory_type(), int64_t{4} * memory_vec4s_);
     slice_ = tile_.slices > 1 ? named("slice", e_.k.local_index() / slice_threads()) : Value(0);
     thread_ = tile_.slices > 1 ? e_.k.local_index() % slice_threads() : e_.k.local_index();
     // Each pair of invocations shares its columns and each other pair its rows, which halves the
@@ -173,9 +201,34 @@ class TiledProduct {
           sums_[i].set(multiply_add(a[i / b.size()], b[i % b.size()], sums_[i].get()));
       }
     };
-    if (!job_.target.device.unroll || (job_.target.short_shaders && vec4s > 1))
-      return e_.k.loop("vector_index", 0, vec4s, 1, multiply_vec4);
-    for (int vec4 = 0; vec4 < vec4s; ++vec4) multiply_vec4(vec4);
+    repeat("vector_index", vec4s, multiply_vec4);
+  }
+
+  void multiply_blocks() {
+    const int blocks = tile_.depth / kBlockWords / tile_.slices;
+    repeat("block", blocks, [&](Value own) {
+      const Value block = slice_ * blocks + own;
+      std::vector<SharedTile::Block> columns(tile_.thread_columns);
+      for (int n = 0; n < tile_.thread_columns; ++n) columns[n] = right_.block(n, block);
+      auto sum = sums_.begin();
+      for (int n = 0; n < tile_.thread_rows; ++n) {
+        const SharedTile::Block a = left_.block(n, block);
+        for (const SharedTile::Block& b : columns) {
+          Value dot = 0;
+          for (size_t i = 0; i < kBlockWords; ++i)
+            dot = multiply_add(a.words[i / 4][i % 4], b.words[i / 4][i % 4], dot);
+          const Value real = convert(bitcast(dot, shader::Type::i32), shader::Type::f32);
+          sum->set(fma(real, a.scale * b.scale, sum->get()));
+          ++sum;
+        }
+      }
+    });
+  }
+
+  void repeat(const char* name, int count, const std::function<void(Value)>& body) {
+    if (!job_.target.device.unroll || (job_.target.short_shaders && count > 1))
+      return e_.k.loop(name, 0, count, 1, body);
+    for (int i = 0; i < count; ++i) body(i);
   }
 
   Vec4 sums(int vec4) const {
@@ -189,6 +242,13 @@ class TiledProduct {
              values, row.inside);
   }
 
+  static Vec4 as(shader::Type type, Vec4 values) {
+    for (Value& value : values) value = bitcast(value, type);
+    return values;
+  }
+
+  Vec4 load_sums(Value vec4) const { return as(left_factor_.type(), memory_.load_vec4(vec4)); }
+
   /// The slices exchange their sums through the tiles' memory, and each finishes its share.
   void write_sum_of_slices() {
     const int threads = tile_.threads();
@@ -197,13 +257,13 @@ class TiledProduct {
       const int count = std::min(per_round, sum_vec4s() - first);
       e_.k.barrier();
       for (int i = 0; i < count; ++i)
-        memory_.store_vec4(e_.k.local_index() + i * threads, sums(first + i));
+        memory_.store_vec4(e_.k.local_index() + i * threads, as(memory_type(), sums(first + i)));
       e_.k.barrier();
       for (int i = 0; i < count; i += tile_.slices) {
         const Value base = slice_ * threads + thread_;
-        Vec4 total = memory_.load_vec4(base + i * threads);
+        Vec4 total = load_sums(base + i * threads);
         for (int slice = 1; slice < tile_.slices; ++slice) {
-          const Vec4 more = memory_.load_vec4(base + (i * threads + slice * slice_threads()));
+          const Vec4 more = load_sums(base + (i * threads + slice * slice_threads()));
           for (size_t lane = 0; lane < 4; ++lane) total[lane] = total[lane] + more[lane];
         }
         write(slice_ + (first + i), total);
@@ -213,6 +273,7 @@ class TiledProduct {
 
   const Job& job_;
   Tile tile_;
+  bool in_blocks_;
   Emitter e_;
   Factor left_factor_;
   Factor right_factor_;

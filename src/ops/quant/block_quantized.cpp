@@ -40,8 +40,9 @@ Tensor decoded_weights(Context& c, const Shape& shape, int64_t width, int64_t bl
       : is_float(c[3]->type)
           ? reshape(c[3], {n, blocks})
           : bit_fields(reshape(c[3], {n, ceil_divide(blocks * width, 8)}), width, blocks);
+  const bool takes_bytes = c.integer("accuracy_level", 0) == 4;
   if (!c.has(4)) {
-    return c.graph().add({prim::Dequantize{static_cast<int>(width), block},
+    return c.graph().add({prim::Dequantize{static_cast<int>(width), block, takes_bytes},
                           DType::f32,
                           shape,
                           {words, scales, zeros}});
@@ -163,8 +164,7 @@ void add_block_quantized_operators(OperatorTable& table) {
       .ignores("training_mode");
   table.add("MatMulNBits", 1, matmul_n_bits, kMicrosoftDomain)
       .inputs(6)
-      .reads("K N bits block_size weight_prepacked")
-      .ignores("accuracy_level");
+      .reads("K N accuracy_level bits block_size weight_prepacked");
 }
 
 }  // namespace reprise

@@ -21,7 +21,7 @@ def packed(levels, bits):
 class Product:
     """A MatMulNBits node, and its definition in float64."""
 
-    def __init__(self, bits, block, k, n, zeros, dtype=F32):
+    def __init__(self, bits, block, k, n, zeros, dtype=F32, level=0):
         rng, blocks = np.random.default_rng(0), -(-k // block)
         levels = rng.integers(0, 2**bits, (n, blocks, block))
         scales = (rng.uniform(-2, 2, (n, blocks)) / 2**bits / k**0.5).astype(dtype)
@@ -35,7 +35,8 @@ class Product:
         decoded = (levels - points[..., None].astype(float)) * scales[..., None]
         self.matrix = decoded.reshape(n, -1)[:, :k].T
         self.graph = Graph(
-            f"""y = com.microsoft.MatMulNBits<K = {k}, N = {n}, bits = {bits}, block_size = {block}>
+            f"""y = com.microsoft.MatMulNBits<K = {k}, N = {n}, bits = {bits}, block_size = {block},
+                                              accuracy_level = {level}>
                 (x, q, s, {"z" if zeros else '""'}, "", b)""",
             x=normal("rows", k, dtype=dtype),
             q=packed(levels, bits),
