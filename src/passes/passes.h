@@ -49,7 +49,7 @@ GraphPtr split_ahead(const Graph& graph);
 
 /// For a device with packed dot products, after `optimize`. What meets a weight that `takes_bytes`
 /// is rounded to bytes, with a scale for each block.
-GraphPtr quantize_activations(GraphPtr graph);
+GraphPtr quantize_activations(GraphPtr graph, const Limits& limits);
 
 /// Credits `result` with the operators of the nodes from `root` back to, but not including, `kept`.
 void absorb(Tensor result, Tensor root, const std::vector<Tensor>& kept);

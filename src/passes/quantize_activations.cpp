@@ -10,12 +10,19 @@
 namespace reprise {
 namespace {
 
-/// A few rows wait for the weights and not for arithmetic, so they would only lose digits.
-bool takes_bytes(Tensor node) {
+bool takes_bytes(Tensor node, const Limits& limits) {
   if (!node->is(Primitive::matmul)) return false;
   const Tensor weight = quantized_weight(node[prim::MatMul::kRight]);
-  return weight && weight->as<prim::Dequantize>().takes_bytes && has_byte_blocks(weight) &&
-         !node->graph->symbols().at_most(node->dim(-2), kFewRows);
+  if (!weight || !weight->as<prim::Dequantize>().takes_bytes || !has_byte_blocks(weight))
+    return false;
+  Symbols& symbols = node->graph->symbols();
+  // A GEMV waits for memory and not for arithmetic, so it would only lose digits.
+  if (symbols.at_most(node->dim(-1), kFewRows) || symbols.at_most(node->dim(-2), kFewRows))
+    return false;
+  // The scales take a binding, which tensors in several segments may not leave.
+  return std::ranges::all_of(
+      std::array{node, node[prim::MatMul::kLeft], weight[prim::Dequantize::kWords]},
+      [&](Tensor x) { return symbols.at_most(x->count(), limits.binding_bytes / 4); });
 }
 
 /// The largest element of each block becomes 127 steps. An infinity or a NaN spoils its scale.
@@ -37,11 +44,11 @@ Tensor rounded_to_bytes(Tensor x) {
 
 }  // namespace
 
-GraphPtr quantize_activations(GraphPtr graph) {
-  if (std::ranges::none_of(graph->live_nodes(), takes_bytes)) return graph;
-  return rewrite(*graph, [](Tensor, Tensor node) {
-    return takes_bytes(node) ? with_input(*node, rounded_to_bytes(node[prim::MatMul::kLeft]))
-                             : node;
+GraphPtr quantize_activations(GraphPtr graph, const Limits& limits) {
+  const auto rounds = [&](Tensor node) { return takes_bytes(node, limits); };
+  if (std::ranges::none_of(graph->live_nodes(), rounds)) return graph;
+  return rewrite(*graph, [&](Tensor, Tensor node) {
+    return rounds(node) ? with_input(*node, rounded_to_bytes(node[prim::MatMul::kLeft])) : node;
   });
 }
 

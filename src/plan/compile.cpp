@@ -343,7 +343,7 @@ Program compile(const Graph& graph, const CompileOptions& options) {
   if (options.fuse && prefers_bf16x3(options.target) && !options.target.rounds_operands)
     optimized = split_ahead(*optimized);
   if (options.fuse && options.target.rounds_to_bytes)
-    optimized = quantize_activations(std::move(optimized));
+    optimized = quantize_activations(std::move(optimized), options.target.limits);
   verify(*optimized);
   Program program = Planner(*optimized, options).plan();
   if (options.keep_ir) program.ir = to_string(*optimized);

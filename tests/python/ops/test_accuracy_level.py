@@ -96,6 +96,8 @@ def test_blocks_of_any_size_and_special_values():
         (20, (4, 32, 64, 12, None, F32, 4), {"precision": "ieee"}),
         (20, (4, 32, 64, 12, None, F32, 4), {"tuning": "apple"}),
         (8, (4, 32, 64, 12, None, F32, 4), {}),
+        (20, (4, 32, 64, 8, None, F32, 4), {}),
+        (9, (4, 32, 512, 128, None, F32, 4), {"maxStorageBufferBindingSize": 20480}),
         (20, (4, 16, 64, 12, None, F32, 4), {}),
         (20, (4, 32, 48, 12, None, F32, 4), {}),
         (20, (4, 32, 64, 12, "float", F32, 4), {}),
