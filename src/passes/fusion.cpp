@@ -320,7 +320,8 @@ class Fuser {
         case Primitive::view:
           return element_count(hints(reader->shape)) > element_count(hints(node->shape));
         default:
-          return only_widens(reader) && is_operand_of_product(reader);
+          return reader->is(ScalarOp::join_bf16) ||
+                 (only_widens(reader) && is_operand_of_product(reader));
       }
     });
   }

@@ -237,6 +237,8 @@ class Planner {
           const int bound = tensor ? stored_.at(own(tensor)->id).tensor
                             : kind == KernelBinding::Kind::error_record ? error_record()
                                                                         : variant.scratch;
+          // A kernel that looks past what its group reads must not find that memory reused.
+          if (tensor) program_.tensors[bound].last_step = program_.steps.size();
           variant.dispatches[i].bindings.push_back({bound, segment});
         }
       }

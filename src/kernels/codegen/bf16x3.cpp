@@ -36,7 +36,9 @@ bool prefers_bf16x3(const Target& target) {
   return target.limits.matrix.bf16 && std::ranges::any_of(target.device.tiles, splits);
 }
 
-Tensor split_or_whole(Tensor x) { return x->is(ScalarOp::join_bf16) ? x->inputs[0] : x; }
+Tensor split_or_whole(const Job& job, Tensor x) {
+  return x->is(ScalarOp::join_bf16) && !job.format_of(x) ? x->inputs[0] : x;
+}
 
 Value split_bf16(Value x) {
   const auto [high, low] = parts_of(x, false);

@@ -13,7 +13,7 @@ namespace reprise {
 bool prefers_bf16x3(const Target& target);
 
 /// The words of `x`, if it has been split ahead.
-Tensor split_or_whole(Tensor x);
+Tensor split_or_whole(const Job& job, Tensor x);
 /// See `ScalarOp::split_bf16`.
 shader::Value split_bf16(shader::Value x);
 shader::Value join_bf16(shader::Value word);

@@ -26,7 +26,8 @@ bool multiplies_byte_blocks(const Job& job) {
 
 bool suits_byte_blocks(const Tile& tile, const Limits& limits) {
   const int scale_bytes = 4 * (tile.rows + tile.columns) * tile.depth / kBlockWords;
-  return !tile.matrix && tile.depth >= kBlockWords * tile.slices &&
+  // An invocation holds whole blocks of its columns, which leaves no registers for more sums.
+  return !tile.matrix && tile.thread_columns == 4 && tile.depth >= kBlockWords * tile.slices &&
          tile.shared_bytes() + scale_bytes <= limits.workgroup_bytes;
 }
 

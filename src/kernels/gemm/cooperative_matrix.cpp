@@ -22,7 +22,7 @@ struct Side {
       : factor(job, is_left),
         size(is_left ? tile.rows : tile.columns),
         shared_tile{*tile.matrix, tile.depth, size} {
-    if (tile.matrix == MatrixType::bf16) factor.tensor = split_or_whole(factor.tensor);
+    if (tile.matrix == MatrixType::bf16) factor.tensor = split_or_whole(job, factor.tensor);
     // The bytes of a word are neighbours along K.
     if (tile.matrix == MatrixType::i8) factor.along_k = true;
     if (factor.along_k) std::swap(shared_tile.lines, shared_tile.width);

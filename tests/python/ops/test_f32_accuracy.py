@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from graphs import F32, Graph, constant, normal, uniform, weights
-from harness import Session
+from harness import Session, assert_model_close
 
 
 def error(y, exact):
@@ -65,3 +65,26 @@ def test_attention(length):
     terms = np.tril(np.exp(scores))
     exact = terms / terms.sum(3, keepdims=True) @ graph.constants["v"]
     assert error(Session(graph).run(feed)[0], exact) < 1e-5
+
+
+@pytest.mark.full
+def test_attention_of_computed_queries_and_keys():
+    """As after a rotary embedding, they are dear enough to be stored before they are split."""
+    graph = Graph(
+        """p = MatMul(x, w)  a = Mul(p, cosine)  b = Mul(p, sine)  c = Sin(b)  d = Cos(b)
+           e = Add(a, c)  f = Add(a, d)  g = Reshape(e, heads)  h = Reshape(f, heads)
+           u = MatMul(x, w2)  i = Reshape(u, heads)  v = Transpose<perm = [1, 0, 2]>(i)
+           q = Transpose<perm = [1, 0, 2]>(g)  k = Transpose<perm = [1, 2, 0]>(h)
+           s = MatMul(q, k)  t = Mul(s, scale)  n = Softmax(t)  o = MatMul(n, v)
+           y = MatMul(o, w3)""",
+        x=normal(4096, 128),
+        w=weights(128, 512, fan_in=128),
+        w2=weights(128, 512, fan_in=128),
+        w3=weights(64, 16, fan_in=64),
+        cosine=constant(uniform(-1, 1, 4096, 512)),
+        sine=constant(uniform(-1, 1, 512)),
+        heads=np.array([4096, 8, 64]),
+        scale=F32(0.125),
+    )
+    session, feed = Session(graph), graph.feed()
+    assert_model_close(session.run(feed), session.reference.run(feed))
