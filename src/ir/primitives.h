@@ -187,6 +187,8 @@ struct MatMul {
   /// Only where f16 stands in for the model's f32: [batch..., 1, n], each column's scale over the
   /// largest. The kernel then reports a row of sums that underflow may have spoiled.
   static constexpr OperandOf<MatMul> kShares{2};
+
+  bool ieee = false;  ///< the operands keep all their bits, whatever `precision` says
   bool operator==(const MatMul&) const = default;
 };
 

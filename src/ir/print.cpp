@@ -36,6 +36,7 @@ struct Details {
   std::string operator()(const prim::Dequantize& p) const {
     return cat(" bits=", p.bits, " block=", p.block, p.takes_bytes ? " takes_bytes" : "");
   }
+  std::string operator()(const prim::MatMul& p) const { return p.ieee ? " ieee" : ""; }
   std::string operator()(const prim::Copy& p) const {
     return nth(p.purpose, {" output", " materialize", " workspace"});
   }

@@ -166,7 +166,8 @@ Tensor split_operands(Tensor x) {
 
 GraphPtr split_ahead(const Graph& graph) {
   return rewrite(graph, [](Tensor, Tensor node) {
-    const bool multiplies = node->is(Primitive::matmul) || node->is(Primitive::attention);
+    const auto* product = node->as_if<MatMul>();
+    const bool multiplies = product ? !product->ieee : node->is(Primitive::attention);
     return multiplies && node->type == DType::f32 && !has_few_rows(*node) ? split_operands(node)
                                                                           : node;
   });

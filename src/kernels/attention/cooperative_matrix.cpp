@@ -56,7 +56,11 @@ struct Blocking {
 class CooperativeMatrixAttention {
  public:
   CooperativeMatrixAttention(const Job& job, const Blocking& blocking)
-      : job_(job), node_(*job.anchor), b_(blocking), unit_(blocking.unit), e_(job, blocking.threads()) {
+      : job_(job),
+        node_(*job.anchor),
+        b_(blocking),
+        unit_(blocking.unit),
+        e_(job, blocking.threads()) {
     use_matrix_unit(e_, job.target.limits, blocking.type);
   }
 
@@ -126,7 +130,8 @@ class CooperativeMatrixAttention {
 
   /// Zeros stand for the features past the head, and for the values that no query here sees.
   std::vector<Vec4> fetch(Operand operand, const MatrixTile& shared_tile, Value first) {
-    const Tensor x = b_.type == MatrixType::bf16 ? split_or_whole(job_, node_[operand]) : node_[operand];
+    const Tensor x =
+        b_.type == MatrixType::bf16 ? split_or_whole(job_, node_[operand]) : node_[operand];
     const bool transposed = operand == Attention::kKey;
     const Dim extent = x->dim(transposed ? -1 : -2);
     const bool has_unseen = is_bounded(node_) || !provably_multiple(extent, b_.keys);

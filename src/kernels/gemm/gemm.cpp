@@ -75,6 +75,7 @@ Dim tiled_depth(const Job& job) {
 
 bool suits(const Job& job, const Tile& tile) {
   if (multiplies_byte_blocks(job) && !suits_byte_blocks(tile, job.target.limits)) return false;
+  if (tile.matrix && job.anchor->as<prim::MatMul>().ieee) return false;
   // Only the kernel for matrix units checks its operands.
   return tile.fits(job.target.limits) &&
          (tile.matrix ? tile.matrix == matrix_type(job) : !checks_range(*job.anchor));

@@ -50,9 +50,13 @@ Tensor by_matrix(Tensor x, Dim bins) {
   };
   const Tensor matrix =
       cosine(axis(0, length) * axis(2, bins), length, 4 + axis(3, 2) - axis(1, parts));
-  return reshape(
-      matmul(reshape(x, {x->dim(0), length * parts}), reshape(matrix, {length * parts, bins * 2})),
-      {x->dim(0), bins, 2});
+  // The rounding of a loud bin would drown a faint one.
+  const Tensor spectrum = x->graph->add(
+      {prim::MatMul{.ieee = true},
+       x->type,
+       {x->dim(0), bins * 2},
+       {reshape(x, {x->dim(0), length * parts}), reshape(matrix, {length * parts, bins * 2})}});
+  return reshape(spectrum, {x->dim(0), bins, 2});
 }
 
 /// Cooley and Tukey's step: transforms of `first` elements, a twiddle, and those of the rest.

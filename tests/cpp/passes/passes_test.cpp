@@ -3,6 +3,7 @@
 
 #include <numbers>
 
+#include "passes/fusion.h"
 #include "test_graph.h"
 
 namespace reprise::test {
@@ -93,6 +94,22 @@ TEST(Passes, OnlyWhatManyTilesReadIsSplitAhead) {
   EXPECT_EQ(split_operands(1024, 2048), std::pair(true, false));
   EXPECT_EQ(split_operands(65536, 64), std::pair(false, true));
   EXPECT_EQ(split_operands(256, 512), std::pair(false, false));
+}
+
+TEST(Passes, AttentionReadsItsOperandsSplit) {
+  TestGraph graph;
+  const auto heads = [&](std::vector<int> order) {
+    const Tensor turned = graph.input({4096, 512}) * tanh(graph.input({4096, 512}));
+    return transpose(reshape(turned, {4096, 8, 64}), std::move(order));
+  };
+  const Tensor weights = softmax(matmul(heads({1, 0, 2}), heads({1, 2, 0})));
+  graph.outputs = {matmul(weights, heads({1, 0, 2}))};
+  const GraphPtr result = split_ahead(*optimize(graph, {}));
+  const Fusion fusion = fuse_kernels(*result, {}, true);
+  const Group& attention = fusion.groups.back();
+  ASSERT_TRUE(attention.anchor->is(Primitive::attention));
+  ASSERT_EQ(attention.reads.size(), 3);
+  for (const Tensor read : attention.reads) EXPECT_EQ(read->type, DType::u32);
 }
 
 TEST(Passes, TransposesAroundElementwiseWorkCancel) {
