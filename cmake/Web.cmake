@@ -28,7 +28,7 @@ set(features exception-handling simd bulk-memory sign-ext nontrapping-float-to-i
   reference-types multivalue)
 list(TRANSFORM features PREPEND --enable-)
 add_custom_command(OUTPUT reprise.min.wasm DEPENDS reprise VERBATIM
-  COMMAND "${REPRISE_WASM_OPT}" -Os ${features} --strip-debug reprise.wasm -o reprise.min.wasm)
+  COMMAND "${REPRISE_WASM_OPT}" -Oz ${features} --strip-debug reprise.wasm -o reprise.min.wasm)
 add_custom_target(reprise_small ALL DEPENDS reprise.min.wasm)
 
 # The licences that web/NOTICE.txt names.
