@@ -240,22 +240,21 @@ class CooperativeMatrixAttention {
     for (const Variable& result : results_) result.set(result.get() * rescale);
     // See `kLongestBf16x3Sum`.
     const bool from_zero = b_.type == MatrixType::bf16;
-    std::vector<Value> sums;
-    sums.reserve(results_.size());
-    for (const Variable& result : results_)
-      sums.push_back((from_zero ? e_.k.matrix_of_sums("more") : result).get());
+    // Mesa's compiler for RDNA 3 spills unless each product goes back into its variable.
+    std::vector<Variable> sums = results_;
+    if (from_zero) std::ranges::generate(sums, [&] { return e_.k.matrix_of_sums("more"); });
     const MatrixTile values = b_.value_tile();
     for (int k = 0; k < b_.keys; k += unit_.depth) {
       const MatrixParts weights =
           b_.weight_tile().load(memory_, Type::left_matrix, region_ + k / 8, false);
       for (size_t n = 0; n < sums.size(); ++n) {
         const Value vec4 = values.at(k, n * unit_.columns) + b_.key_tile().vec4s();
-        sums[n] =
-            multiply_parts(weights, values.load(memory_, Type::right_matrix, vec4, false), sums[n]);
+        const MatrixParts block = values.load(memory_, Type::right_matrix, vec4, false);
+        sums[n].set(multiply_parts(weights, block, sums[n].get()));
       }
     }
-    for (size_t n = 0; n < sums.size(); ++n)
-      results_[n].set(from_zero ? results_[n].get() + sums[n] : sums[n]);
+    for (size_t n = 0; from_zero && n < sums.size(); ++n)
+      results_[n].set(results_[n].get() + sums[n].get());
   }
 
   /// The results go the scores' way, as many features at a time as a block has keys.
