@@ -110,11 +110,10 @@ class Suppression {
     e_.k.when(follows & (state.get() >= kUndecided), [&] {
       const Box own = box_at(column);
       const Variable is_dropped = e_.k.variable("is_dropped", false);
-      e_.k.loop("earlier", 0, threads_, 1, [&](Value earlier) {
-        e_.k.when(equal(states_.load(earlier), kKept), [&] {
-          state.set(state.get() + 1);
-          when_overlapping(boxes_.load_vec4(earlier), own, [&] { is_dropped.set(true); });
-        });
+      by_fours(0, threads_, [&](Value, Value earlier_state, const Box& earlier) {
+        const Value is_kept = equal(earlier_state, kKept);
+        state.set(state.get() + select(is_kept, 1, 0));
+        when_overlapping(earlier, own, is_kept, [&] { is_dropped.set(true); });
       });
       state.set(
           select(is_dropped.get() | (state.get() - kUndecided >= most), kDropped, state.get()));
@@ -145,13 +144,26 @@ class Suppression {
     return box;
   }
 
-  void when_overlapping(const Box& a, const Box& b, const std::function<void()>& body) {
+  /// Calls `body` if `counts` and the boxes overlap.
+  void when_overlapping(const Box& a, const Box& b, Value counts,
+                        const std::function<void()>& body) {
     const auto area = [](const Box& box) { return (box[2] - box[0]) * (box[3] - box[1]); };
     const Box common{max(a[0], b[0]), max(a[1], b[1]), min(a[2], b[2]), min(a[3], b[3])};
     // Most pairs do not meet, and are spared the division.
-    e_.k.when((common[0] < common[2]) & (common[1] < common[3]), [&] {
+    e_.k.when(counts & (common[0] < common[2]) & (common[1] < common[3]), [&] {
       const Value either = area(a) + area(b) - area(common);
       e_.k.when((either > 0.0F) & (shader::exact_divide(area(common), either) > limit_), body);
+    });
+  }
+
+  /// Visits the places of the block, with their states and boxes, up to a multiple of four. Those
+  /// are loaded together, since a workgroup that runs alone has nothing to hide a load behind.
+  void by_fours(Value begin, Value end,
+                const std::function<void(Value, Value, const Box&)>& visit) {
+    e_.k.loop("earlier", begin, end, 4, [&](Value first) {
+      std::array<std::pair<Value, Box>, 4> four;
+      for (int i = 0; i < 4; ++i) four[i] = {states_.load(first + i), boxes_.load_vec4(first + i)};
+      for (int i = 0; i < 4; ++i) visit(first + i, four[i].first, four[i].second);
     });
   }
 
@@ -168,16 +180,18 @@ class Suppression {
     return Team(e_.k, threads_, true).combine({kept.get()}, wordwise(Op::add))[0];
   }
 
-  /// Decides the boxes that `load_block` found open. Those agree on the `room` for kept ones.
+  /// Decides the boxes that `load_block` found open. Those agree on the `room` for kept ones,
+  /// which move to the front.
   void settle(Value column, Value is_open, Value room) {
     const Words bounds =
         team_.combine({select(is_open, lane_ + 1, 0), select(is_open, room, 0)}, wordwise(Op::max));
     e_.k.barrier();
     e_.k.when(is_open, [&] { find_clashes(); });
+    const Box own = boxes_.load_vec4(lane_);
+    const Value place = place_among_kept(is_open, bounds[0], bounds[1]);
+    e_.k.when(place < threads_, [&] { boxes_.store_vec4(place, own); });
+    e_.k.when(is_open, [&] { set_state(column, select(place < threads_, kKept, kDropped)); });
     e_.k.barrier();
-    e_.k.when(equal(lane_, 0), [&] { settle_block(bounds[0], bounds[1]); });
-    e_.k.barrier();
-    e_.k.when(is_open, [&] { set_state(column, states_.load(lane_)); });
   }
 
   /// Returns whether this invocation's box is undecided.
@@ -196,39 +210,41 @@ class Suppression {
     const Box own = boxes_.load_vec4(lane_);
     e_.k.loop("word", 0, words_, 1, [&](Value word) {
       const Variable bits = e_.k.variable("bits", 0);
-      e_.k.loop("earlier", word * 32, min(word * 32 + 32, lane_), 1, [&](Value earlier) {
-        e_.k.when(equal(states_.load(earlier), kUndecided), [&] {
-          when_overlapping(boxes_.load_vec4(earlier), own,
-                           [&] { bits.set(bits.get() | Value(1) << earlier % 32); });
-        });
-      });
+      by_fours(word * 32, min(word * 32 + 32, lane_),
+               [&](Value place, Value state, const Box& box) {
+                 when_overlapping(box, own, equal(state, kUndecided) & (place < lane_),
+                                  [&] { bits.set(bits.get() | Value(1) << place % 32); });
+               });
       clashes_.store(word * threads_ + lane_, bits.get());
     });
   }
 
-  /// By one invocation, in order. The boxes that it keeps move to the front.
-  void settle_block(Value length, Value room) {
-    std::vector<Variable> kept;
-    kept.reserve(words_);
-    for (int word = 0; word < words_; ++word) kept.push_back(e_.k.variable("kept", 0));
+  /// How many boxes of the block are kept before this invocation's, or `threads_` if it is dropped.
+  /// Only the 32 boxes of a word are taken in order, and every invocation follows them.
+  Value place_among_kept(Value is_open, Value length, Value room) {
+    const Variable is_free = e_.k.variable("is_free", is_open);
+    const Variable place = e_.k.variable("place", threads_);
     const Variable count = e_.k.variable("count", 0);
-    e_.k.loop("box", 0, length, 1, [&](Value box) {
-      e_.k.when(equal(states_.load(box), kUndecided), [&] {
-        Value clash = 0;
-        for (int word = 0; word < words_; ++word)
-          clash = clash | (clashes_.load(box + word * threads_) & kept[word].get());
-        const Value keeps = equal(clash, 0) & (count.get() < room);
-        states_.store(box, select(keeps, kKept, kDropped));
-        e_.k.when(keeps, [&] {
-          for (int word = 0; word < words_; ++word)
-            kept[word].set(kept[word].get() |
-                           select(equal(box / 32, word), Value(1) << box % 32, 0));
-          boxes_.store_vec4(count.get(), boxes_.load_vec4(box));
-          count.set(count.get() + 1);
+    e_.k.barrier();
+    e_.k.loop("word", 0, words_, 1, [&](Value word) {
+      e_.k.when(equal(lane_ / 32, word),
+                [&] { states_.store(lane_, select(is_free.get(), kUndecided, kDropped)); });
+      e_.k.barrier();
+      e_.k.when(word * 32 < length, [&] {
+        const Variable kept = e_.k.variable("kept", 0);
+        e_.k.loop("bit", 0, 32, 1, [&](Value bit) {
+          const Value box = word * 32 + bit;
+          const Value keeps = equal(states_.load(box), kUndecided) & (count.get() < room) &
+                              equal(clashes_.load(word * threads_ + box) & kept.get(), 0);
+          place.set(select(keeps & equal(box, lane_), count.get(), place.get()));
+          kept.set(kept.get() | select(keeps, Value(1) << bit, 0));
+          count.set(count.get() + select(keeps, 1, 0));
         });
+        is_free.set(is_free.get() & equal(clashes_.load(word * threads_ + lane_) & kept.get(), 0));
       });
     });
-    kept_count_.store(0, count.get());
+    e_.k.when(equal(lane_, 0), [&] { kept_count_.store(0, count.get()); });
+    return place.get();
   }
 
   void drop_later(Value begin, Value end, Value kept) {
@@ -237,7 +253,7 @@ class Suppression {
         const Box own = box_at(column);
         const Variable is_dropped = e_.k.variable("is_dropped", false);
         e_.k.loop("kept", 0, kept, 1, [&](Value box) {
-          when_overlapping(boxes_.load_vec4(box), own, [&] { is_dropped.set(true); });
+          when_overlapping(boxes_.load_vec4(box), own, true, [&] { is_dropped.set(true); });
         });
         e_.k.when(is_dropped.get(), [&] { set_state(column, kDropped); });
       });
