@@ -75,7 +75,8 @@ Tensor convolve(const Context& c, Tensor input, Tensor weights) {
                           product(window.kernel).is_constant() &&
                           product(window.kernel).hint() <= kMostUnrolledTaps;
   const Tensor x = channels_last(input);
-  return own_kernel ? depthwise(window, x, weights) : as_product(window, x, weights, groups);
+  return own_kernel ? depthwise(window, window.contiguous(x), weights)
+                    : as_product(window, x, weights, groups);
 }
 
 void add_convolution_operators(OperatorTable& table) {

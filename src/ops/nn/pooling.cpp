@@ -65,7 +65,7 @@ Outputs max_pool(Context& c) {
                         std::ranges::any_of(window.dilations, [](Dim step) { return step != 1; });
   const Scalar outside =
       may_miss ? Scalar{.real = std::numeric_limits<float>::lowest()} : lowest(c[0]->type);
-  const Tensor x = channels_last(c[0]);
+  const Tensor x = window.contiguous(channels_last(c[0]));
   const Tensor peaks = pooled(Reduction::max, window, x, outside);
   if (!c.wants(1)) return channels_first(peaks);
   const Tensor taps = window.taps(window.padded(x, outside));
@@ -103,7 +103,7 @@ Tensor counted_taps(Context& c, const Window& window) {
 
 Tensor average_pool(Context& c) {
   const Window window = pooling_window(c);
-  const Tensor sums = pooled(Reduction::sum, window, channels_last(widen(c[0])));
+  const Tensor sums = pooled(Reduction::sum, window, widen(window.contiguous(channels_last(c[0]))));
   return channels_first(cast(sums / counted_taps(c, window), c[0]->type));
 }
 
@@ -118,7 +118,7 @@ Tensor p_norm(Context& c, const std::function<Tensor(Tensor)>& sum) {
 Tensor lp_pool(Context& c) {
   return p_norm(c, [&](Tensor x) {
     const Window window = pooling_window(c);
-    return channels_first(pooled(Reduction::sum, window, channels_last(x)));
+    return channels_first(pooled(Reduction::sum, window, window.contiguous(channels_last(x))));
   });
 }
 

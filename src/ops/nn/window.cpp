@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "ir/kv_cache.h"
+#include "ir/strides.h"
+
 namespace reprise {
 
 Shape per_axis(const Context& c, const char* name, size_t count, int64_t least) {
@@ -74,6 +77,16 @@ Window Window::along(size_t axis, const Shape& input) const {
     line.output[other] = input[other];
   }
   return line;
+}
+
+Tensor Window::contiguous(Tensor x) const {
+  constexpr int64_t kLeastElements = 1 << 16;
+  constexpr int64_t kSector = 8;  // elements that the cache fetches together
+  const bool pays = product(kernel).hint() >= 4 * product(strides).hint() &&
+                    product(output).hint() > 1 && x->count().hint() >= kLeastElements &&
+                    x->dim(-1).hint() >= kSector &&
+                    stride_of(x, -1, [](Tensor y) { return is_anchor(y->primitive()); }) >= kSector;
+  return pays ? materialized(x) : x;
 }
 
 Tensor Window::padded(Tensor x, Scalar value) const {

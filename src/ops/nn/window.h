@@ -21,6 +21,9 @@ struct Window {
 
   /// The part that slides along `axis`, and leaves the other axes of `input` as they are.
   Window along(size_t axis, const Shape& input) const;
+  /// `x`, with its channels last, for a kernel that reads each tap from memory. Where windows
+  /// overlap much and the channels lie far apart, that is a transposed copy.
+  Tensor contiguous(Tensor x) const;
   /// `x`, which is [batch, spatial..., channels], with `value` wherever a window leaves it.
   Tensor padded(Tensor x, Scalar value) const;
   /// The spatial index in the padded input of one tap of one window.

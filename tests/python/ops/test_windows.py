@@ -123,3 +123,20 @@ def test_same_padding_with_a_stride_longer_than_the_window(node, side):
 def test_norms(node):
     graph = Graph(f"y = {node}(x)", x=normal("n", 6, "h", "w"))
     check_dynamic(graph, [sizes for sizes in PICTURES if sizes["n"]])
+
+
+@pytest.mark.parametrize(
+    "operator",
+    [
+        "Conv<group = 16, pads = [1, 1, 1, 1]>(x, w)",
+        "MaxPool<kernel_shape = [3, 3]>(x)",
+        "AveragePool<kernel_shape = [7, 5], pads = [3, 2, 3, 2]>(x)",
+        "LpPool<kernel_shape = [2, 2]>(x)",
+    ],
+)
+def test_overlapping_windows_read_channels_that_lie_together(operator):
+    w = {"w": weights(16, 1, 3, 3, fan_in=9)} if "w)" in operator else {}
+    first = check_static(Graph(f"y = {operator}", x=normal(1, 16, 65, 67), **w))
+    text = f"x = Transpose<perm = [0, 3, 1, 2]>(last) y = {operator}"
+    last = check_static(Graph(text, last=normal(1, 65, 67, 16), **w))
+    assert first.kernels.count("map") == last.kernels.count("map") + 1
