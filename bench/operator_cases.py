@@ -118,13 +118,14 @@ def suppression(boxes: int, bound_ms: float) -> Operator:
     return Operator(text, (1, boxes, 5), constants, bound_ms=bound_ms)
 
 
-def scatter(rows: int, width: int, by_rows: bool, bound_ms: float) -> Operator:
-    """Return ScatterElements that adds up rows, or elements, at places that they give."""
-    text = f"""keys = {"Slice(x, zero, one, one)" if by_rows else "Identity(x)"}
+def scatter(rows: int, width: int, keys: str, bound_ms: float) -> Operator:
+    """Return ScatterElements that adds up rows, or elements, at the places that `keys` gives."""
+    text = f"""first = Slice(x, zero, one, one)  keys = {keys}
                places = Mul(keys, spread)  whole = Cast<to = 7>(places)  size = Shape(x)
                at = Expand(whole, size)  y = ScatterElements<reduction = "add">(sums, at, x)"""
     constants = {"sums": (rows // 10, width), "spread": np.float32(rows // 100)}
-    return Operator(text, (rows, width), constants | {"zero": [0], "one": [1]}, bound_ms=bound_ms)
+    constants |= {"zero": [0], "one": [1], "lowest": -99 - np.arange(width, dtype=np.float32)}
+    return Operator(text, (rows, width), constants, bound_ms=bound_ms)
 
 
 def scan(steps: int, hidden: int) -> Operator:
@@ -175,8 +176,9 @@ OPERATORS = {
     "suppression of 5,000 boxes": suppression(5000, 1),
     "suppression of 27,000 boxes": suppression(27_000, 10),
     "Scan of 500 steps": scan(500, 128),
-    "scatter adding 200,000 rows": scatter(200_000, 64, True, 1),
-    "the same, element by element": scatter(200_000, 64, False, 1),
+    "scatter adding 200,000 rows": scatter(200_000, 64, "Identity(first)", 1),
+    "the same, with each index repeated": scatter(200_000, 64, "Max(first, lowest)", 1),
+    "the same, element by element": scatter(200_000, 64, "Identity(x)", 1),
     "causal attention of 8,192 tokens": Operator(
         "y = Attention<is_causal = 1>(x, x, x)", (1, 8, 8192, 64), bound_ms=2.3, opset=23
     ),

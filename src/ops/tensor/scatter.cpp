@@ -7,6 +7,7 @@
 #include "ir/kv_cache.h"
 #include "ir/order.h"
 #include "ops/compose.h"
+#include "ops/desugar.h"
 #include "ops/table.h"
 
 namespace reprise {
@@ -116,6 +117,35 @@ Tensor scatter_slices(Tensor x, int64_t depth, Tensor targets, Tensor slices, Co
   return reshape(scatter_rows(reshape(x, {rows, width}), updates), x->shape);
 }
 
+/// 1 if ScatterElements has one index for each whole row, as in graph networks. Then only those
+/// have to be sorted. Where there are very many, it pays to wait for the device to compare them.
+Tensor has_index_for_each_row(Context& c) {
+  constexpr int64_t kManyIndices = 1 << 20;
+  const auto known = [&](int answer) {
+    return fill(c.graph(), DType::i32, {}, {.integer = answer});
+  };
+  const Tensor indices = c[1];
+  if (indices->rank() < 2 || indices->rank() != c[0]->rank() ||
+      c.integer("axis", 0) % indices->rank() != 0)
+    return known(0);
+  const Tensor given = indices->is(Primitive::broadcast) ? indices->inputs[0] : indices;
+  const bool is_spread = given->count() == indices->dim(0) && given->dim(0) == indices->dim(0);
+  if ((!is_spread && !c.symbols().at_most(kManyIndices, indices->count())) ||
+      !same_shape(c.symbols(), part(indices->shape, 1), part(c[0]->shape, 1)))
+    return known(0);
+  if (is_spread) return known(1);
+  const Tensor rows = as_rows(indices, 1);
+  return reduce_last(Reduction::min, flat(cast(equal(rows, slice(rows, 1, 0, 1)), DType::i32)));
+}
+
+void in_two_nodes(Expansion& e) {
+  OnnxNode node = e.original();
+  const ValueId by_rows = e.scalar(DType::i32);
+  e.add(".HasIndexForEachRow", node.inputs, {by_rows}, node.attributes);
+  node.inputs.push_back(by_rows);
+  e.add("." + node.type, node.inputs, node.outputs, node.attributes);
+}
+
 Tensor scatter_elements(Context& c) {
   const Combination op = combination_of(c);
   const Tensor x = c[0];
@@ -123,11 +153,10 @@ Tensor scatter_elements(Context& c) {
   require_rank(c[1], x->rank(), x->rank());
   require(same_shape(c.symbols(), c[1]->shape, c[2]->shape), "the indices and the updates differ");
   if (c[1]->empty()) return x;
-  // Graph networks spread one index over each row, and then only those have to be sorted.
-  if (const Tensor given = c[1]->is(Primitive::broadcast) ? c[1]->inputs[0] : Tensor();
-      given && axis == 0 && given->count() == c[1]->dim(0) && given->dim(0) == c[1]->dim(0) &&
-      same_shape(c.symbols(), part(c[1]->shape, 1), part(x->shape, 1)))
-    return scatter_slices(x, 1, checked_offsets(c.graph(), x->shape, {0}, {flat(given)}), c[2], op);
+  if (c.integers(3).at(0) != 0) {
+    const Tensor first = flat(slice(as_rows(c[1], 1), 1, 0, 1));
+    return scatter_slices(x, 1, checked_offsets(c.graph(), x->shape, {0}, {first}), c[2], op);
+  }
 
   // Where the indices are smaller than the data, they are filled up with a target beyond it.
   const Shape none(x->rank(), 0);
@@ -256,8 +285,13 @@ Tensor tensor_scatter(Context& c) {
 
 void add_scatter_operators(OperatorTable& table) {
   table.add("MaxUnpool", 9, max_unpool).reads("kernel_shape pads strides");
-  table.add("Scatter", 9, scatter_elements).reads("axis");
-  table.add("ScatterElements", 11, scatter_elements).reads("axis reduction");
+  table.add_expansion("Scatter", 9, in_two_nodes).reads("axis");
+  table.add_expansion("ScatterElements", 11, in_two_nodes)
+      .reads("axis")
+      .choice("reduction", "none add mul min max");
+  table.add("HasIndexForEachRow", 1, has_index_for_each_row, kInternalDomain);
+  table.add("Scatter", 1, scatter_elements, kInternalDomain);
+  table.add("ScatterElements", 1, scatter_elements, kInternalDomain);
   table.add("ScatterND", 11, scatter_nd).reads("reduction");
   table.add("TensorScatter", 24, tensor_scatter).reads("axis mode");
 }

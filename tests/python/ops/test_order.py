@@ -325,3 +325,26 @@ def test_scattering_rows_sorts_one_index_for_each(reduction):
     sorts = [each["shapes"] for each in session.dispatches if each["kernel"] == "merge"]
     assert sorts
     assert all(re.search(r"-> i32\[\d+\]$", shapes) for shapes in sorts)
+
+
+def test_very_many_indices_are_sorted_by_rows_in_the_runs_that_repeat_them():
+    graph = Graph(
+        'y = ScatterElements<reduction = "add">(x, at, u)',
+        x=normal(300, 2, 256),
+        at=integers(-300, 300, "rows", 2, 256),
+        u=normal("rows", 2, 256),
+    )
+    session, feed = Session(graph), graph.feed(rows=2048)
+    feed["at"][:] = feed["at"][:, :1, :1]
+    session.check(feed)
+    sorts = [each["shapes"] for each in session.dispatches if each["kernel"] == "merge"]
+    assert sorts
+    assert all(re.search(r"-> i32\[\d+\]$", shapes) for shapes in sorts)
+    same = feed["at"][-1, 0, 0]
+    feed["at"][-1, -1, -1] = (same + 1) % 300
+    session.check(feed)
+    feed["at"][-1, -1, -1] = 300
+    with pytest.raises(ORT_ERRORS, match="300"):
+        session.run(feed)
+    feed["at"][-1, -1, -1] = same
+    session.check(feed)
