@@ -99,7 +99,15 @@ class Batch:
         }
         length = self.capacity if self.decoder.shares_cache else 0
         shape = [each if isinstance(each, int) else sizes.get(each, length) for each in past.shape]
-        return ort.OrtValue.ortvalue_from_numpy(np.zeros(shape, dtype_of(past)), self.device, 0)
+        # ortvalue_from_numpy takes no FP8.
+        zeros = np.zeros(shape, dtype_of(past))
+        element = onnx.helper.np_dtype_to_tensor_dtype(zeros.dtype)
+        on_host = ort.OrtValue.ortvalue_from_numpy_with_onnx_type(zeros, element)
+        if self.device == "cpu":
+            return on_host
+        value = ort.OrtValue.ortvalue_from_shape_and_type(shape, element, self.device, 0)
+        ort.copy_tensors([on_host], [value])
+        return value
 
     def feed(self, ids: NDArray[np.int64]) -> dict[str, NDArray[Any]]:
         """Return every input that a model may take, other than its past."""

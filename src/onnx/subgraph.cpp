@@ -15,6 +15,7 @@ namespace reprise {
 Foreign foreign_tensor(int64_t code) {
   if (code == kFloat64Code) return {Foreign::Kind::float64, code, DType::i64};
   if (code >= kFirstFloat8 && code <= kLastFloat8) return {Foreign::Kind::float8, code, DType::u8};
+  if (code == kFloat4Code) return {Foreign::Kind::float4, code, DType::u4};
   return {};
 }
 
@@ -29,7 +30,8 @@ bool is_small(const OnnxValue& value) {
 }
 
 std::string to_string(Foreign::Kind kind) {
-  constexpr std::array kNames{"a tensor", "float64", "float8", "a sequence", "an optional"};
+  constexpr std::array kNames{"a tensor", "float64",    "float8",
+                              "float4",   "a sequence", "an optional"};
   return kNames.at(static_cast<size_t>(kind));
 }
 

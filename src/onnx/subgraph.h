@@ -21,10 +21,11 @@ constexpr ValueId kAbsent = -1;
 constexpr int64_t kFloat64Code = 11;
 constexpr int64_t kFirstFloat8 = 17;
 constexpr int64_t kLastFloat8 = 20;
+constexpr int64_t kFloat4Code = 23;
 
 /// A type that the device lacks, but may find a stand-in for. See ops/foreign.
 struct Foreign {
-  enum class Kind : uint8_t { none, float64, float8, sequence, optional };
+  enum class Kind : uint8_t { none, float64, float8, float4, sequence, optional };
   Kind kind = Kind::none;
   int64_t code = 0;         ///< ONNX's number of a tensor's element type
   DType type = DType::i64;  ///< of its bits, or of an optional's element

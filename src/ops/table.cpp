@@ -39,7 +39,7 @@ const OperatorTable& operators() {
     add_einsum_operators(*all);
     add_elementwise_operators(*all);
     add_float64_operators(*all);
-    add_float8_operators(*all);
+    add_minifloat_operators(*all);
     add_gather_operators(*all);
     add_group_query_attention_operators(*all);
     add_linear_attention_operators(*all);

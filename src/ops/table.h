@@ -70,7 +70,7 @@ void add_determinant_operators(OperatorTable& table);
 void add_einsum_operators(OperatorTable& table);
 void add_elementwise_operators(OperatorTable& table);
 void add_float64_operators(OperatorTable& table);
-void add_float8_operators(OperatorTable& table);
+void add_minifloat_operators(OperatorTable& table);
 void add_gather_operators(OperatorTable& table);
 void add_group_query_attention_operators(OperatorTable& table);
 void add_linear_attention_operators(OperatorTable& table);

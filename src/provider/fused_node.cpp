@@ -12,7 +12,8 @@ namespace {
 
 DeviceTensor device_tensor(const OrtValue* value) {
   TensorInfo info = info_of(value);
-  const std::optional<DType> type = dtype_from_onnx(info.type);
+  const bool in_bytes = foreign_tensor(info.type).kind == Foreign::Kind::float8;
+  const std::optional<DType> type = in_bytes ? DType::u8 : dtype_from_onnx(info.type);
   require(type.has_value(), "the device lacks ONNX's element type ", static_cast<int>(info.type));
   DeviceTensor tensor{*type, std::move(info.shape)};
   if (tensor.bytes() == 0) return tensor;

@@ -126,8 +126,11 @@ class Partitioner {
       if (const auto data = sizes_->data_read_by(node))
         return cat("'", values[*data].name, "' is data, and the device has float64 only for sizes");
       for (const ValueId id : foreign_values_of(node, values)) {
-        if (saves_ && values[id].foreign.kind == Foreign::Kind::optional)
+        const Foreign& foreign = values[id].foreign;
+        if (saves_ && foreign.kind == Foreign::Kind::optional)
           return "ONNX Runtime lets no compiled node have an optional input";
+        if (saves_ && foreign.kind == Foreign::Kind::float8 && !foreign.constant)
+          return "ONNX Runtime lets no compiled node have an input of 8-bit floats";
         if (contains(outputs_, id)) subgraph.outputs.push_back(id);
       }
     }

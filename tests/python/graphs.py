@@ -15,6 +15,7 @@ import onnx.parser
 from onnx import helper, numpy_helper
 
 F16, F32, F64 = np.float16, np.float32, np.float64
+F8 = helper.tensor_dtype_to_np_dtype(onnx.TensorProto.FLOAT8E4M3FN).type
 I8, U8, I32, U32, I64, BOOL = np.int8, np.uint8, np.int32, np.uint32, np.int64, np.bool_
 
 

@@ -19,7 +19,7 @@ from onnx.reference import ReferenceEvaluator
 from onnxruntime.capi import onnxruntime_pybind11_state as native
 
 import onnxruntime_ep_reprise as reprise
-from graphs import F16, Graph, widen
+from graphs import F8, F16, Graph, onnx_type, widen
 
 PROVIDER = "RepriseExecutionProvider"
 BACKEND = os.environ.get("REPRISE_BACKEND") or "auto"
@@ -219,7 +219,13 @@ def along(axis, *sizes):
 
 def to_device(array):
     reprise.register()
-    return ort.OrtValue.ortvalue_from_numpy(array, "webgpu", 0)
+    if array.dtype != F8:
+        return ort.OrtValue.ortvalue_from_numpy(array, "webgpu", 0)
+    value = ort.OrtValue.ortvalue_from_shape_and_type(array.shape, onnx_type(F8), "webgpu", 0)
+    ort.copy_tensors(
+        [ort.OrtValue.ortvalue_from_numpy_with_onnx_type(array, onnx_type(F8))], [value]
+    )
+    return value
 
 
 def device_zeros(*shape, dtype=np.float32):

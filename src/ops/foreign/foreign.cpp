@@ -4,8 +4,9 @@
 #include <numeric>
 #include <set>
 
+#include "base/platform.h"
 #include "ops/foreign/float64.h"
-#include "ops/foreign/float8.h"
+#include "ops/foreign/minifloats.h"
 #include "ops/foreign/optionals.h"
 #include "ops/foreign/sequences.h"
 #include "ops/lower.h"
@@ -14,6 +15,11 @@ namespace reprise {
 namespace {
 
 using Kind = Foreign::Kind;
+
+/// Whether the value may be an input or an output. onnxruntime-web's tensors have no 8-bit floats.
+bool passes_as_bytes(const ValueTable& values, ValueId id) {
+  return !kIsWeb && has_kind(values, id, Kind::float8) && !values[id].foreign.constant;
+}
 
 bool has_foreign_values(const OnnxNode& node, const ValueTable& values) {
   const auto inside = [&](const OnnxNodePtr& inner) { return has_foreign_values(*inner, values); };
@@ -43,16 +49,19 @@ class Rewriter {
   explicit Rewriter(ValueTable& values) : values_(values) {}
 
   void rewrite_graph(Subgraph& subgraph) {
-    std::set<ValueId> optionals;
+    std::set<ValueId> given;
     for (ValueId& input : subgraph.inputs) {
-      if (!has_kind(values_, input, Kind::optional)) continue;
-      optionals.insert(input);
+      if (!has_kind(values_, input, Kind::optional) && !passes_as_bytes(values_, input)) continue;
+      given.insert(input);
       input = stand_ins_.define(values_, input);
     }
-    require_readable(subgraph.nodes, std::move(optionals));
+    require_readable(subgraph.nodes, std::move(given));
     rewrite(subgraph.nodes);
     tidy(subgraph.nodes);
     for (const OnnxNodePtr& node : subgraph.nodes) refuse_leftovers(*node);
+    for (ValueId& output : subgraph.outputs) {
+      if (passes_as_bytes(values_, output)) output = stand_ins_.at(output);
+    }
   }
 
  private:
@@ -93,7 +102,7 @@ class Rewriter {
 
   void replace(Replacement& r, Kind kind) {
     if (kind == Kind::float64) return float64_.replace(r);
-    if (kind == Kind::float8) return replace_float8(r, stand_ins_);
+    if (kind == Kind::float8 || kind == Kind::float4) return replace_minifloats(r, stand_ins_);
     if (kind == Kind::optional) return replace_optional(r, stand_ins_);
     sequences_.replace(r);
   }
@@ -154,8 +163,9 @@ void replace_foreign_values(Subgraph& subgraph, ValueTable& values) {
   };
   if (std::ranges::none_of(subgraph.nodes, is_foreign)) return;
   for (const ValueId output : subgraph.outputs) {
-    support_only(values[output].foreign.kind == Kind::none, "the output '", values[output].name,
-                 "' is ", to_string(values[output].foreign.kind), ", which the device lacks");
+    support_only(values[output].foreign.kind == Kind::none || passes_as_bytes(values, output),
+                 "the output '", values[output].name, "' is ",
+                 to_string(values[output].foreign.kind), ", which the device lacks");
   }
   Rewriter(values).rewrite_graph(subgraph);
   support_only(!subgraph.nodes.empty(), "nothing reads its result");

@@ -40,6 +40,8 @@ class StandIns {
   ValueId define(ValueTable& values, ValueId foreign);
   /// Declines the node unless `foreign` is a constant, or has been defined.
   ValueId of(Replacement& r, ValueId foreign);
+  /// Of one that has been defined.
+  ValueId at(ValueId foreign) const { return known_.at(foreign); }
 
  private:
   std::unordered_map<ValueId, ValueId> known_;

@@ -5,12 +5,13 @@
 
 namespace reprise {
 
-/// Floats as they are, or whole steps of a scale: in int8, or in uint8 as two halves, each 8 too
-/// high and the first in the low bits.
+/// Floats as they are, or multiples of a scale: in int8, in uint8 as two halves, each 8 too high
+/// and the first in the low bits, or in uint8 as the codes of E4M3FN.
 class CacheFormat {
  public:
-  /// `quant_type` names the node's attribute, and `scale` numbers its input. `cache` may be null.
-  CacheFormat(const Context& c, Tensor cache, const char* quant_type, size_t scale);
+  /// The node's attributes for it start with `prefix`, and `scale` numbers its input. `cache` may
+  /// be null.
+  CacheFormat(const Context& c, Tensor cache, const std::string& prefix, size_t scale);
 
   /// From any float type. It is rounded to the queries' type first.
   Tensor encode(Tensor heads) const;
@@ -24,6 +25,7 @@ class CacheFormat {
   DType stored_;
   Tensor scale_;
   bool by_channel_;
+  bool is_float8_;
 };
 
 }  // namespace reprise

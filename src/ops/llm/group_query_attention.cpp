@@ -34,19 +34,15 @@ enum Input : uint8_t {
   kQueryLengths,
 };
 
-void decline_variants(const Context& c) {
-  support_only(c.integer("local_window_size", -1) != 0, "a window of no keys");
-  support_only(!c.wants(3) || !c.flag("sliding_window_cache"),
-               "it gives the scores of a window-sized cache");
-}
+bool sees_no_key(const Context& c) { return c.integer("local_window_size", -1) == 0; }
 
 class GroupQueryAttention {
  public:
   explicit GroupQueryAttention(Context& c)
       : c_(c),
         symbols_(c.symbols()),
-        formats_{CacheFormat(c, c.optional(kPastKey), "k_quant_type", kKeyScale),
-                 CacheFormat(c, c.optional(kPastValue), "v_quant_type", kValueScale)},
+        formats_{CacheFormat(c, c.optional(kPastKey), "k_", kKeyScale),
+                 CacheFormat(c, c.optional(kPastValue), "v_", kValueScale)},
         heads_(c.integer("num_heads")) {
     split_inputs();
     sinks_ = GroupedAttention::sinks_of(c, kSink);
@@ -71,7 +67,9 @@ class GroupQueryAttention {
                                      ? last_key_
                                      : minimum(start_ + count_up(length_, 2), last_key_));
     const GroupedAttention attention{query_, key.seen, value.seen, last, last, bias(), sinks_};
-    return {join_heads(cast(attention.attend(c_), c_[kQuery]->type)), key.present, value.present,
+    const Tensor y =
+        sees_no_key(c_) ? fill(c_.graph(), DType::f32, query_->shape, {}) : attention.attend(c_);
+    return {join_heads(cast(y, c_[kQuery]->type)), key.present, value.present,
             c_.wants(3) ? shown_scores(attention) : Tensor()};
   }
 
@@ -313,7 +311,8 @@ class GroupQueryAttention {
 };
 
 Outputs group_query_attention(Context& c) {
-  decline_variants(c);
+  support_only(!c.wants(3) || (!c.flag("sliding_window_cache") && !sees_no_key(c)),
+               "it gives the scores of a window-sized cache, or of a window of no keys");
   return GroupQueryAttention(c).lower();
 }
 
@@ -325,6 +324,9 @@ void add_group_query_attention_operators(OperatorTable& table) {
       .reads(
           "k_norm_epsilon k_quant_type kv_cache_bit_width kv_num_heads local_window_size num_heads "
           "q_norm_epsilon qk_norm_epsilon qk_output scale smooth_softmax softcap v_quant_type")
+      // ONNX Runtime's operator has no such attributes: see ops/foreign/minifloats.cpp.
+      .choice("k_cache_dtype", " float8e4m3fn")
+      .choice("v_cache_dtype", " float8e4m3fn")
       .flags("causal do_rotary rotary_interleaved sliding_window_cache");
 }
 

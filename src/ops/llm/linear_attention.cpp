@@ -9,21 +9,52 @@
 namespace reprise {
 namespace {
 
-void decline_state_window(const Context& c) {
-  support_only(c.integer("state_window", 0) == 0, "the state has a window of several tokens");
-}
+/// With `state_window`, the input and the output hold the states after each of the last few tokens,
+/// along a leading axis, so that a speculative decoder can go back to one of them.
+class State {
+ public:
+  /// The input `past` holds states of `shape`. Without it they are zeros.
+  State(const Context& c, size_t past, const Shape& shape)
+      : shape_(shape), window_(window_of(c)), carried_(given(c, past)) {}
 
-/// The input `past`, which must have `shape`, or else zeros of `type`.
-CarriedState carried_state(const Context& c, size_t past, DType type, const Shape& shape) {
-  if (!c.has(past)) return CarriedState(fill(c.graph(), type, shape, {}));
-  require(same_shape(c.symbols(), c[past]->shape, shape), "past_state must have the shape ",
-          hints(shape));
-  return CarriedState(c[past]);
-}
+  /// How many states come before the last.
+  int64_t earlier() const { return std::max<int64_t>(window_ - 1, 0); }
+  Tensor past() const {
+    return window_ == 0 ? carried_.past()
+                        : reshape(slice(carried_.past(), 0, earlier(), 1), shape_);
+  }
+  /// The output of a run with no token.
+  Tensor unchanged() const { return carried_.present(carried_.past()); }
+  /// `states` are those of the window. One from before the first of `tokens` becomes zeros.
+  Tensor present(std::vector<Tensor> states, Dim tokens) const {
+    if (window_ == 0) return carried_.present(states[0]);
+    for (Tensor& state : states) state = reshape(state, joined({1}, shape_));
+    const Tensor all = concat(std::move(states), 0);
+    const Tensor slot = counting(*all->graph, DType::i32, window_, 0, all->rank());
+    return carried_.present(where(less(slot + size_like(slot, tokens), window_), 0, all));
+  }
+
+ private:
+  static int64_t window_of(const Context& c) {
+    const int64_t window = c.integer("state_window", 0);
+    require(window >= 0 && window <= 8, "state_window must be from 0 to 8");
+    return window;
+  }
+  Tensor given(const Context& c, size_t past) const {
+    const Shape shape = window_ == 0 ? shape_ : joined({window_}, shape_);
+    if (!c.has(past)) return fill(c.graph(), c[0]->type, shape, {});
+    require(same_shape(c.symbols(), c[past]->shape, shape), "past_state must have the shape ",
+            hints(shape));
+    return c[past];
+  }
+
+  Shape shape_;
+  int64_t window_;
+  CarriedState carried_;
+};
 
 /// A depthwise convolution over time, which goes on from the inputs that the last run ended with.
 Outputs causal_convolution(Context& c) {
-  decline_state_window(c);
   support_only(c.integer("ndim", 1) == 1, "the convolution has several spatial axes");
   const std::string activation = c.choice("activation", "none", {"none", "silu", "swish"});
   const bool last = c.flag("channels_last");
@@ -35,16 +66,20 @@ Outputs causal_convolution(Context& c) {
   const Dim kept = (c[1]->dim(2) - 1) * dilation;
   Shape shape = c[0]->shape;
   shape[time] = kept;
-  const CarriedState state = carried_state(c, 3, c[0]->type, shape);
-  if (c[0]->empty()) return {c[0], state.present(state.past())};
+  const State state(c, 3, shape);
+  const Dim tokens = c[0]->dim(time);
+  if (c[0]->empty()) return {c[0], state.unchanged()};
   // The convolution may come after the update, so it reads a copy.
   const Tensor whole = concat({materialized(state.past()), c[0]}, time);
   Tensor y = widen(
       lower_as(c, "Conv", {last ? move_axis(as_rows(whole, 2), 1, 2) : whole, c[1], c.optional(2)},
                {{"group", c.symbols().fix(c[1]->dim(0))}, {"dilations", std::vector{dilation}}}));
   if (activation != "none") y = lower_as(c, "Swish", {y});
+  std::vector<Tensor> states;
+  for (int64_t back = state.earlier(); back >= 0; --back)
+    states.push_back(slice(whole, time, max(tokens - back, 0), kept));
   return {reshape(cast(last ? move_axis(y, 1, 2) : y, c[0]->type), c[0]->shape),
-          state.present(slice(whole, time, c[0]->dim(time), kept))};
+          state.present(std::move(states), tokens)};
 }
 
 /// A gate that the rule needs, as [batch, heads, tokens, 1 or `size`].
@@ -55,9 +90,40 @@ Tensor gate_of_heads(const Context& c, size_t input, const char* name, const Sha
   return split_heads(widen(c[input]), heads.constant());
 }
 
+/// The operands of `prim::LinearAttention` that have an entry for each token. `rate` may be null.
+struct Sequence {
+  Tensor query;
+  Tensor key;
+  Tensor decay;
+  Tensor value;
+  Tensor rate = {};
+
+  /// `count` tokens from `first`, after `padding` ones that leave a state as it is.
+  Sequence piece(int64_t padding, Dim first, Dim count) const {
+    if (padding == 0) return *this;
+    const auto cut = [&](Tensor x, int axis, double neutral = 0) {
+      return x ? slice(pad_axis(x, axis, padding, 0, {.real = neutral}), axis, first, count) : x;
+    };
+    return {cut(query, 3), cut(key, 2), cut(decay, 2, 1), cut(value, 2), cut(rate, 2)};
+  }
+
+  /// The outputs, as [batch, heads, queries, tokens, size], and the state after them.
+  std::pair<Tensor, Tensor> run(Tensor past) const {
+    const Dim size = key->dim(3);
+    const Dim rows = query->dim(2) * query->dim(3);
+    Node node{prim::LinearAttention{},
+              DType::f32,
+              {key->dim(0), key->dim(1), rows + size, value->dim(3)},
+              {query, past, key, decay, value}};
+    if (rate) node.inputs.push_back(rate);
+    const Tensor all = value->empty() ? past : past->graph->add(std::move(node));
+    return {reshape(slice(all, 2, size, rows), joined(part(query->shape, 0, -1), {value->dim(3)})),
+            slice(all, 2, 0, size)};
+  }
+};
+
 Outputs linear_attention(Context& c) {
   using prim::LinearAttention;
-  decline_state_window(c);
   const std::string rule =
       c.choice("update_rule", "gated_delta", {"linear", "gated", "delta", "gated_delta"});
   Symbols& symbols = c.symbols();
@@ -80,25 +146,33 @@ Outputs linear_attention(Context& c) {
   require(same_shape(symbols, key->shape, joined(each_token, {size})) &&
               same_shape(symbols, part(value->shape, 0, -1), each_token),
           "the keys and values do not fit the queries");
-  const CarriedState state = carried_state(c, 3, c[0]->type, {batch, heads, size, value->dim(3)});
-  const Tensor decay =
-      rule.starts_with("gated") ? exp(gate_of_heads(c, 4, "decay", key->shape)) : literal(key, 1);
+  const State state(c, 3, {batch, heads, size, value->dim(3)});
   const int64_t queries = output_heads / heads;
-  Node node{LinearAttention{},
-            DType::f32,
-            {batch, heads, tokens * queries + size, value->dim(3)},
-            {reshape(query, {batch, heads, queries, tokens, size}), widen(state.past()), key,
-             broadcast_to(decay, key->shape), value}};
+  Sequence sequence{reshape(query, {batch, heads, queries, tokens, size}), key, literal(key, 1),
+                    value};
+  if (rule.starts_with("gated")) sequence.decay = exp(gate_of_heads(c, 4, "decay", key->shape));
+  sequence.decay = broadcast_to(sequence.decay, key->shape);
   if (rule.ends_with("delta")) {
     const Tensor rate = gate_of_heads(c, 5, "beta", key->shape);
-    node.inputs.push_back(reshape(broadcast_to(rate, joined(each_token, {1})), each_token));
+    sequence.rate = reshape(broadcast_to(rate, joined(each_token, {1})), each_token);
   }
-  const Tensor all = value->empty() ? widen(state.past()) : c.graph().add(std::move(node));
+  // Tokens that change nothing come first, so that each state of a window ends a piece of its own.
+  const int64_t earlier = state.earlier();
+  std::vector<Tensor> outputs;
+  std::vector<Tensor> states;
+  for (int64_t i = 0; i <= earlier; ++i) {
+    const Sequence piece =
+        i == 0 ? sequence.piece(earlier, 0, tokens) : sequence.piece(earlier, tokens + i - 1, 1);
+    const auto [output, after] = piece.run(i == 0 ? widen(state.past()) : states.back());
+    outputs.push_back(output);
+    states.push_back(after);
+  }
   const double given = c.real("scale", 0);
-  const Tensor y =
-      reshape(slice(all, 2, size, tokens * queries), {batch, output_heads, tokens, value->dim(3)}) *
-      (given == 0 ? 1 / std::sqrt(size) : given);
-  return {join_heads(cast(y, c[0]->type)), state.present(slice(all, 2, 0, size))};
+  const Tensor y = reshape(slice(concat(std::move(outputs), 3), 3, earlier, tokens),
+                           {batch, output_heads, tokens, value->dim(3)}) *
+                   (given == 0 ? 1 / std::sqrt(size) : given);
+  return {join_heads(cast(y, c[0]->type)),
+          value->empty() ? state.unchanged() : state.present(std::move(states), tokens)};
 }
 
 Outputs linear_attention_gate(Context& c) {

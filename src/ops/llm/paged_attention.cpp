@@ -147,8 +147,8 @@ Outputs paged_attention(Context& c) {
   support_only(c.wants(1) && (latent || c.wants(2)), "a cache is changed without being an output");
   support_only(c.integer("local_window_size", -1) != 0, "a window of no keys");
   const std::array formats{
-      CacheFormat(c, c[kKeyCache], "k_quant_type", kKeyScale),
-      CacheFormat(c, c.optional(kValueCache), latent ? "" : "v_quant_type", kValueScale)};
+      CacheFormat(c, c[kKeyCache], "k_", kKeyScale),
+      CacheFormat(c, c.optional(kValueCache), latent ? "" : "v_", kValueScale)};
   const auto [query, key, value] = split_inputs(c, latent);
   const Dim tokens = query->dim(0);
   const Paging paging(c, tokens);
@@ -167,10 +167,12 @@ Outputs paged_attention(Context& c) {
   std::array<Tensor, 2> seen;
   for (size_t i = 0; i < (latent ? 1 : 2); ++i) {
     const Tensor cache = c[kKeyCache + i];
-    const Tensor fresh = formats[i].encode(i == 0 ? prepared(key, kKeyNorm) : value);
-    const Shape row{fresh->dim(1), query->dim(3)};
+    const Tensor real = i == 0 ? prepared(key, kKeyNorm) : value;
+    const Tensor fresh = formats[i].encode(real);
+    const Shape row{fresh->dim(1), fresh->dim(3)};
     require(same_shape(c.symbols(), cache->shape, joined(part(c[kKeyCache]->shape, 0, 2), row)) &&
-                c.symbols().equal(row[1] % 8, 0),
+                c.symbols().equal(real->dim(3), query->dim(3)) &&
+                c.symbols().equal(query->dim(3) % 8, 0),
             "the cache does not fit the keys and values, in heads of a multiple of 8");
     const Tensor rows =
         update(workspace(reshape(cache, joined({paging.slots()}, row)), cache),
@@ -202,8 +204,8 @@ void add_paged_attention_operators(OperatorTable& table) {
           "scale softcap v_head_size v_quant_type")
       .flags("do_rotary is_causal rotary_interleaved")
       .choice("kv_cache_layout", "SEPARATE LATENT")
-      .choice("k_cache_dtype", " float16 bfloat16 int8")
-      .choice("v_cache_dtype", " float16 bfloat16 int8");
+      .choice("k_cache_dtype", " float16 bfloat16 int8 int4 float8e4m3fn")
+      .choice("v_cache_dtype", " float16 bfloat16 int8 int4 float8e4m3fn");
 }
 
 }  // namespace reprise

@@ -107,7 +107,7 @@ Tensor matmul_bnb4(Context& c) {
 Tensor gather_block_quantized(Context& c) {
   const bool in_bytes = c[0]->type == DType::u8;
   const int64_t width = in_bytes ? field_width(c) : 4;
-  // 8-bit floats arrive decoded. Their scales may broadcast, and a block of 0 is the whole axis.
+  // FP8 and FP4 arrive decoded. Their scales may broadcast, and a block of 0 is the whole axis.
   const bool in_floats = is_float(c[0]->type);
   int64_t block = c.integer("block_size", 128);
   if (in_floats && block == 0) block = int64_t{1} << 30;

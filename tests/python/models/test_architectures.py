@@ -149,6 +149,24 @@ def test_quantized_caches(tmp_path, scheme):
 
 
 @pytest.mark.full
+def test_an_fp8_cache_is_near_pytorchs_logits(tmp_path):
+    file = tmp_path / "scales.json"
+    file.write_text(json.dumps({"scales": {"k_scales": [0.01] * 2, "v_scales": [0.01] * 2}}))
+    options = {"kv_cache_quant_scheme": "fp8_per_tensor", "kv_cache_scale_file": file}
+    model, folder = build(tmp_path, "LlamaForCausalLM", "fp32", "cpu", **options)
+    ids = random_ids(1)
+    logits, expected = logits_of(on_device(folder, 1), ids), pytorchs_logits(model, ids)
+    # Three bits of mantissa move a key or a value by up to a sixteenth.
+    assert np.linalg.norm(logits - expected) < np.linalg.norm(expected) / 16
+
+
+@pytest.mark.full
+def test_a_window_of_states_gives_pytorchs_logits(tmp_path):
+    model, folder = build(tmp_path, HYBRID, "fp32", "cpu", state_window=3)
+    assert_tokens_are_replayed(compare_with_pytorch(folder, model, 1))
+
+
+@pytest.mark.full
 @pytest.mark.parametrize("architecture", ["LlamaForCausalLM", "Gemma2ForCausalLM"])
 def test_a_paged_cache_gives_the_logits_of_a_contiguous_one(tmp_path, architecture):
     _, contiguous = build(tmp_path / "contiguous", architecture, "int4", "webgpu")

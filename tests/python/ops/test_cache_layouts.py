@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from graphs import F32, I8, I32, U8, Graph, constant, integers, normal, uniform
+from graphs import F8, F32, I8, I32, U8, Graph, constant, integers, normal, uniform
 from harness import ORT_ERRORS, Reference, Session, assert_close, to_device
 from test_group_query_attention import shared_run, tables
 
@@ -133,3 +133,47 @@ def test_too_few_scales_are_refused():
     session = Session(case.graph, reference=Reference(CASES["8 bits"].graph))
     with pytest.raises(ORT_ERRORS, match="needs 32 scales, and has 16"):
         session.run(case.feed(1, [3], 8))
+
+
+def in_fp8(step):
+    """Without a rotary embedding, so that the keys can be rounded before they are given."""
+    case = Case(bits=8)
+    case.graph.constants |= dict.fromkeys(("key_scale", "v_scale"), np.array([step], F32))
+    plain = Case()
+    for graph in case.graph, plain.graph:
+        next(each for each in graph.nodes[0].attribute if each.name == "do_rotary").i = 0
+    case.graph.inputs |= dict.fromkeys(
+        ("old_key", "old_v"), normal("batch", 2, "capacity", SIZE, dtype=F8)
+    )
+    return plain, Session(case.graph, reference=Reference(plain.graph))
+
+
+def test_a_conversation_in_an_fp8_cache():
+    step, length = 2**-8, 0
+    plain, session = in_fp8(step)
+    caches = [to_device(np.full((1, 2, 40, SIZE), np.nan, F8)) for _ in range(2)]
+    past = [np.zeros((1, 2, 40, SIZE), F32)] * 2
+    for new in 3, 1, 1, 20, 1:
+        length += new
+        feed = plain.feed(new, [length], 40)
+        y, *codes = shared_run(session, feed, caches)
+        for name, old in zip(("key", "v"), past, strict=True):
+            feed[name] = np.clip(feed[name] / step, -448, 448).astype(F8).astype(F32) * step
+            feed[f"old_{name}"] = old
+        expected = session.reference.run(feed)
+        plain.compare([y, *(each.view(F8).astype(F32) * step for each in codes)], expected, feed)
+        past = expected[1:]
+
+
+def test_fp8_rounds_to_the_nearest_even_and_saturates():
+    every = np.arange(127, dtype=U8).view(F8).astype(F32)
+    ties = (every[1:] + every[:-1]) / 2
+    sizes = [every[1:], ties, np.nextafter(ties, 0), np.nextafter(ties, 999), [464, 1e9, np.inf]]
+    values = np.resize(
+        np.concatenate([*sizes, -np.concatenate(sizes), [0, np.nan]]), (32, 2 * SIZE)
+    ).astype(F32)
+    plain, session = in_fp8(1)
+    caches = [to_device(np.zeros((1, 2, 32, SIZE), F8)) for _ in range(2)]
+    codes = shared_run(session, plain.feed(32, [32], 32) | {"v": values[None]}, caches)[2]
+    expected = np.clip(values, -448, 448).astype(F8).view(U8)
+    np.testing.assert_array_equal(codes[0].swapaxes(0, 1).reshape(32, -1), expected)

@@ -64,6 +64,7 @@ CASES = {
     "partly, interleaved": Case(f"{ROTARY}, rotary_interleaved = 1", (3, 1), 32, **tables(8)),
     "positions": Case(ROTARY, positions=integers(0, 99, "batch", "new", dtype=I64), **tables(8)),
     "window and cap": Case("local_window_size = 5, softcap = 1.5, scale = 0.4", (14, 2), 24),
+    "a window of no keys": Case("local_window_size = 0"),
     "bias": Case(heads=(2, 2), bias=normal(1, 2, "new", "keys")),
     "sink": Case("local_window_size = 9", sink=constant(normal(4))),
     "smooth": Case("smooth_softmax = 1", (12, 1), 8),
@@ -251,13 +252,6 @@ def test_a_long_sequence_uses_the_second_rotary_table():
     assert len(session(case.graph).programs) == 2
     with pytest.raises(ORT_ERRORS, match="cos_cache has only 40 positions"):
         session(case.graph).run(case.feed(1, [41], 40))
-
-
-def test_an_empty_window_is_left_to_the_cpu():
-    case = Case("local_window_size = 0")
-    session = case.session(allow_cpu=True)
-    session.check(case.feed(2, [2], 0))
-    assert len(session.cpu_nodes) == 1
 
 
 @pytest.mark.parametrize("mode", ["linear", "circular"])

@@ -1,6 +1,9 @@
 """The operators of hybrid models against the CPU provider, and their states on the device."""
 
+import copy
+
 import numpy as np
+import onnx
 import pytest
 
 from graphs import F16, F32, Graph, constant, integers, normal, uniform
@@ -131,6 +134,30 @@ def test_no_tokens_leave_the_state_as_it_is(name):
     y, present = Session(GRAPHS[name]).run(feed)
     assert y.size == 0
     np.testing.assert_array_equal(present, feed["past"])
+
+
+@pytest.mark.parametrize(
+    "name", ["Qwen 3.5", "gated by key", "convolution", "dilated, channels last"]
+)
+@pytest.mark.parametrize("window", [1, 6])
+def test_a_window_holds_the_states_after_the_last_tokens(name, window):
+    plain, graph = Reference(GRAPHS[name]), copy.deepcopy(GRAPHS[name])
+    graph.nodes[0].attribute.append(onnx.helper.make_attribute("state_window", window))
+    graph.inputs["past"] = normal(window, *graph.inputs["past"].shape)
+    session, time = Session(graph, reference=plain), 2 if name == "convolution" else 1
+    states = graph.feed(batch=2, tokens=1)["past"]
+    shared = to_device(states)
+    for tokens in 9, 1, 6, 3:
+        feed, past = graph.feed(batch=2, tokens=tokens), states[-1].copy()
+        given, states = feed | {"past": states}, np.zeros_like(states)
+        for count in range(max(tokens - window, 0) + 1, tokens + 1):
+            first = {key: x.take(range(count), time) for key, x in feed.items() if key != "past"}
+            y, states[window - 1 - tokens + count] = plain.run(first | {"past": past})
+        assert_close(session.run(given), [y, states])
+        binding = bind(session, feed | {"past": shared}, {"y": "cpu", "present": shared})
+        assert_close(run_bound(session, binding), [y, states])
+    feed = graph.feed(batch=2, tokens=0)
+    np.testing.assert_array_equal(session.run(feed)[1], feed["past"])
 
 
 def test_more_tokens_than_lavapipe_lets_one_loop_take():

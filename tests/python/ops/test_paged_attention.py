@@ -3,13 +3,28 @@
 import numpy as np
 import pytest
 
-from graphs import F16, F32, I8, I32, Graph, constant, integers, normal, uniform
+from graphs import F8, F16, F32, I8, I32, U8, Graph, constant, integers, normal, uniform
 from harness import ORT_ERRORS, Session, assert_close, bind, run_bound, to_device
 from test_group_query_attention import tables
 
 HEADS, SIZE, BLOCKS, BLOCK, PAGES = 4, 32, 12, 16, 5
 INPUTS = """q key v old_key old_v offsets past table cosines sines slots sink q_gain key_gain
 key_scale v_scale"""
+
+
+def encoded(steps, dtype):
+    if dtype == U8:
+        halves = np.clip(np.round(steps), -8, 7) + 8
+        return halves[..., ::2] + 16 * halves[..., 1::2]
+    if dtype == F8:
+        return np.clip(steps, -448, 448)
+    return np.clip(np.round(steps), -128, 127) if dtype == I8 else steps
+
+
+def decoded(stored):
+    if stored.dtype == U8:
+        return np.stack([stored % 16, stored // 16], -1).reshape(*stored.shape[:-1], -1) - 8.0
+    return stored.astype(float)
 
 
 class Case:
@@ -25,10 +40,12 @@ class Case:
         tensors = {name: normal("tokens", n * SIZE, dtype=F16) for name, n in widths.items()}
         for name in self.caches:
             shape = (BLOCKS, BLOCK, self.shared, SIZE)
-            quantized = f"{name}_scale" in more
-            tensors[f"old_{name}"] = (
-                integers(-99, 99, *shape, dtype=I8) if quantized else normal(*shape, dtype=F16)
-            )
+            tensors[f"old_{name}"] = {
+                "int8": integers(-99, 99, *shape, dtype=I8),
+                "int4": integers(0, 256, *shape[:-1], SIZE // 2, dtype=U8),
+                "float8e4m3fn": normal(*shape, dtype=F8, std=30),
+                None: normal(*shape, dtype=F16),
+            }[self.given(f"{name[0]}_cache_dtype", "int8" if f"{name}_scale" in more else None)]
         for name, shape in {
             "offsets": ["ends"],
             "past": ["rows"],
@@ -57,7 +74,7 @@ class Case:
                     row[position // BLOCK] = next(free)
                 unused[row[position // BLOCK], position % BLOCK] = False
         for name in self.caches:
-            if feed[f"old_{name}"].dtype == F16:
+            if feed[f"old_{name}"].dtype in (F16, F8):
                 feed[f"old_{name}"][unused] = np.nan
         return feed
 
@@ -100,8 +117,7 @@ class Case:
                 slot = feed["slots"][token] if "slots" in feed else slot
                 for name, cache, fresh in zip(self.caches, caches, heads[1:], strict=False):
                     x = self.prepared(name, fresh[token], position).astype(F16)
-                    if cache.dtype == I8:
-                        x = np.clip(np.round(x / self.scale(name)), -128, 127)
+                    x = encoded(x / self.scale(name), cache.dtype)
                     if slot >= 0:
                         cache[slot // BLOCK, slot % BLOCK] = x
             for token, position in zip(tokens, positions, strict=True):
@@ -110,13 +126,13 @@ class Case:
                     max(position - self.given("local_window_size", 999) + 1, 0), last + 1
                 )
                 held = [
-                    cache[table[seen // BLOCK], seen % BLOCK].astype(float) * self.scale(name)
+                    decoded(cache[table[seen // BLOCK], seen % BLOCK]) * self.scale(name)
                     for name, cache in zip(self.caches, caches, strict=True)
                 ]
                 y.append(
                     self.attend(self.prepared("q", heads[0][token], position), held[0], held[-1])
                 )
-        return [np.array(y), *caches]
+        return [np.array(y), *(each.view(U8) if each.dtype == F8 else each for each in caches)]
 
     def run_shared(self, session, feed):
         """Return the binding's run, and the caches that it changes."""
@@ -124,6 +140,16 @@ class Case:
         inputs = feed | {f"old_{name}": cache for name, cache in caches.items()}
         outputs = {"y": "cpu"} | {f"all_{name}": cache for name, cache in caches.items()}
         return lambda: run_bound(session, bind(session, inputs, outputs)), caches
+
+
+def quantized(step, **settings):
+    return Case(
+        k_quant_type="PER_TENSOR",
+        v_quant_type="PER_CHANNEL",
+        key_scale=np.array([step], F32),
+        v_scale=constant(uniform(step / 2, step * 1.5, 2, 1, SIZE)),
+        **settings,
+    )
 
 
 ROTARY = {"do_rotary": 1, **tables(8, F16)}
@@ -134,12 +160,8 @@ CASES = {
     "gpt-oss": Case(local_window_size=9, sink=constant(normal(HEADS, dtype=F16)), softcap=3.0),
     "a drafter": Case(is_causal=0, local_window_size=4, rotary_interleaved=1, **ROTARY),
     "latent": Case(kv_cache_layout="LATENT", v_head_size=16, rotary_offset=16, scale=0.2, **ROTARY),
-    "int8": Case(
-        k_quant_type="PER_TENSOR",
-        v_quant_type="PER_CHANNEL",
-        key_scale=np.array([0.02], F32),
-        v_scale=constant(uniform(0.01, 0.03, 2, 1, SIZE)),
-    ),
+    "int8": quantized(0.02),
+    "int4": quantized(0.3, k_cache_dtype="int4", v_cache_dtype="int4"),
 }
 
 
@@ -151,6 +173,19 @@ def test_prompts_and_tokens_in_one_batch(name):
     session.check(case.feed(past=[0, 40, 7, 15], new=[19, 1, 0, 3]))
     feed = case.feed(past=[79, 16], new=[1, 1])
     assert_close(case.run_shared(session, feed)[0](), case.run(feed))
+
+
+def test_a_cache_in_fp8():
+    case = quantized(0.02, k_cache_dtype="float8e4m3fn", v_cache_dtype="float8e4m3fn")
+    feed = case.feed(past=[0, 40, 7, 15], new=[19, 1, 0, 3])
+    assert_close(case.run_shared(Session(case.graph, reference=case), feed)[0](), case.run(feed))
+
+
+def test_a_cache_that_is_not_of_its_named_type_is_refused():
+    case = quantized(0.02, k_cache_dtype="float8e4m3fn", v_cache_dtype="float8e4m3fn")
+    next(each for each in case.graph.nodes[0].attribute if each.name == "v_cache_dtype").s = b"int8"
+    with pytest.raises(ORT_ERRORS, match="PagedAttention"):
+        Session(case.graph, reference=case)
 
 
 def test_slots_say_where_keys_go_and_which_are_skipped():
