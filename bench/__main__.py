@@ -6,14 +6,13 @@ Exits 1 if Reprise gives a wrong output or misses a target that this machine can
 import argparse
 import json
 import os
-import shutil
 import sys
 import time
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from bench import language_models, report, startup, tracing, verdicts
-from bench.contenders import CONTENDERS, ONLY_NVIDIA, Settings
+from bench import decoders, language_models, report, startup, tracing, verdicts
+from bench.contenders import CONTENDERS, Settings, present
 from bench.export import export_all
 from bench.measure import Record
 from bench.worker import Worker
@@ -54,7 +53,7 @@ def parse_arguments() -> argparse.Namespace:
     add(
         "--language-models",
         nargs="*",
-        choices=language_models.MODELS,
+        choices=decoders.MODELS,
         help="time 4-bit language models instead of the workloads; default: all",
     )
     add("--accuracy-level", type=int, default=0, help="of the language models' MatMulNBits")
@@ -141,9 +140,7 @@ def run(arguments: argparse.Namespace) -> Record | None:
     ]
     names = [name for name in names if arguments.precision == "f32" or name not in ONLY_F32]
     cases = {name: Case(EVERY[name], arguments.cache, *form) for name in names}
-    chosen = arguments.contenders or [
-        who for who in CONTENDERS if who not in ONLY_NVIDIA or shutil.which("nvidia-smi")
-    ]
+    chosen = arguments.contenders or present()
     replay = "reprise" in chosen and not arguments.no_replay
     exports = list(cases.values())
     if replay and "minilm" in cases:

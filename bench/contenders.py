@@ -4,6 +4,7 @@ Imports are local because each contender has a process of its own and must load 
 """
 
 import os
+import shutil
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -43,6 +44,11 @@ class Settings:
     provider_options: Mapping[str, str]
     peer_folder: Path | None
     cuda_folder: Path | None = None
+
+
+def present() -> list[str]:
+    """Return the contenders that this machine's GPU allows."""
+    return [who for who in CONTENDERS if who not in ONLY_NVIDIA or shutil.which("nvidia-smi")]
 
 
 def start(contender: str, settings: Settings) -> dict[str, str]:

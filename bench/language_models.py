@@ -1,16 +1,11 @@
-"""Times 4-bit language models with their caches on the device: `python -m bench --language-models`.
-
-The weights are random, and every layer of a file points at the same bytes. A provider still holds
-and reads a copy for each.
-"""
+"""Times language models with their caches on the device: `python -m bench --language-models`."""
 
 import argparse
 import sys
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass, replace
-from functools import cache
+from dataclasses import asdict, replace
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -18,105 +13,33 @@ from typing import Any
 import numpy as np
 
 from bench import contenders, report
-from bench.contenders import PEER, PEER_OPTIONS, REPRISE, Array, Settings
+from bench.contenders import CUDA, PEER, PEER_OPTIONS, REPRISE, Array, Settings
+from bench.decoders import MODELS, SMOKE, GptOss, Step, reference_logits, write_model
 from bench.measure import Record, relative_error, sample
 from bench.verdicts import Verdict, is_reference_card
 from bench.worker import Worker
 from bench.workloads import TOLERANCES
 
-sys.path.append(str(Path(__file__).parents[1] / "examples"))
-import llama
-
-MODELS = {
-    "1b": llama.Config(16, 2048, 8192, 32, 8, 128256),
-    "8b": llama.Config(32, 4096, 14336, 32, 8, 128256),
-}
-SMOKE = llama.Config(2, 256, 512, 4, 2, 1000)
 BYTES_PER_MS = {"H100": 3.35e9, "H200": 4.8e9}
 RECORDED_PEER_MS = {"1b decode at 511": 2.97}
+# On the default backend.
+MOST_MS = {"1b decode at 511": 0.55, "8b decode at 511": 2.1}
+MOST_MS |= {"1b prompt of 512": 6, "8b prompt of 512": 32}
 # The most that a step may cost, in steps of one token.
 MOST_TOKENS = {"4 rows": 1.4, "16 rows": 2.2, "4 tokens to verify": 1.4}
-
-
-@dataclass(frozen=True)
-class Step:
-    """One run: `new` tokens after `cached` ones, in a cache with room for just those.
-
-    Each of the batch's `rows` has tokens and a cache of its own.
-    """
-
-    config: llama.Config
-    cached: int
-    new: int
-    rows: int = 1
-
-    def feed(self) -> tuple[dict[str, Array], Array]:
-        """Return the inputs that change with each token, and what every cache holds."""
-        rng, total = np.random.default_rng(self.cached), self.cached + self.new
-        x = rng.standard_normal((self.rows, self.new, self.config.width), np.float32)
-        inputs: dict[str, Array] = {
-            "inputs_embeds": x.astype(np.float16),
-            "seqlens_k": np.full(self.rows, total - 1, np.int32),
-            "total_sequence_length": np.array([total], np.int32),
-        }
-        past = rng.standard_normal(self.config.cache_shape(total, self.rows), np.float32)
-        return inputs, past.astype(np.float16)
-
-
-def write_model(path: Path, config: llama.Config) -> int:
-    """Write the model, and return the bytes of its weights."""
-    rng = np.random.default_rng(0)
-    total = 0
-
-    @cache
-    def matrix(_kind: str, rows: int, columns: int) -> llama.Quantized:
-        # A small gain keeps a deep stack of equal layers from magnifying rounding errors.
-        values = rng.standard_normal((257, columns), np.float32) * 0.5 / columns**0.5
-        block, order = llama.quantize(values, np.float16), np.arange(rows) % len(values)
-        return llama.Quantized(
-            block.levels[order], block.scales[order] * rng.choice(signs, (rows, 1))
-        )
-
-    def weights(name: str, shape: tuple[int, ...]) -> Array | llama.Quantized:
-        nonlocal total
-        if len(shape) == 1:
-            return rng.uniform(0.5, 1.5, shape).astype(np.float16)
-        found = matrix(name.rpartition(".")[2], *shape)
-        total += found.levels.nbytes + found.scales.nbytes
-        return found
-
-    signs = np.array([-1, 1], np.float16)
-    llama.write(path, config, weights, np.float16, tokens=False)
-    return total
-
-
-def reference_logits(model: Path, steps: list[Step]) -> list[Array]:
-    """Run the steps on the CPU provider."""
-    import onnxruntime as ort
-
-    options = ort.SessionOptions()
-    options.log_severity_level = 3
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    session = ort.InferenceSession(model, options, ["CPUExecutionProvider"])
-    logits = []
-    for step in steps:
-        inputs, past = step.feed()
-        caches = {name: past for name, _ in step.config.cache_names()}
-        logits.append(session.run(["logits"], inputs | caches)[0].astype(np.float64))
-    return logits
 
 
 def bind_step(session: Any, step: Step, graph_id: int) -> Callable[[], Array]:
     """Return a function that uploads the step's inputs, runs it and reads the logits back."""
     import onnxruntime as ort
 
-    ours = REPRISE in session.get_providers()
+    provider = session.get_providers()[0]
     inputs, past = step.feed()
 
     def on_device(array: Array) -> Any:
-        if ours:
-            return ort.OrtValue.ortvalue_from_numpy(array, "webgpu", 0)
-        return contenders.peer_tensor(array, PEER_OPTIONS)
+        if provider == PEER:
+            return contenders.peer_tensor(array, PEER_OPTIONS)
+        return ort.OrtValue.ortvalue_from_numpy(array, "cuda" if provider == CUDA else "webgpu", 0)
 
     binding, options = session.io_binding(), ort.RunOptions()
     options.add_run_config_entry("gpu_graph_id", str(graph_id))
@@ -125,12 +48,21 @@ def bind_step(session: Any, step: Step, graph_id: int) -> Callable[[], Array]:
     for name, present in step.config.cache_names():
         binding.bind_ortvalue_input(name, shared := on_device(past))
         binding.bind_ortvalue_output(present, shared)
+    if provider == CUDA:  # It reads this on the host, and a CUDA graph allows no copy.
+        binding.bind_cpu_input("total_sequence_length", inputs.pop("total_sequence_length"))
     # The embeddings start as zeros, so a contender that misses the upload fails the check.
     fixed = {name: on_device(array * (array.ndim == 1)) for name, array in inputs.items()}
     for name, value in fixed.items():
         binding.bind_ortvalue_input(name, value)
     hosts = [ort.OrtValue.ortvalue_from_numpy(array) for array in inputs.values()]
     result = ort.OrtValue.ortvalue_from_numpy(np.zeros(logits.shape(), np.float16))
+
+    def run_on_cuda() -> Array:
+        for name, array in inputs.items():
+            fixed[name].update_inplace(array)
+        session.run_with_iobinding(binding, options)
+        y: Array = logits.numpy()
+        return y
 
     def run() -> Array:
         ort.copy_tensors(hosts, list(fixed.values()))
@@ -139,7 +71,7 @@ def bind_step(session: Any, step: Step, graph_id: int) -> Callable[[], Array]:
         y: Array = result.numpy()
         return y
 
-    return run
+    return run_on_cuda if provider == CUDA else run
 
 
 OURS = ("reprise", "webgpu")
@@ -153,7 +85,10 @@ def load(job: tuple[str, Path, list[Step]], options: Mapping[str, str], _seconds
     who, model, steps = job
     LOADED.clear()
     provider, options = (REPRISE, options) if who in OURS else (PEER, PEER_OPTIONS)
-    session = contenders.open_session(model, provider, {**options, "enableGraphCapture": "1"})
+    options = {**options, "enableGraphCapture": "1"}
+    if who == "ort-cuda-graph":
+        provider, options = CUDA, {"enable_cuda_graph": "1"}
+    session = contenders.open_session(model, provider, options)
     records: list[Record] = []
     for number, step in enumerate(steps):
         LOADED.append(run := bind_step(session, step, number + 1))
@@ -181,7 +116,7 @@ def time_step(number: int, _options: Mapping[str, str], seconds: float) -> Recor
 
 def measure(name: str, workers: dict[str, Worker], arguments: argparse.Namespace) -> Record:
     """Return a row for each step of one model."""
-    config, scale = (SMOKE, 32) if arguments.smoke else (MODELS[name], 1)
+    config, scale = (SMOKE[name], 32) if arguments.smoke else (MODELS[name], 1)
     steps = {
         f"{name} decode at 511": Step(config, 511 // scale, 1),
         f"{name} decode at 4096": Step(config, 4096 // scale, 1),
@@ -190,6 +125,8 @@ def measure(name: str, workers: dict[str, Worker], arguments: argparse.Namespace
         f"{name} 16 rows": Step(config, 511 // scale, 1, rows=16),
         f"{name} 4 tokens to verify": Step(config, 511 // scale, 4),
     }
+    if isinstance(config, GptOss):  # The CPU provider takes minutes for the other steps.
+        steps = {label: step for label, step in steps.items() if "decode" in label}
     model = arguments.cache / f"llama-{name}{'-smoke' * arguments.smoke}.onnx"
     weight_bytes, exact = write_model(model, config), model
     if level := arguments.accuracy_level:
@@ -235,9 +172,9 @@ def judge(results: Record, who: str) -> list[Verdict]:
             )
             target = f"{label} at least {least:g} x the peer's speed"
             verdicts.append(Verdict(target, f"{ratio:.2f} x", ratio >= least if judged else None))
-        if label in RECORDED_PEER_MS:
-            met = ours["ms"] <= 1.4 if judged else None
-            verdicts.append(Verdict(f"{label} at most 1.4 ms", f"{ours['ms']:.3f} ms", met))
+        if most := (MOST_MS if who == "reprise" else {"1b decode at 511": 1.4}).get(label):
+            met = ours["ms"] <= most if judged else None
+            verdicts.append(Verdict(f"{label} at most {most:g} ms", f"{ours['ms']:.3f} ms", met))
         name, _, kind = label.partition(" ")
         one = results["steps"][f"{name} decode at 511"].get(who, {})
         if kind in MOST_TOKENS and "ms" in one:
@@ -257,9 +194,9 @@ def judge(results: Record, who: str) -> list[Verdict]:
 def run(arguments: argparse.Namespace) -> Record:
     """Measure each model in processes of its own."""
     started = time.perf_counter()
-    known = (*OURS, "peer-captured")
-    chosen = [who for who in known if who in (arguments.contenders or known)]
-    settings = Settings(dict(arguments.option), arguments.peer_folder)
+    known = (*OURS, "peer-captured", "ort-cuda-graph")
+    chosen = [who for who in known if who in (arguments.contenders or contenders.present())]
+    settings = Settings(dict(arguments.option), arguments.peer_folder, arguments.cuda_folder)
     results: Record = {"smoke": arguments.smoke, "contenders": {}, "steps": {}}
     for name in arguments.language_models or MODELS:
         workers = {who: Worker(who, settings, arguments.timeout) for who in chosen}
@@ -289,7 +226,8 @@ def render(results: Record) -> str:
     problems = []
     for label, row in results["steps"].items():
         ours = row.get("reprise", {})
-        rate = row["bytes"] / ours["ms"] if "ms" in ours and "decode" in label else None
+        reads_all = "decode" in label and not isinstance(MODELS[label.split()[0]], GptOss)
+        rate = row["bytes"] / ours["ms"] if "ms" in ours and reads_all else None
         rows.append(
             [
                 label,

@@ -3,7 +3,6 @@
 Exits 1 if an output is wrong or, on an H100 or H200, if a time is over its bound.
 """
 
-import argparse
 import logging
 import multiprocessing
 import os
@@ -19,6 +18,7 @@ from unittest import mock
 from bench import contenders, report, startup
 from bench.contenders import REPRISE, Settings
 from bench.export import export_all, writing
+from bench.flags import parser_of
 from bench.measure import load_data, milliseconds, relative_error, sample
 from bench.verdicts import is_reference_card
 from bench.workloads import ONLY_F32, TOLERANCES, WIDE, WORKLOADS, Case
@@ -122,12 +122,9 @@ def auto_rows(cases: Mapping[str, Case], seconds: float) -> Iterator[Row]:
 
 def main() -> int:
     """Print the table and return the exit status."""
-    parser = argparse.ArgumentParser(prog="python -m bench.precisions", description=__doc__)
+    parser = parser_of("python -m bench.precisions", __doc__, 0.3)
     parser.add_argument("mode", choices=("int8", "auto"))
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS | WIDE, metavar="NAME")
-    parser.add_argument("--seconds", type=float, default=0.3, help="time spent on each median")
-    parser.add_argument("--smoke", action="store_true", help="tiny models, to try the benchmark")
-    parser.add_argument("--cache", type=Path, default=Path(__file__).parents[1] / ".cache/bench")
     arguments = parser.parse_args()
     every, is_int8 = WORKLOADS | WIDE, arguments.mode == "int8"
     names = arguments.workloads or (

@@ -13,7 +13,7 @@ from statistics import median
 
 import numpy as np
 
-from bench import contenders, language_models
+from bench import contenders, decoders
 from bench.contenders import PEER_OPTIONS, Array, Settings
 from bench.measure import Record, load_data, relative_error
 from bench.workloads import TOLERANCES, Case
@@ -54,12 +54,12 @@ def with_external_data(subject: Subject, folder: Path) -> Subject:
 
 def decoder(folder: Path, smoke: bool) -> Subject:
     """Return the 1B decoder with a short prompt."""
-    config = language_models.SMOKE if smoke else language_models.MODELS["1b"]
-    model, step = folder / "decoder.onnx", language_models.Step(config, 0, 1 if smoke else PROMPT)
-    size = language_models.write_model(model, config)
+    config = (decoders.SMOKE if smoke else decoders.MODELS)["1b"]
+    model, step = folder / "decoder.onnx", decoders.Step(config, 0, 1 if smoke else PROMPT)
+    size = decoders.write_model(model, config)
     inputs, past = step.feed()
     feed = inputs | {name: past for name, _ in config.cache_names()}
-    (logits,) = language_models.reference_logits(model, [step])
+    (logits,) = decoders.reference_logits(model, [step])
     return Subject("1b decoder", model, feed, logits, TOLERANCES["f16"], size)
 
 

@@ -3,7 +3,6 @@
 Exits 1 if Reprise gives a wrong output, or its engine is larger than its bound.
 """
 
-import argparse
 import gzip
 import json
 import math
@@ -17,9 +16,10 @@ from pathlib import Path
 
 import numpy as np
 
-from bench import language_models
+from bench import decoders
 from bench.contenders import Array
 from bench.export import export_all
+from bench.flags import parser_of
 from bench.measure import Record, relative_error
 from bench.startup import new_caches
 from bench.workloads import TOLERANCES, WORKLOADS, Case
@@ -58,12 +58,12 @@ def workload_task(name: str, cache: Path, smoke: bool) -> Task:
 
 def decoder_task(cache: Path, smoke: bool) -> Task:
     """Write the language model, for one token whose cache is updated in place."""
-    config = language_models.SMOKE if smoke else language_models.MODELS["1b"]
+    config = (decoders.SMOKE if smoke else decoders.MODELS)["1b"]
     model = cache / f"llama-1b{'-smoke' * smoke}.onnx"
-    language_models.write_model(model, config)
-    step = language_models.Step(config, 15 if smoke else 511, 1)
+    decoders.write_model(model, config)
+    step = decoders.Step(config, 15 if smoke else 511, 1)
     inputs, past = step.feed()
-    (logits,) = language_models.reference_logits(model, [step])
+    (logits,) = decoders.reference_logits(model, [step])
     caches = dict(config.cache_names())
     return Task(model, inputs | dict.fromkeys(caches, past), "logits", logits, "f16", caches)
 
@@ -155,12 +155,9 @@ def render(rows: dict[str, dict[str, Record]]) -> str:
 
 def main() -> int:
     """Run the benchmark."""
-    parser = argparse.ArgumentParser(prog="./dev bench --web", description=__doc__)
+    parser = parser_of("./dev bench --web", __doc__, 0.5)
     names = [*WORKLOADS, DECODER]
     parser.add_argument("--workloads", nargs="+", choices=names, default=names, metavar="NAME")
-    parser.add_argument("--smoke", action="store_true", help="tiny models, to try the benchmark")
-    parser.add_argument("--seconds", type=float, default=0.5, help="time spent on each median")
-    parser.add_argument("--cache", type=Path, default=Path(__file__).parents[1] / ".cache/bench")
     arguments = parser.parse_args()
     arguments.cache.mkdir(parents=True, exist_ok=True)
     node.require(_FOLDER)

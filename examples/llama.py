@@ -34,9 +34,14 @@ class Config:
     epsilon: float = 1e-5
     accuracy_level: int = 0  # Of MatMulNBits. At 4 a provider may round activations to 8 bits.
 
+    @property
+    def head_size(self) -> int:
+        """The elements of one head."""
+        return self.width // self.heads
+
     def cache_shape(self, capacity: int, batch: int = 1) -> tuple[int, int, int, int]:
         """Return the shape of one layer's keys, or values."""
-        return batch, self.key_heads, capacity, self.width // self.heads
+        return batch, self.key_heads, capacity, self.head_size
 
     def cache_names(self) -> list[tuple[str, str]]:
         """Return each cache's input and output."""
@@ -119,26 +124,31 @@ class Builder:
         self.add(op, [x, skip, gain], name, "", "", total, domain=MICROSOFT, epsilon=epsilon)
         return name, total
 
-    def layer(self, number: int, x: str, skip: str | None) -> tuple[str, str]:
-        """Return a layer's last product, and what is to be added to it."""
+    def attention(self, number: int, x: str, *more_inputs: str, **attributes: Any) -> str:
+        """Add a layer's attention. `more_inputs` follow the rotary tables."""
         c, name = self.config, f"{number}."
-        x, skip = self.norm(name + "input_layernorm", x, skip)
-        x = self.linear(
-            name + "qkv_proj", x, c.width + 2 * c.key_heads * c.width // c.heads, c.width
-        )
+        x = self.linear(name + "qkv_proj", x, (c.heads + 2 * c.key_heads) * c.head_size, c.width)
         past, present = zip(*c.cache_names()[2 * number : 2 * number + 2], strict=True)
         inputs = [x, "", "", *past, "seqlens_k", "total_sequence_length", "cosines", "sines"]
-        heads = {"num_heads": c.heads, "kv_num_heads": c.key_heads, "do_rotary": 1}
-        x = self.add(
-            "GroupQueryAttention", inputs, name + "attention", *present, domain=MICROSOFT, **heads
-        )
-        x = self.linear(name + "o_proj", x, c.width, c.width)
-        x, skip = self.norm(name + "post_attention_layernorm", x, skip)
+        attributes |= {"num_heads": c.heads, "kv_num_heads": c.key_heads, "do_rotary": 1}
+        op, outputs = "GroupQueryAttention", (name + "attention", *present)
+        x = self.add(op, [*inputs, *more_inputs], *outputs, domain=MICROSOFT, **attributes)
+        return self.linear(name + "o_proj", x, c.width, c.heads * c.head_size)
+
+    def feed_forward(self, number: int, x: str) -> str:
+        """Add a layer's gated network."""
+        c, name = self.config, f"{number}."
         gate = self.linear(name + "gate_proj", x, c.inner, c.width)
         up = self.linear(name + "up_proj", x, c.inner, c.width)
         gate = self.add("Mul", [gate, self.add("Sigmoid", [gate], name + "sigmoid")], name + "silu")
         x = self.add("Mul", [gate, up], name + "gated")
-        return self.linear(name + "down_proj", x, c.width, c.inner), skip
+        return self.linear(name + "down_proj", x, c.width, c.inner)
+
+    def layer(self, number: int, x: str, skip: str | None) -> tuple[str, str]:
+        """Return a layer's last product, and what is to be added to it."""
+        x, skip = self.norm(f"{number}.input_layernorm", x, skip)
+        x, skip = self.norm(f"{number}.post_attention_layernorm", self.attention(number, x), skip)
+        return self.feed_forward(number, x), skip
 
     def embed(self) -> list[onnx.ValueInfoProto]:
         """Look the tokens up, and count the mask."""
@@ -161,7 +171,7 @@ class Builder:
         """Build it all."""
         c, value = self.config, helper.make_tensor_value_info
         element = helper.np_dtype_to_tensor_dtype(np.dtype(self.dtype))
-        size = c.width // c.heads
+        size = c.head_size
         angles = np.outer(np.arange(c.positions), c.theta ** -(np.arange(0, size, 2) / size))
         self.constant("cosines", np.cos(angles).astype(self.dtype))
         self.constant("sines", np.sin(angles).astype(self.dtype))
@@ -188,12 +198,17 @@ class Builder:
 
 
 def write(
-    path: Path, config: Config, weights: Weights, dtype: type = np.float32, tokens: bool = True
+    path: Path,
+    config: Config,
+    weights: Weights,
+    dtype: type = np.float32,
+    tokens: bool = True,
+    builder: type[Builder] = Builder,
 ) -> Path:
     """Write the model. Without `tokens` it takes embeddings and lengths, and not ids and a mask."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.with_name(path.name + ".data").open("wb") as data:
-        model = Builder(config, weights, dtype, data).model(tokens)
+        model = builder(config, weights, dtype, data).model(tokens)
     # The model comes last and all at once, so that one that exists is whole.
     unfinished = path.with_name(path.name + ".part")
     unfinished.write_bytes(model.SerializeToString())

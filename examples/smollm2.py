@@ -54,4 +54,4 @@ def convert(folder: Path, bits: int) -> Path:
 def decoder(folder: Path, bits: int) -> Decoder:
     """Return the model, converted into `folder`."""
     config = configuration()
-    return Decoder(convert(folder, bits), config.width // config.heads, config.positions)
+    return Decoder(convert(folder, bits), config.head_size, config.positions)

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from bench import language_models
+from bench import decoders
 from exports import exported
 from harness import open_session
 from onnxruntime_ep_reprise._library import finish_compiling
 from samples import minilm_path, random_tokens, with_token_types
 
-llama = language_models.llama
+llama = decoders.llama
 
 # One layer of each, with a small vocabulary.
 DECODERS = {
@@ -28,7 +28,7 @@ def path_of(name, scratch):
     if name not in DECODERS:
         return exported("real", name, "torchscript")
     path = Path(scratch, f"{name}.onnx")
-    language_models.write_model(path, DECODERS[name])
+    decoders.write_model(path, DECODERS[name])
     return path
 
 
@@ -39,7 +39,7 @@ def feeds_of(name):
         return [{"pixels": np.zeros((1, 3, 224, 224), np.float32)}]
     feeds = []
     for cached, new in (0, 128), (511, 1):
-        inputs, past = language_models.Step(DECODERS[name], cached, new).feed()
+        inputs, past = decoders.Step(DECODERS[name], cached, new).feed()
         feeds.append(inputs | {cache: past for cache, _ in DECODERS[name].cache_names()})
     return feeds
 

@@ -176,11 +176,28 @@ def test_the_costs_of_tracing_are_judged(added, kernels_ms, met):
 
 
 @pytest.mark.full
-def test_smoke_run_of_the_language_models(tmp_path):
-    result = bench("--language-models", "1b", "--contenders", "reprise", "--cache", str(tmp_path))
+@pytest.mark.parametrize(("model", "steps"), [("1b", 6), ("gpt-oss", 2)])
+def test_smoke_run_of_the_language_models(tmp_path, model, steps):
+    result = bench("--language-models", model, "--contenders", "reprise", "--cache", str(tmp_path))
     assert result.returncode == 0, result.stdout + result.stderr
     rows = [line for line in result.stdout.splitlines() if "matches the CPU provider" in line]
-    assert [row.split("|")[3].strip() for row in rows] == ["met"] * 6
+    assert [row.split("|")[3].strip() for row in rows] == ["met"] * steps
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("words", "met", "not_judged"),
+    [
+        ("genai --seconds 0", 2, 2),
+        ("long_prompt", 1, 2),
+        ("threads --seconds 0 --workloads mlp", 0, 1),
+    ],
+)
+def test_smoke_run_of_a_smaller_benchmark(tmp_path, words, met, not_judged):
+    command = [sys.executable, "-m", *f"bench.{words}".split(), "--smoke", "--cache", tmp_path]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert (result.stdout.count("| met "), result.stdout.count("not judged")) == (met, not_judged)
 
 
 @pytest.mark.full
