@@ -7,6 +7,7 @@
 
 #include "base/arithmetic.h"
 #include "base/error.h"
+#include "base/platform.h"
 #include "kernels/attention/online_softmax.h"
 #include "kernels/codegen/team.h"
 #include "kernels/codegen/tile_loader.h"
@@ -335,7 +336,7 @@ Blocking fit_blocking(const Job& job, int rows) {
 
 /// A workgroup's queries grow with `size`.
 Schedule blockwise(const Job& job, int size) {
-  std::optional<Launch> launch = cooperative_matrix_attention(job, size);
+  std::optional<Launch> launch = kIsWeb ? std::nullopt : cooperative_matrix_attention(job, size);
   return {{launch ? std::move(*launch) : FlashAttention(job, fit_blocking(job, size)).build()}};
 }
 

@@ -6,6 +6,7 @@
 
 #include "base/arithmetic.h"
 #include "base/error.h"
+#include "base/platform.h"
 #include "ir/quantized_weight.h"
 #include "kernels/codegen/matrix_tile.h"
 #include "kernels/gemm/byte_blocks.h"
@@ -50,7 +51,9 @@ std::vector<ProductSize> samples_of(const Node& product) {
 }
 
 Schedule schedule_for(const Job& job, const Tile& tile) {
-  Launch products = tile.matrix ? cooperative_matrix_gemm(job, tile) : tiled_gemm(job, tile);
+  // Only Vulkan reaches matrix units, so the WebAssembly is spared their kernels.
+  Launch products =
+      !kIsWeb && tile.matrix ? cooperative_matrix_gemm(job, tile) : tiled_gemm(job, tile);
   if (tile.splits == 1) return {{std::move(products)}};
   return {{std::move(products), sum_splits(job, tile.splits)}, job.root->count() * tile.splits};
 }
