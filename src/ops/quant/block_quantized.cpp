@@ -2,6 +2,7 @@
 #include <array>
 #include <bit>
 
+#include "ir/kv_cache.h"
 #include "ops/compose.h"
 #include "ops/delegate.h"
 #include "ops/quant/integer_matmul.h"
@@ -29,11 +30,39 @@ Shape weight_shape(const Context& c) {
   return {n, k};
 }
 
+/// The usual rows of bytes, from the layout of `weight_prepacked`. There, four words hold a run of
+/// a row as a tensor core's four lanes take it, and for SM80 a few rows take turns in tiles of K.
+Tensor unpacked_rows(Tensor packed, const Shape& shape, int64_t width, bool for_sm80) {
+  constexpr int64_t kTile = 64;
+  Symbols& symbols = packed->graph->symbols();
+  const int64_t together = for_sm80 ? 16 / width : 1;
+  const int64_t in_word = 32 / width;
+  require(shape[0] % together == 0 && shape[1] % (for_sm80 ? kTile : 4 * in_word) == 0,
+          "N and K do not fit the tiles of weight_prepacked");
+  const Tensor fields =
+      bit_fields(reshape(packed, {product(shape) * width / 8}), width, product(shape));
+  const Shape bytes{shape[0], shape[1] * width / 8};
+  const Index at = axis_variables(symbols, bytes);
+  Tensor rows = literal(fields, 0);
+  for (int64_t i = 0; i < 8 / width; ++i) {
+    const Dim k = at[1] * (8 / width) + i;
+    const Dim in_run = k % (4 * in_word);
+    const Dim place =
+        k - in_run + in_run % 8 / 2 * in_word + in_run % 2 * (in_word / 2) + in_run / 8;
+    const Dim tile = at[0] % together + place / kTile * together;
+    const Dim offset = at[0] / together * together * shape[1] + tile * kTile + place % kTile;
+    rows = rows | apply(ScalarOp::shift_left, view(fields, bytes, {offset}), i * width);
+  }
+  return materialized(rows);
+}
+
 /// MatMulNBits' weights as [N, K] in f32. Fusion leaves this in the product's loads.
 Tensor decoded_weights(Context& c, const Shape& shape, int64_t width, int64_t block) {
   const Dim n = shape[0];
   const Dim blocks = ceil_divide(shape[1], block);
-  const Tensor words = as_words(reshape(c[1], {n, blocks * (block * width / 8)}));
+  const int64_t layout = c.integer("weight_prepacked", 0);
+  const Tensor bytes = layout == 0 ? c[1] : unpacked_rows(c[1], shape, width, layout == 1);
+  const Tensor words = as_words(reshape(bytes, {n, blocks * (block * width / 8)}));
   const Tensor scales = reshape(c[2], {n, blocks});
   const Tensor zeros =
       !c.has(3) ? fill(c.graph(), DType::u8, {n, blocks}, {.integer = 1 << (width - 1)})
@@ -59,8 +88,9 @@ Tensor decoded_weights(Context& c, const Shape& shape, int64_t width, int64_t bl
 Tensor matmul_n_bits(Context& c) {
   const int64_t width = field_width(c);
   const int64_t block = c.integer("block_size");
-  support_only(c.integer("weight_prepacked", 0) == 0,
-               "the weights are packed for another provider");
+  const int64_t layout = c.integer("weight_prepacked", 0);
+  support_only(layout >= 0 && layout <= (width == 2 ? 1 : 2), "weight_prepacked is ", layout,
+               ", for ", width, " bits");
   support_only(!c.has(3) || c[3]->type != DType::i32, "the zero points are packed in int32");
   require_block(block);
   const Shape shape = weight_shape(c);
