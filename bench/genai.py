@@ -24,12 +24,11 @@ from bench.workloads import TOLERANCES
 LEAST_SHARE = 0.8
 
 
-def write_folder(folder: Path, config: Config) -> None:
-    """Write a model that takes tokens, and what onnxruntime-genai must know of it."""
-    write_model(folder / "model.onnx", config, tokens=True)
+def describe(model_file: Path, config: Config, **search: int) -> None:
+    """Write what onnxruntime-genai must know of a model. Its last token ends a text."""
     names = {f"past_{part}_names": f"past_key_values.%d.{part}" for part in ("key", "value")}
     decoder = {
-        "filename": "model.onnx",
+        "filename": model_file.name,
         "head_size": config.head_size,
         "hidden_size": config.width,
         "num_attention_heads": config.heads,
@@ -39,9 +38,12 @@ def write_folder(folder: Path, config: Config) -> None:
         "session_options": {"provider_options": []},
     }
     model = {"type": "llama", "context_length": config.positions, "vocab_size": config.vocabulary}
-    model |= {"eos_token_id": 0, "pad_token_id": 0, "decoder": decoder}
-    settings = {"model": model, "search": {"past_present_share_buffer": True}}
-    (folder / "genai_config.json").write_text(json.dumps(settings), encoding="utf-8")
+    model |= dict.fromkeys(("eos_token_id", "pad_token_id"), config.vocabulary - 1)
+    settings = {
+        "model": model | {"decoder": decoder},
+        "search": {"past_present_share_buffer": True, **search},
+    }
+    model_file.with_name("genai_config.json").write_text(json.dumps(settings), encoding="utf-8")
 
 
 def generate(folder: Path, capture: str, prompt: int, seconds: float) -> tuple[float, Array, Array]:
@@ -94,7 +96,8 @@ def main() -> int:
     arguments = parser.parse_args()
     config, prompt = (SMOKE, 16) if arguments.smoke else (MODELS, 512)
     folder = arguments.cache / f"genai-{arguments.model}{'-smoke' * arguments.smoke}"
-    write_folder(folder, sizes := config[arguments.model])
+    write_model(folder / "model.onnx", sizes := config[arguments.model], tokens=True)
+    describe(folder / "model.onnx", sizes)
     verdicts = []
     # Each has a process of its own, as onnxruntime-genai has its own ONNX Runtime.
     context = multiprocessing.get_context("spawn")

@@ -1,11 +1,11 @@
 """onnxruntime-genai, with Reprise as its provider."""
 
-import json
 from pathlib import Path
 
 import pytest
 
 import onnxruntime_ep_reprise as reprise
+from bench.genai import describe
 from harness import PROVIDER, counting, in_subprocess
 from test_language_models import tiny
 
@@ -14,24 +14,7 @@ MICROSOFTS_NAME = "WebGpuExecutionProvider"
 
 def write_model(folder):
     config, path = tiny(Path(folder))
-    names = {
-        "past_key_names": "past_key_values.%d.key",
-        "past_value_names": "past_key_values.%d.value",
-    }
-    decoder = {
-        "filename": path.name,
-        "head_size": config.width // config.heads,
-        "hidden_size": config.width,
-        "num_attention_heads": config.heads,
-        "num_key_value_heads": config.key_heads,
-        "num_hidden_layers": config.layers,
-        "inputs": {"input_ids": "input_ids", "attention_mask": "attention_mask", **names},
-        "session_options": {"provider_options": []},
-    }
-    model = {"type": "llama", "context_length": 64, "vocab_size": config.vocabulary}
-    model |= {"eos_token_id": 99, "pad_token_id": 99, "decoder": decoder}
-    search = {"min_length": 16, "max_length": 16, "past_present_share_buffer": True}
-    (path.parent / "genai_config.json").write_text(json.dumps({"model": model, "search": search}))
+    describe(path, config, min_length=16, max_length=16)
     return config
 
 
