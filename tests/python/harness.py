@@ -60,8 +60,11 @@ def loadable(model):
     return model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
 
 
-def open_session(model, allow_cpu=False, log_severity=2, settings=None, **options):
-    """Open a plain ORT session on Reprise, with no provider option but those given."""
+def open_session(model, allow_cpu=False, log_severity=2, settings=None, on_web=True, **options):
+    """Open a plain ORT session on Reprise, with no provider option but those given.
+
+    `on_web` is false for a model whose inputs the npm package has no tensors for.
+    """
     reprise.register()
     settings = settings or ort.SessionOptions()
     if not OPTIMISED:
@@ -74,7 +77,7 @@ def open_session(model, allow_cpu=False, log_severity=2, settings=None, **option
     provider = (PROVIDER, {key: str(value) for key, value in options.items()})
     session = ort.InferenceSession(loadable(model), settings, [provider], enable_fallback=False)
     assert session.get_providers()[0] == PROVIDER
-    if WEB_HOST and not allow_cpu:
+    if WEB_HOST and on_web and not allow_cpu:
         WEB_HOST.answer_for(session, loadable(model), options)
     return session
 

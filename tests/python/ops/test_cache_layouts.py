@@ -145,7 +145,7 @@ def in_fp8(step):
     case.graph.inputs |= dict.fromkeys(
         ("old_key", "old_v"), normal("batch", 2, "capacity", SIZE, dtype=F8)
     )
-    return plain, Session(case.graph, reference=Reference(plain.graph))
+    return plain, Session(case.graph, reference=Reference(plain.graph), on_web=False)
 
 
 def test_a_conversation_in_an_fp8_cache():

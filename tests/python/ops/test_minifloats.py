@@ -90,7 +90,8 @@ def test_an_input_is_decoded_on_the_device_and_a_compiled_model_still_takes_it(t
     codes = np.arange(100, dtype=U8).view(F8)
     graph = Graph("reals = Cast<to = 1>(x) y = Neg(reals)", x=exactly(codes, F8))
     compiled = compile_model(graph, tmp_path / "c.onnx", allow_cpu=True)
-    for session in Session(graph), Session(compiled, reference=graph, allow_cpu=True):
+    plain = Session(graph, on_web=False)
+    for session in plain, Session(compiled, reference=graph, allow_cpu=True):
         binding = bind(session, {"x": to_device(codes)}, {"y": "cpu"})
         assert_close(run_bound(session, binding), [-codes.astype(F32)])
 

@@ -178,7 +178,8 @@ def test_prompts_and_tokens_in_one_batch(name):
 def test_a_cache_in_fp8():
     case = quantized(0.02, k_cache_dtype="float8e4m3fn", v_cache_dtype="float8e4m3fn")
     feed = case.feed(past=[0, 40, 7, 15], new=[19, 1, 0, 3])
-    assert_close(case.run_shared(Session(case.graph, reference=case), feed)[0](), case.run(feed))
+    session = Session(case.graph, reference=case, on_web=False)
+    assert_close(case.run_shared(session, feed)[0](), case.run(feed))
 
 
 def test_a_cache_that_is_not_of_its_named_type_is_refused():

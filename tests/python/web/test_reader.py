@@ -185,6 +185,7 @@ def test_a_file_larger_than_any_array_of_the_browsers(chromium, tmp_path):
         ("(float[3] x) => (y) { y = Add(x, z) z = Neg(y) }", "has a cycle"),
         ("(float[3] x) => (y) { y = Neg(x) y = Abs(x) }", "'y' is defined twice"),
         ("(float[3] x) => (int64[3] y) { y = Neg(x) }", "'y' is declared with"),
+        ("(float8e4m3fn[3] x) => (float[3] y) { y = Cast<to = 1>(x) }", "'x' is not a tensor of"),
     ],
 )
 def test_what_cannot_run_is_refused_at_load(chromium, graph, cause):
