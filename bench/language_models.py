@@ -125,7 +125,7 @@ def measure(name: str, workers: dict[str, Worker], arguments: argparse.Namespace
         f"{name} 16 rows": Step(config, 511 // scale, 1, rows=16),
         f"{name} 4 tokens to verify": Step(config, 511 // scale, 4),
     }
-    if isinstance(config, GptOss):  # The CPU provider takes minutes for the other steps.
+    if isinstance(config, GptOss):  # It is timed only at decoding.
         steps = {label: step for label, step in steps.items() if "decode" in label}
     model = arguments.cache / f"llama-{name}{'-smoke' * arguments.smoke}.onnx"
     weight_bytes, exact = write_model(model, config), model
