@@ -1,5 +1,7 @@
 """Tiny random decoders of each architecture, as onnxruntime-genai's model builder writes them."""
 
+import copy
+import json
 from unittest import mock
 
 import safetensors.torch
@@ -7,6 +9,8 @@ import tokenizers
 import torch
 import transformers
 from onnxruntime_genai.models import builder
+
+from exports import genai_stand_ins
 
 # The builder takes any matrix with a row for each token for the last one, so no width equals it.
 VOCABULARY, CONTEXT, WINDOW = 200, 96, 8
@@ -86,6 +90,41 @@ ARCHITECTURES = {
     # The builder fails on a layer that has no rotary embedding.
     "SmolLM3ForCausalLM": {"no_rope_layer_interval": 3},
 }
+# Those whose classes are remote code. What `save_checkpoint` returns for them cannot be run.
+STAND_INS = {
+    "ChatGLMModel": {"head_dim": 32, "hidden_size": 128},
+    "InternLM2ForCausalLM": {"hidden_act": "silu", "bias": False},
+    # The builder fails on the one with a long context.
+    "Phi3SmallForCausalLM": {
+        "hidden_act": "gegelu",
+        "gegelu_limit": 1.0,
+        "original_max_position_embeddings": CONTEXT,
+        "dense_attention_every_n_layers": 2,
+        "blocksparse_block_size": WINDOW // 2,
+        "blocksparse_num_local_blocks": 2,
+        "blocksparse_vert_stride": 4,
+        "mup_use_scaling": True,
+        "mup_attn_multiplier": 4.0,
+        "mup_embedding_multiplier": 10.0,
+        "mup_width_multiplier": 8.0,
+        "dummy_token_indices": list(range(VOCABULARY - 10, VOCABULARY)),
+    },
+    "Phi4MMForCausalLM": {
+        "hidden_act": "silu",
+        "head_dim": 32,
+        "hidden_size": 128,
+        "rope_parameters": LONG_ROPE
+        | {"original_max_position_embeddings": 16, "partial_rotary_factor": 0.5},
+        "original_max_position_embeddings": 16,
+    },
+}
+# Those that are one of ARCHITECTURES under another name, and how the configuration differs.
+RENAMED = {
+    "Lfm2AudioForConditionalGeneration": ("Lfm2ForCausalLM", {"tie_word_embeddings": True}),
+    "Phi3VForCausalLM": ("Phi3ForCausalLM", {}),
+    "VideoChatFlashQwenForCausalLM": ("Qwen2ForCausalLM", {}),
+}
+DECODERS = [*ARCHITECTURES, *STAND_INS, *RENAMED]
 CHAT_TEMPLATE = (
     "{% for each in messages %}{{ 'w1' if each.role == 'user' else 'w2' }} {{ each.content }} "
     "{% endfor %}{% if add_generation_prompt %}w2{% endif %}"
@@ -126,10 +165,27 @@ def config_as_published(*arguments, **options):
     return config
 
 
-def save_checkpoint(architecture, folder):
-    kind = getattr(transformers, architecture)
-    settings = COMMON | ARCHITECTURES[architecture]
-    if architecture.endswith("ForCausalLM"):
+def rename(folder, architecture):
+    file, weights = folder / "config.json", folder / "model.safetensors"
+    config = json.loads(file.read_text())
+    if architecture == "Lfm2AudioForConditionalGeneration":
+        config, tensors = {"lfm": config}, safetensors.torch.load_file(weights)
+        tensors = {name.replace("model.", "lfm.", 1): each for name, each in tensors.items()}
+        safetensors.torch.save_file(tensors, weights, {"format": "pt"})
+    file.write_text(json.dumps(config | {"architectures": [architecture]}))
+
+
+def save_checkpoint(architecture, folder, **changes):
+    """Takes any of DECODERS, and changes to its configuration."""
+    if architecture in RENAMED:
+        original, differences = RENAMED[architecture]
+        model = save_checkpoint(original, folder, **differences | changes)
+        rename(folder, architecture)
+        return model
+    kind = genai_stand_ins.CLASSES.get(architecture) or getattr(transformers, architecture)
+    # transformers writes into `rope_parameters`.
+    settings = copy.deepcopy(COMMON | (ARCHITECTURES | STAND_INS)[architecture] | changes)
+    if not architecture.endswith("ForConditionalGeneration"):
         config = kind.config_class(**settings)
     else:
         towers = {} if architecture.startswith("Gemma4") else {"vision_config": TINY_TOWER}
@@ -159,6 +215,7 @@ def build(checkpoint, folder, precision, provider, **options):
     """Does what `python -m onnxruntime_genai.models.builder` does."""
     options = [f"{key}={value}" for key, value in (DEFAULTS | options).items()]
     places = ("", str(checkpoint), str(folder), precision, provider, str(folder / "cache"))
-    with mock.patch.object(builder, "AutoConfig", mock.Mock(from_pretrained=config_as_published)):
+    configs = mock.Mock(from_pretrained=config_as_published)
+    with mock.patch.object(builder, "AutoConfig", configs), genai_stand_ins.peft():
         builder.create_model(*places, **builder.parse_extra_options(*places, options))
     return folder

@@ -1,6 +1,8 @@
 """Every architecture that onnxruntime-genai's model builder writes, wholly on the device."""
 
+import inspect
 import json
+import re
 from itertools import islice
 
 import numpy as np
@@ -9,7 +11,7 @@ import pytest
 import torch
 
 from exports import genai_builder
-from exports.genai_builder import ARCHITECTURES, VOCABULARY, WINDOW
+from exports.genai_builder import ARCHITECTURES, CONTEXT, DECODERS, VOCABULARY, WINDOW
 from generation import Batch, Decoder
 from harness import assert_model_close, counting, open_session
 from sampling import Sampler, Sampling
@@ -25,6 +27,7 @@ NOT_ON_CPU = {"cpu": {"Gemma4ForConditionalGeneration"}}
 NOT_ON_CPU["webgpu"] = NOT_ON_CPU["cpu"] | {
     "Gemma3ForCausalLM",
     "Gemma3ForConditionalGeneration",
+    "Lfm2AudioForConditionalGeneration",
     "Lfm2ForCausalLM",
     "Lfm2MoeForCausalLM",
     "Lfm2VlForConditionalGeneration",
@@ -82,7 +85,11 @@ def build(folder, architecture, precision, provider, **options):
 
 def compare_with_cpu(folder):
     ours, theirs, ids = on_device(folder, 1), on_cpu(folder, 1), random_ids(1)
-    assert_model_close([logits_of(ours, ids)], [logits_of(theirs, ids)])
+    logits, expected = logits_of(ours, ids), logits_of(theirs, ids)
+    # Phi-3-small gives unused tokens the lowest number, which would hide any error in a norm.
+    used = expected != np.finfo(expected.dtype).min
+    np.testing.assert_array_equal(logits[~used], expected[~used])
+    assert_model_close([logits[used]], [expected[used]])
     return ours, theirs
 
 
@@ -106,7 +113,7 @@ def hybrid_first(names):
 
 
 @pytest.mark.sampled
-@pytest.mark.parametrize("architecture", hybrid_first(ARCHITECTURES))
+@pytest.mark.parametrize("architecture", hybrid_first(DECODERS))
 @pytest.mark.parametrize("provider", ["cpu", "webgpu"])
 def test_logits_and_greedy_tokens(tmp_path, architecture, provider):
     if architecture in NOT_ON_CPU[provider]:
@@ -121,6 +128,28 @@ def test_logits_and_greedy_tokens(tmp_path, architecture, provider):
     assert greedy_tokens(ours, 12) == expected
 
 
+def test_no_decoder_of_the_builder_is_left_out():
+    source = inspect.getsource(genai_builder.builder.create_model)
+    assert set(re.findall(r'architectures\[0\] == "(\w+)"', source)) - set(DECODERS) == {
+        "ChatGLMForConditionalGeneration",  # Another name of ChatGLMModel.
+        "PhiMoEForCausalLM",  # The builder turns to CUDA, whichever provider is asked for.
+        "WhisperForConditionalGeneration",  # It takes speech.
+    }
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("provider", ["cpu", "webgpu"])
+def test_phi_3_with_one_rotary_table(tmp_path, provider):
+    """The builder has another class for it than for Phi-3 with a long context."""
+    short = {"original_max_position_embeddings": CONTEXT, "rope_parameters": None}
+    checkpoint, folder = tmp_path / "checkpoint", tmp_path / "onnx"
+    genai_builder.save_checkpoint("Phi3ForCausalLM", checkpoint, sliding_window=WINDOW, **short)
+    genai_builder.build(checkpoint, folder, "int4", provider, use_webgpu_fp32="true")
+    ours, theirs = compare_with_cpu(folder)
+    assert_tokens_are_replayed(ours)
+    assert greedy_tokens(ours, 12) == greedy_tokens(theirs, 12)
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("architecture", [name for name in ARCHITECTURES if "Moe" in name])
 def test_two_rows_of_unrounded_weights_give_pytorchs_logits(tmp_path, architecture):
@@ -130,7 +159,8 @@ def test_two_rows_of_unrounded_weights_give_pytorchs_logits(tmp_path, architectu
 
 @pytest.mark.full
 @pytest.mark.parametrize(
-    "architecture", ["LlamaForCausalLM", HYBRID, "Gemma4UnifiedForConditionalGeneration"]
+    "architecture",
+    ["LlamaForCausalLM", HYBRID, "Gemma4UnifiedForConditionalGeneration", "Phi3SmallForCausalLM"],
 )
 def test_logits_in_f16(tmp_path, architecture):
     ours, _ = compare_with_cpu(build(tmp_path, architecture, "int4", "webgpu")[1])
