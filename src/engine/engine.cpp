@@ -108,6 +108,7 @@ Engine::Engine(Options options, const Adapter& adapter, const Warn& warn)
   if (!kIsWeb && options_.tuning_file) options_.winners = winners_for(options_, adapter, warn);
   compilation_->options = {target_for(options_, device()), options_.fuse,
                            !options_.explain_file.empty(), options_.narrows};
+  compilation_->chunk_tokens = options_.chunk_tokens;
   support_only(!kIsWeb || options_.explain_file.empty(), "explainFile needs a file system");
   if (!kIsWeb && !options_.explain_file.empty())
     compilation_->explain = explainer(options_.explain_file, warn);

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/parallel.h"
 #include "base/platform.h"
+#include "engine/chunked_prompts.h"
 #include "ops/desugar.h"
 
 namespace reprise {
@@ -37,6 +38,7 @@ Model::Model(Subgraph subgraph, ValueTable& table, Session& session,
   whole_ = remainder(subgraph, subgraph.nodes).value();
   first_ = make_stage(whole_, compilation);
   prepare_stage(whole_, *first_, *compilation, session);
+  first_ = with_chunked_prompts(first_, whole_, table, compilation);
   // WebAssembly's memory may be smaller than the model.
   if (!kIsWeb) end_loans(table);
   keep_programs();
@@ -71,7 +73,8 @@ Task Model::run(Run& run, std::span<const DeviceTensor> inputs, Destination dest
   const auto overwrites_input = [&](const DeviceTensor& output) {
     return std::ranges::any_of(inputs_, [&](ValueId id) {
       const auto input = frame.values.find(id);
-      return input != frame.values.end() && overlap(input->second, output);
+      return id != frame.may_overwrite && input != frame.values.end() &&
+             overlap(input->second, output);
     });
   };
   // An output is computed elsewhere and copied in if it shares a word with its neighbours, or lies

@@ -9,6 +9,7 @@
 #include "base/parse.h"
 #include "base/platform.h"
 #include "device/routes.h"
+#include "engine/chunked_prompts.h"
 
 namespace reprise {
 namespace {
@@ -154,6 +155,10 @@ const std::map<std::string, Parser>& parsers() {
        }},
       {"precision", parse_precision},
       {"programCache", [](const Given& g, Options& o) { o.program_cache = g.flag(); }},
+      {"promptChunk",
+       [](const Given& g, Options& o) {
+         o.chunk_tokens = g.value == "0" ? 0 : g.number(2 * kChunkGranule);
+       }},
       {"tuning", parse_tuning},
       {"validationMode",
        [](const Given& g, Options& o) {

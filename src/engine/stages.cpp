@@ -7,7 +7,6 @@
 #include "base/counters.h"
 #include "base/error.h"
 #include "base/platform.h"
-#include "ops/lower.h"
 #include "plan/explain.h"
 #include "runtime/loop.h"
 
@@ -92,12 +91,7 @@ StagePtr loop_stage(const Subgraph& subgraph, const std::shared_ptr<const Compil
 
 CompiledStage compile_stage(const Subgraph& subgraph, StageInputs& inputs,
                             const CompileOptions& options) {
-  std::vector<Example> examples;
-  for (const DeviceTensor& tensor : inputs.tensors()) {
-    examples.push_back({tensor.type, tensor.shape,
-                        [&inputs, number = examples.size()] { return inputs.data(number); }});
-  }
-  const Lowered lowered = lower(subgraph, examples);
+  const Lowered lowered = lower(subgraph, examples_of(inputs));
   CompiledStage compiled{compile(*lowered.graph, options), lowered.outputs, lowered.rest};
   ++counters().programs_compiled;
   return compiled;
@@ -105,11 +99,8 @@ CompiledStage compile_stage(const Subgraph& subgraph, StageInputs& inputs,
 
 CompiledStage from_archive(ProgramArchive& archive, const Subgraph& subgraph, StageInputs& inputs,
                            const CompileOptions& options) {
-  const auto serves = [&](const Program& program) {
-    const auto symbols = symbol_values(program, inputs);
-    return symbols && !Sizes(*program.symbols, *symbols).failed_guard();
-  };
-  if (auto saved = archive.find(subgraph, serves)) {
+  const auto fits = [&](const Program& program) { return serves(program, inputs); };
+  if (auto saved = archive.find(subgraph, fits)) {
     ++counters().programs_loaded;
     return std::move(*saved);
   }
@@ -165,6 +156,15 @@ void upload_likely_weights(const Subgraph& subgraph, const ProgramArchive& archi
 }
 
 }  // namespace
+
+std::vector<Example> examples_of(StageInputs& inputs) {
+  std::vector<Example> examples;
+  for (const DeviceTensor& tensor : inputs.tensors()) {
+    examples.push_back({tensor.type, tensor.shape,
+                        [&inputs, number = examples.size()] { return inputs.data(number); }});
+  }
+  return examples;
+}
 
 StagePtr make_stage(const Subgraph& subgraph, const std::shared_ptr<const Compilation>& compilation,
                     int earlier) {

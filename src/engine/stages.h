@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/program_archive.h"
+#include "ops/lower.h"
 #include "runtime/stage.h"
 
 namespace reprise {
@@ -13,7 +14,10 @@ struct Compilation {
   std::shared_ptr<ProgramArchive> archive;  ///< may be null
   /// Gets the archive after a load or a run that has added to it. May be empty.
   std::function<void(ProgramArchive&)> keep;
+  int64_t chunk_tokens = 0;  ///< the most of a prompt that run at once, or 0 for all
 };
+
+std::vector<Example> examples_of(StageInputs& inputs);
 
 /// The first stage of `subgraph`. Each stage compiles, and makes the next, when a run reaches it.
 /// `earlier` counts the stages that lead to this one.

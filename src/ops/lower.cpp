@@ -5,6 +5,7 @@
 #include <map>
 #include <unordered_map>
 #include <unordered_set>
+#include <utility>
 
 #include "ir/kv_cache.h"
 #include "ops/table.h"
@@ -19,8 +20,9 @@ void check_rank(size_t rank) {
 
 class Lowerer {
  public:
-  Lowerer(const Subgraph& subgraph, std::span<const Example> examples)
-      : subgraph_(subgraph), values_(*subgraph.values), examples_(examples) {
+  Lowerer(const Subgraph& subgraph, std::span<const Example> examples,
+          bool (*is_opaque)(const OnnxNode&))
+      : subgraph_(subgraph), values_(*subgraph.values), examples_(examples), is_opaque_(is_opaque) {
     for (size_t i = 0; i < examples.size(); ++i) {
       info_->input_names.push_back(values_[subgraph.inputs[i]].name);
       const auto& declared = values_[subgraph.inputs[i]].shape;
@@ -91,11 +93,12 @@ class Lowerer {
       pending_.pop_back();
       const auto ready = [&](ValueId id) { return tensors_.contains(id) || values_[id].constant; };
       if (is_loop(*node) || !std::ranges::all_of(reads_of(*node), ready) ||
-          !lower_node(*node, contents)) {
+          !lower_node(node, contents)) {
         deferred.push_back(node);
       }
     }
     result.rest = remainder(subgraph_, std::move(deferred));
+    result.opaque = std::exchange(opaque_, {});
 
     std::vector<ValueId> wanted = subgraph_.outputs;
     if (result.rest)
@@ -118,7 +121,8 @@ class Lowerer {
   }
 
   /// False if the node has to wait for a later stage.
-  bool lower_node(const OnnxNode& node, Contents& contents) {
+  bool lower_node(const OnnxNodePtr& given, Contents& contents) {
+    const OnnxNode& node = *given;
     std::vector<Tensor> inputs(node.inputs.size());
     std::ranges::transform(node.inputs, inputs.begin(), [&](ValueId id) { return tensor(id); });
     graph_->set_origins({static_cast<int>(info_->operators.size())});
@@ -129,21 +133,32 @@ class Lowerer {
     try {
       if (node.bodies.contains("then_branch")) {
         inline_branch(node, node.bodies.at(context.dim(0) != 0 ? "then_branch" : "else_branch"));
+        if (is_opaque_ != nullptr) hide(given, inputs, {});
       } else {
-        define_outputs(node, operators().find(node).lower(context).tensors);
+        const std::vector<Tensor> results = operators().find(node).lower(context).tensors;
+        const bool hides = is_opaque_ != nullptr && is_opaque_(node);
+        define_outputs(node, hides ? hide(given, inputs, results) : results);
       }
     } catch (const AwaitsDevice&) {
       return false;
     } catch (const Error& error) {
       if (error.fault() == Fault::unsupported) throw;
-      std::vector<std::string> given;
+      std::vector<std::string> shapes;
       for (const Tensor x : inputs) {
-        if (x) given.push_back(cat(x->type, hints(x->shape)));
+        if (x) shapes.push_back(cat(x->type, hints(x->shape)));
       }
       throw Error(error.fault(), cat("node '", node.name, "' (", node.type, ") with inputs ",
-                                     join(given, ", "), ": ", error.what()));
+                                     join(shapes, ", "), ": ", error.what()));
     }
     return true;
+  }
+
+  const std::vector<Tensor>& hide(const OnnxNodePtr& node, const std::vector<Tensor>& inputs,
+                                  const std::vector<Tensor>& results) {
+    OpaqueNode& hidden = opaque_.emplace_back(node, inputs, static_cast<int>(graph_->size()));
+    for (const Tensor x : results)
+      hidden.outputs.push_back(x ? placeholder(*graph_, x->type, x->shape) : x);
+    return hidden.outputs;
   }
 
   void define_outputs(const OnnxNode& node, const std::vector<Tensor>& results) {
@@ -177,18 +192,21 @@ class Lowerer {
   const Subgraph& subgraph_;
   const ValueTable& values_;
   std::span<const Example> examples_;
+  bool (*is_opaque_)(const OnnxNode&);
   std::shared_ptr<GraphInfo> info_ = std::make_shared<GraphInfo>();
   std::map<std::pair<int, int64_t>, Dim> elements_;
 
   Graph* graph_ = nullptr;
   std::unordered_map<ValueId, Tensor> tensors_;
   std::vector<OnnxNodePtr> pending_;  ///< the next node is last
+  std::vector<OpaqueNode> opaque_;
 };
 
 }  // namespace
 
-Lowered lower(const Subgraph& subgraph, std::span<const Example> examples) {
-  return Lowerer(subgraph, examples).run();
+Lowered lower(const Subgraph& subgraph, std::span<const Example> examples,
+              bool (*is_opaque)(const OnnxNode&)) {
+  return Lowerer(subgraph, examples, is_opaque).run();
 }
 
 bool is_loop(const OnnxNode& node) { return node.type == "Loop" && node.domain.empty(); }

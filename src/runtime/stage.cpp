@@ -28,6 +28,12 @@ Steps& located(LoopSteps& loop, const std::vector<int>& inputs, const std::vecto
 
 }  // namespace
 
+std::vector<DeviceTensor> Frame::tensors(const std::vector<int>& numbers) const {
+  std::vector<DeviceTensor> found(numbers.size());
+  std::ranges::transform(numbers, found.begin(), [&](int value) { return values.at(value); });
+  return found;
+}
+
 const DeviceTensor& Frame::define(int value, DType type, const std::vector<int64_t>& shape) {
   std::optional<DeviceTensor> given = destination(value, type, shape);
   return values[value] =
@@ -46,6 +52,18 @@ std::span<const std::byte> StageInputs::data(size_t input) {
   if (!reading_.emplace(tensors_[input].read(data_[input])).has_ended()) throw Unread();
   reading_->get();
   return *data_[input];
+}
+
+Task StageInputs::reading_as_needed(const std::function<Task()>& attempt) {
+  for (;;) {
+    try {
+      co_await attempt();
+      co_return;
+    } catch (const Unread&) {  // NOLINT(bugprone-empty-catch): a handler cannot wait
+    }
+    const Task reading = std::move(*reading_);
+    co_await reading;
+  }
 }
 
 std::optional<std::vector<int64_t>> symbol_values(const Program& program, StageInputs& inputs) {
@@ -77,6 +95,11 @@ std::optional<std::vector<int64_t>> symbol_values(const Program& program, StageI
     values.push_back(is_float(tensor.type) ? float_bits(element.real) : element.integer);
   }
   return values;
+}
+
+bool serves(const Program& program, StageInputs& inputs) {
+  const auto symbols = symbol_values(program, inputs);
+  return symbols && !Sizes(*program.symbols, *symbols).failed_guard();
 }
 
 ProgramStage::~ProgramStage() {
@@ -196,20 +219,10 @@ Task ProgramStage::run(Frame& frame, StagePtr& next, LoopSteps* loop) {
     next = in_f32_;
     co_return;
   }
-  std::vector<DeviceTensor> tensors(inputs_.size());
-  std::ranges::transform(inputs_, tensors.begin(),
-                         [&](int value) { return frame.values.at(value); });
-  StageInputs inputs(std::move(tensors), frame.run.session().draw());
+  StageInputs inputs(frame.tensors(inputs_), frame.run.session().draw());
   std::optional<Match> found;
-  for (;;) {
-    try {
-      co_await choose(frame.run, inputs, found);
-      break;
-    } catch (const Unread&) {  // NOLINT(bugprone-empty-catch): a handler cannot wait
-    }
-    const Task reading = inputs.take_reading();
-    co_await reading;
-  }
+  const std::function<Task()> find = [&] { return choose(frame.run, inputs, found); };
+  co_await inputs.reading_as_needed(find);
   const Entry& entry = *found->entry;
   frame.in_last_stage = !entry.next && frame.open_chains == 1;
   const OutputProvider provide = [&](size_t number, DType type, const std::vector<int64_t>& shape) {

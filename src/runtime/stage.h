@@ -15,7 +15,9 @@ struct Frame {
       destination;
   bool in_last_stage = false;  ///< of the whole run, so that nothing will read an input again
   int open_chains = 0;         ///< the calls of `run_stages` under way
+  int may_overwrite = -1;      ///< an input that nothing will read again, in any stage
 
+  std::vector<DeviceTensor> tensors(const std::vector<int>& numbers) const;
   /// A tensor to write `value` to.
   const DeviceTensor& define(int value, DType type, const std::vector<int64_t>& shape);
 };
@@ -45,8 +47,8 @@ class StageInputs {
   const std::vector<DeviceTensor>& tensors() const { return tensors_; }
   /// Throws `Unread` if there is no run yet, or in place of blocking a device that cannot.
   std::span<const std::byte> data(size_t input);
-  /// After that, what ends when the values have come.
-  Task take_reading() { return std::move(*reading_); }
+  /// Calls `attempt` again after each `Unread`, once the values have come.
+  Task reading_as_needed(const std::function<Task()>& attempt);
   const Draw& draw() const { return draw_; }
 
  private:
@@ -124,5 +126,7 @@ class ProgramStage final : public Stage {
 
 /// The values of a Program's symbols for these inputs. Nothing if their ranks or sizes rule it out.
 std::optional<std::vector<int64_t>> symbol_values(const Program& program, StageInputs& inputs);
+/// Whether its guards hold too.
+bool serves(const Program& program, StageInputs& inputs);
 
 }  // namespace reprise

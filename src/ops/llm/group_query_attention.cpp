@@ -1,4 +1,6 @@
 // GroupQueryAttention. Its cache has a capacity, and each row of the batch has a length within it.
+#include "ops/llm/group_query_attention.h"
+
 #include <array>
 #include <optional>
 
@@ -32,6 +34,7 @@ enum Input : uint8_t {
   kQueryNorm,
   kKeyNorm,
   kQueryLengths,
+  kChunk,  ///< not the model's: see `attention_of_chunk`
 };
 
 bool sees_no_key(const Context& c) { return c.integer("local_window_size", -1) == 0; }
@@ -116,9 +119,10 @@ class GroupQueryAttention {
     const bool in_window = c_.flag("sliding_window_cache");
     const bool padded = c_.has(kQueryLengths);
     total_ = c_.dim(kTotal);
-    require(symbols_.at_most(in_window && padded ? 1 : max(length_, 1), total_) &&
+    prompt_ = c_.has(kChunk) ? c_.dims(kChunk)[1] : length_;
+    require(symbols_.at_most(in_window && padded ? 1 : max(prompt_, 1), total_) &&
                 symbols_.at_most(total_, INT32_MAX - 1),
-            "total_sequence_length is ", total_.hint(), ", and there are ", length_.hint(),
+            "total_sequence_length is ", total_.hint(), ", and there are ", prompt_.hint(),
             " new tokens");
     if (in_window || padded) {
       require(
@@ -136,7 +140,7 @@ class GroupQueryAttention {
     const Tensor given = reshape(c_[kLastKeys], {batch_});
     if (padded) real_tokens_ = reshape(c_[kQueryLengths], {batch_});
     // In the first prompt a row may be shorter than the batch. Later every new token counts.
-    later_ = padded ? 1 : min(total_ - length_, 1);
+    later_ = padded ? 1 : min(total_ - prompt_, 1);
     if (c_.flag("do_rotary") && c_.has(kPositions)) {
       require_rank(c_[kCosines], 2, 2);
       add_cache_condition(given_positions(), c_[kCosines]->dim(0));
@@ -144,18 +148,32 @@ class GroupQueryAttention {
     start_ = along(materialized(padded ? padded_starts(given, in_window) : starts(given)), 0, 4);
     last_key_ = decoding_ && !padded ? start_ : along(given, 0, 4);
     rows_ = total_;
+    const Tensor window_start = c_.has(kChunk) ? narrow_to_chunk(given) : start_;
     if (in_window) {
       const Dim capacity = c_[kPastKey]->dim(2);
-      window_.emplace(capacity, c_.integer("local_window_size", -1), start_, last_key_);
+      window_.emplace(capacity, c_.integer("local_window_size", -1), window_start, last_key_);
       rows_ = capacity + length_;
     }
     keys_ = sinks_ ? rows_ + 1 : rows_;
   }
 
+  /// The tokens of the prompt that come before this chunk.
+  Dim skipped() const { return c_.dims(kChunk)[0] - 1; }
+
+  /// Returns where a window goes on from: a row that has only padding left stays at its end.
+  Tensor narrow_to_chunk(Tensor last_keys) {
+    rows_ = alias_of(min(max(total_ - prompt_ + skipped() + length_, 1), total_));
+    const Tensor failed = equal(start_, kNowhere);
+    last_key_ = materialized(minimum(along(last_keys, 0, 4), start_ + size_of(length_ - 1)));
+    return where(failed, start_, minimum(start_, last_key_ + 1));
+  }
+
   Tensor starts(Tensor last_keys) const {
-    const Dim least = (length_ - 1) * later_;
+    const Dim least = (prompt_ - 1) * later_;
     const Tensor past = cache_starts(last_keys - size_of(least), total_ - least);
-    return decoding_ ? past : where(equal(past, kNowhere), past, past * size_of(later_));
+    if (decoding_) return past;
+    const Tensor start = past * size_of(later_);
+    return where(equal(past, kNowhere), past, c_.has(kChunk) ? start + size_of(skipped()) : start);
   }
 
   /// With query_seqlens, `total_` is only a bound.
@@ -249,7 +267,7 @@ class GroupQueryAttention {
     Shape shape = fresh->shape;
     const Dim capacity = past->dim(2);
     require(real_tokens_ ? symbols_.equal(capacity, c_[kPastKey]->dim(2))
-                         : symbols_.at_most(total_ - fresh->dim(2), capacity),
+                         : symbols_.at_most(fresh->empty() ? total_ : total_ - prompt_, capacity),
             "the cache is too short: it has ", capacity.hint(),
             " places, and total_sequence_length is ", total_.hint());
     shape[2] = max(capacity, total_);
@@ -296,6 +314,7 @@ class GroupQueryAttention {
   int64_t size_ = 0;
   Dim batch_;
   Dim length_;
+  Dim prompt_;  ///< its length, of which a chunk has a part
   Dim total_;
   Dim rows_;  ///< of a cache, that may hold a key
   Dim keys_;
@@ -317,6 +336,21 @@ Outputs group_query_attention(Context& c) {
 }
 
 }  // namespace
+
+bool attends_in_chunks(const OnnxNode& node) {
+  const auto lacks = [](const std::vector<ValueId>& values, size_t number) {
+    return number >= values.size() || values[number] == kAbsent;
+  };
+  return lacks(node.inputs, kPositions) && lacks(node.inputs, kBias) &&
+         lacks(node.inputs, kQueryLengths) && lacks(node.outputs, 3) &&
+         (!node.attributes.contains("causal") || attribute<int64_t>(node, "causal") != 0);
+}
+
+OnnxNode attention_of_chunk(OnnxNode node, ValueId place) {
+  node.inputs.resize(kChunk, kAbsent);
+  node.inputs.push_back(place);
+  return node;
+}
 
 void add_group_query_attention_operators(OperatorTable& table) {
   table.add("GroupQueryAttention", 1, group_query_attention, kMicrosoftDomain)

@@ -35,9 +35,9 @@ NOT_ON_CPU["webgpu"] = NOT_ON_CPU["cpu"] | {
 }
 
 
-def on_device(folder, rows):
+def on_device(folder, rows, **options):
     decoder = Decoder.read(folder)
-    session = open_session(decoder.path, log_severity=3, poisonScratch=1)
+    session = open_session(decoder.path, log_severity=3, poisonScratch=1, **options)
     return Batch(session, decoder, rows, CAPACITY, "webgpu")
 
 
@@ -83,13 +83,16 @@ def build(folder, architecture, precision, provider, **options):
     return model, built
 
 
-def compare_with_cpu(folder):
-    ours, theirs, ids = on_device(folder, 1), on_cpu(folder, 1), random_ids(1)
-    logits, expected = logits_of(ours, ids), logits_of(theirs, ids)
+def assert_logits_close(logits, expected):
     # Phi-3-small gives unused tokens the lowest number, which would hide any error in a norm.
     used = expected != np.finfo(expected.dtype).min
     np.testing.assert_array_equal(logits[~used], expected[~used])
     assert_model_close([logits[used]], [expected[used]])
+
+
+def compare_with_cpu(folder):
+    ours, theirs, ids = on_device(folder, 1), on_cpu(folder, 1), random_ids(1)
+    assert_logits_close(logits_of(ours, ids), logits_of(theirs, ids))
     return ours, theirs
 
 
@@ -126,6 +129,24 @@ def test_logits_and_greedy_tokens(tmp_path, architecture, provider):
         expected = greedy_tokens(theirs, 12)
     assert_tokens_are_replayed(ours)
     assert greedy_tokens(ours, 12) == expected
+
+
+@pytest.mark.sampled
+@pytest.mark.parametrize("architecture", hybrid_first(DECODERS))
+@pytest.mark.parametrize(("provider", "rows"), [("cpu", 2), ("webgpu", 1)])
+def test_long_prompts_run_in_chunks(tmp_path, architecture, provider, rows):
+    steps, ids = (19, 28, 1), np.random.default_rng(0).integers(1, VOCABULARY, (rows, CAPACITY))
+    if architecture in NOT_ON_CPU[provider]:
+        model, folder = build(tmp_path, architecture, "fp32", provider)
+        expected = pytorchs_logits(model, ids)
+    else:
+        _, folder = build(tmp_path, architecture, "int4", provider, use_webgpu_fp32="true")
+        expected = np.concatenate([logits_of(on_cpu(folder, 1), row[None], steps) for row in ids])
+    ours = on_device(folder, rows, promptChunk=16)
+    with counting() as growth:
+        assert_logits_close(logits_of(ours, ids, steps), expected)
+    # Phi-3-small has SparseAttention.
+    assert growth["captures"] + growth["replays"] == (3 if "Small" in architecture else 5)
 
 
 def test_no_decoder_of_the_builder_is_left_out():
