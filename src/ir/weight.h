@@ -55,7 +55,7 @@ void with_bytes(const Weight& weight, const std::function<void(std::span<const s
 
 WeightPtr copied_weight(DType type, std::vector<int64_t> shape, std::span<const std::byte> data);
 /// The compiler never needs the values of a weight of this many bytes, which has a `host_copy`.
-constexpr int64_t kLargeWeight = 1 << 20;
+constexpr int64_t kLargeWeight = 128 << 10;
 // A small weight is copied at once. A large one goes on using `data` or `read` until its
 // `host_copy`'s loan ends.
 WeightPtr lent_weight(DType type, std::vector<int64_t> shape, std::span<const std::byte> data);

@@ -14,7 +14,7 @@ using Kind = TokenFlow::Kind;
 
 /// An operator that is known to work on chunks, though its primitives do not show it.
 struct Known {
-  /// The inputs that have a row for each token. Output 0 has too.
+  /// The inputs that have a row for each token. So do the outputs, but for the presents.
   std::vector<size_t> rows;
   /// The pasts, of which the outputs from 1 on are the presents.
   std::vector<size_t> pasts = {};
@@ -27,6 +27,9 @@ std::optional<Known> known(const OnnxNode& node) {
   if (node.type == "LinearAttention") return Known{{0, 1, 2, 4, 5}, {3}};
   if (node.type == "CausalConvWithState") return Known{{0}, {3}};
   if (node.type == "MoE" || node.type == "QMoE") return Known{{0, 1, 14}};
+  if (node.type == "TopK" &&
+      (!node.attributes.contains("axis") || attribute<int64_t>(node, "axis") == -1))
+    return Known{{0}};
   if (node.type == "ScatterElements" && attribute<int64_t>(node, "axis") == 1)
     return Known{{0, 1, 2}};
   return std::nullopt;
@@ -133,7 +136,7 @@ class Analysis {
     if (has_tokens) result = {Kind::tokens, flows_[each.inputs[0]->id].axis, 1};
     for (const Tensor y : each.outputs) {
       if (y) flows_[y->id] = result;
-      result = {Kind::last};
+      if (!rule.pasts.empty()) result = {Kind::last};
     }
   }
 
