@@ -69,13 +69,12 @@ class ChunkedPrompts final : public Stage {
     if (!plan->chunking.obstacle.empty()) co_return;
     const auto& [input, axis] = *plan->chunking.inputs.begin();
     const int64_t tokens = frame.values.at(input).shape[axis];
-    if (tokens <= most_ || !is_in_words(*plan, inputs)) co_return;
+    const std::vector<int64_t> counts = chunks_of(tokens);
+    if (counts.size() == 1 || !allows(*plan, inputs, counts)) co_return;
 
     next = nullptr;
-    for (int64_t first = 0; first < tokens;) {
-      int64_t count = std::min(most_, tokens - first);
-      if (const int64_t left = tokens - first - count; left > 0 && left < kChunkGranule)
-        count -= kChunkGranule;
+    int64_t first = 0;
+    for (const int64_t count : counts) {
       co_await run_chunk(plan->chunking, frame, first, count, tokens);
       first += count;
     }
@@ -112,12 +111,29 @@ class ChunkedPrompts final : public Stage {
     found = plans_.emplace_back(plan);
   }
 
-  /// Whether every run of bytes starts at a word, which a copy on the device needs.
-  static bool is_in_words(const Plan& plan, StageInputs& inputs) {
-    const Sizes sizes(*plan.guarded.symbols, symbol_values(plan.guarded, inputs).value());
-    return std::ranges::all_of(plan.chunking.runs, [&](const Chunking::Runs& runs) {
-      return sizes(runs.count) == 1 || sizes(runs.bits) % 32 == 0;
-    });
+  std::vector<int64_t> chunks_of(int64_t tokens) const {
+    std::vector<int64_t> counts;
+    while (tokens > most_)
+      tokens -= counts.emplace_back(tokens - most_ < kChunkGranule ? most_ - kChunkGranule : most_);
+    counts.push_back(tokens);
+    return counts;
+  }
+
+  static bool allows(const Plan& plan, StageInputs& inputs, std::span<const int64_t> counts) {
+    std::vector<int64_t> values = symbol_values(plan.guarded, inputs).value();
+    const Sizes whole(*plan.guarded.symbols, values);
+    // A copy on the device starts at a word.
+    const auto is_in_words = [&](const Chunking::Runs& runs) {
+      return whole(runs.count) == 1 || whole(runs.bits) % 32 == 0;
+    };
+    const auto is_like_whole = [&](int64_t count) {
+      for (const size_t symbol : plan.chunking.token_symbols) values[symbol] = count;
+      const Sizes chunk(*plan.guarded.symbols, values);
+      return std::ranges::all_of(plan.chunking.guards,
+                                 [&](const Guard& guard) { return chunk.holds(guard); });
+    };
+    return std::ranges::all_of(plan.chunking.runs, is_in_words) &&
+           std::ranges::all_of(counts, is_like_whole);
   }
 
   Task run_chunk(const Chunking& chunking, Frame& outer, int64_t first, int64_t count,

@@ -23,7 +23,7 @@ struct Options {
   int64_t binding_bytes = INT64_MAX;
   int storage_bindings = INT32_MAX;
   int64_t second_rotary_table = 0;  ///< the row at which it starts, if there is one
-  int64_t chunk_tokens = 4096;      ///< see `Compilation`
+  int64_t chunk_tokens = 2048;      ///< see `Compilation`
   std::optional<Limits> limits;     ///< instead of the device's
   bool rounds_operands = false;     ///< see `Target`
   bool narrows = false;             ///< see `CompileOptions`

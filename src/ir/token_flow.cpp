@@ -39,11 +39,12 @@ bool counts_tokens(Tensor x, Dim tokens) {
 
 /// The width of a token on `axis` of `x`, which reshapes `from`.
 std::optional<Dim> reshaped_width(Tensor x, int axis, const TokenFlow& from, Dim tokens) {
-  if (from.width == 0) return 0;
-  const Dim stride = from.width * product(part(x->inputs[0]->shape, from.axis + 1));
+  const Dim stride =
+      (from.width == 0 ? 1 : from.width) * product(part(x->inputs[0]->shape, from.axis + 1));
   const Dim row = product(part(x->shape, axis + 1));
   if (!divides(row, stride) || !divides(stride / row * tokens, x->dim(axis))) return std::nullopt;
-  return stride / row;
+  if (from.width != 0) return stride / row;
+  return stride == row ? std::optional<Dim>(0) : std::nullopt;
 }
 
 /// Whether each place on `axis` of `x` reads only the same place on `from` of its operand.
@@ -85,7 +86,8 @@ std::optional<TokenFlow> along_axis(Tensor x, int axis, std::span<const TokenFlo
     const TokenFlow& from = operands[i];
     if (from.kind == Kind::last) return std::nullopt;
     if (from.kind == Kind::none) {
-      if (i == 0 && is_indexed(x) && any_depends(read_at(x), tokens)) return std::nullopt;
+      if (x->is(Primitive::reshape) || (i == 0 && is_indexed(x) && any_depends(read_at(x), tokens)))
+        return std::nullopt;
       continue;
     }
     std::optional<Dim> width = from.width;

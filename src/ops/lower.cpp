@@ -99,6 +99,7 @@ class Lowerer {
     }
     result.rest = remainder(subgraph_, std::move(deferred));
     result.opaque = std::exchange(opaque_, {});
+    result.visible_guards = visible_guards_;
 
     std::vector<ValueId> wanted = subgraph_.outputs;
     if (result.rest)
@@ -130,6 +131,8 @@ class Lowerer {
     info_->operators.push_back({node.name, node.type, first == kAbsent ? "" : values_[first].name});
     for (const Tensor x : inputs) check_rank(x ? x->shape.size() : 0);
     Context context(node, inputs, *graph_, contents);
+    const std::vector<Guard>& guards = graph_->symbols().guards();
+    const ptrdiff_t earlier_guards = std::ssize(guards);
     try {
       if (node.bodies.contains("then_branch")) {
         inline_branch(node, node.bodies.at(context.dim(0) != 0 ? "then_branch" : "else_branch"));
@@ -150,6 +153,8 @@ class Lowerer {
       throw Error(error.fault(), cat("node '", node.name, "' (", node.type, ") with inputs ",
                                      join(shapes, ", "), ": ", error.what()));
     }
+    if (is_opaque_ != nullptr && !is_opaque_(node))
+      visible_guards_.insert(visible_guards_.end(), guards.begin() + earlier_guards, guards.end());
     return true;
   }
 
@@ -195,6 +200,7 @@ class Lowerer {
   bool (*is_opaque_)(const OnnxNode&);
   std::shared_ptr<GraphInfo> info_ = std::make_shared<GraphInfo>();
   std::map<std::pair<int, int64_t>, Dim> elements_;
+  std::vector<Guard> visible_guards_;
 
   Graph* graph_ = nullptr;
   std::unordered_map<ValueId, Tensor> tensors_;

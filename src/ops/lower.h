@@ -32,6 +32,7 @@ struct Lowered {
   std::vector<ValueId> outputs;  ///< what `graph->outputs` are
   std::optional<Subgraph> rest;
   std::vector<OpaqueNode> opaque;
+  std::vector<Guard> visible_guards;  ///< with `is_opaque`, those that the other nodes added
 };
 
 /// `subgraph` does not start with a Loop, and has one example for each input. With `is_opaque`,

@@ -274,14 +274,17 @@ std::optional<std::string> Sizes::failed_guard() const {
       return cat(atom->range.low, " <= ", *atom, " <= ", atom->range.high);
   }
   for (const Guard& guard : symbols_->guards_) {
-    const int64_t a = (*this)(guard.a);
-    const int64_t b = (*this)(guard.b);
-    const bool holds = guard.relation == Guard::Relation::at_most
-                           ? a <= b
-                           : (a == b) == (guard.relation == Guard::Relation::equal);
-    if (!holds) return to_string(guard);
+    if (!holds(guard)) return to_string(guard);
   }
   return std::nullopt;
+}
+
+bool Sizes::holds(const Guard& guard) const {
+  const int64_t a = (*this)(guard.a);
+  const int64_t b = (*this)(guard.b);
+  return guard.relation == Guard::Relation::at_most
+             ? a <= b
+             : (a == b) == (guard.relation == Guard::Relation::equal);
 }
 
 }  // namespace reprise

@@ -99,6 +99,7 @@ class Sizes {
   Sizes(const Symbols& symbols, std::span<const int64_t> values);
 
   int64_t operator()(Dim dim) const;
+  bool holds(const Guard& guard) const;
   /// The first guard that does not hold, as text.
   std::optional<std::string> failed_guard() const;
 

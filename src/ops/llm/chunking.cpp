@@ -62,6 +62,7 @@ class Analysis {
       find_tokens();
       follow_tokens();
       find_ends();
+      find_symbols();
     } catch (const Error& error) {
       result_.obstacle = error.what();
     }
@@ -78,7 +79,10 @@ class Analysis {
 
   void add_state(const OpaqueNode& each) {
     const OnnxNode& node = *each.node;
-    tokens_ = each.inputs[0]->dim(token_axis(node, each.inputs[0]));
+    const Dim tokens = each.inputs[0]->dim(token_axis(node, each.inputs[0]));
+    support_only(result_.past_of.empty() || tokens == tokens_, "node '", node.name,
+                 "' has another number of tokens");
+    tokens_ = tokens;
     support_only(!is_attention(node) || attends_in_chunks(node), "node '", node.name,
                  "' has an input or an attribute that needs the whole prompt");
     size_t output = 0;
@@ -159,6 +163,18 @@ class Analysis {
       const Tensor y = graph_.outputs[i];
       if (const TokenFlow& flow = flows_[y->id]; flow.kind == Kind::tokens)
         add(result_.outputs, lowered_.outputs[i], y->shape, flow.axis);
+    }
+  }
+
+  void find_symbols() {
+    result_.guards = lowered_.visible_guards;
+    const std::vector<SymbolSource>& sources = graph_.info()->symbol_sources;
+    for (size_t i = 0; i < sources.size(); ++i) {
+      support_only(sources[i].input != SymbolSource::kDraw, "it draws random numbers");
+      const auto cut = result_.inputs.find(subgraph_.inputs[sources[i].input]);
+      if (cut == result_.inputs.end()) continue;
+      support_only(!sources[i].is_element, "a size depends on a token");
+      if (sources[i].position == cut->second) result_.token_symbols.push_back(i);
     }
   }
 

@@ -30,6 +30,9 @@ struct Chunking {
     Dim bits;
   };
   std::vector<Runs> runs;
+  /// These must also hold with the length of each chunk for the symbols that count the tokens.
+  std::vector<Guard> guards;
+  std::vector<size_t> token_symbols;
 };
 
 /// Fails as `lower` does.

@@ -53,6 +53,8 @@ WITHOUT_EFFECT = {
         ("memoryBudget", "100000000"),
         ("maxRunSeconds", "0"),
         ("maxRunSeconds", "90.5"),
+        ("promptChunk", "0"),
+        ("promptChunk", "100"),
     ],
 )
 def test_option_is_accepted(name, value):
@@ -113,6 +115,7 @@ def test_an_unknown_name_is_refused_with_the_nearest(wrong, nearest):
         ("maxStorageBufferBindingSize", "3", []),
         ("maxRunSeconds", "-1", []),
         ("maxRunSeconds", "1h", []),
+        ("promptChunk", "15", ["from 16"]),
         ("keepWarm", "always", []),
         ("maxNumPendingDispatches", "-1", []),
         ("adapterIndex", "99", []),

@@ -130,7 +130,7 @@ RULES = [
     Rule(r" --(sweep|wide)\b", ""),
     Rule(r"bench\.precisions \w+", r"\g<0> --smoke --seconds 0 --workloads mlp", full=True),
     # test_bench.py runs them.
-    Rule(r"bench\.(genai|long_prompt|threads)\b", r"\g<0> --help", prints="--smoke"),
+    Rule(r"bench\.(genai|llama_cpp|long_prompt|threads)\b", r"\g<0> --help", prints="--smoke"),
     Rule(r"--graphs \d+ --jobs \d+", "--graphs 2 --jobs 1"),
     # Its window would never close.
     Rule(r"qrenderdoc (\S+)", r"renderdoccmd convert -f \1 -o frame.xml -c xml", given=_renderdoc),

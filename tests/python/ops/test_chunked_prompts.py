@@ -35,10 +35,10 @@ def test_attention_in_chunks(name):
         assert check_in_pieces(session, case.feed(new, [total], capacity)) == chunks
 
 
-def test_by_default_a_chunk_has_4096_tokens():
+def test_by_default_a_chunk_has_2048_tokens():
     case = Case(heads=(1, 1), size=8)
-    assert check_in_pieces(case.session(), case.feed(4100, [4100], 0)) == 2
-    assert check_in_pieces(case.session(promptChunk=0), case.feed(4100, [4100], 0)) == 1
+    assert check_in_pieces(case.session(), case.feed(2049, [2049], 0)) == 2
+    assert check_in_pieces(case.session(promptChunk=0), case.feed(2049, [2049], 0)) == 1
 
 
 @pytest.mark.parametrize("name", ["positions", "bias", "not causal"])
@@ -96,6 +96,22 @@ def test_outputs_that_lie_on_other_inputs():
     )
 
 
+def test_a_state_that_goes_through_all_the_rows_of_a_batch():
+    graph = Graph(
+        """joined = Reshape(x, one_row)
+        a, first = com.microsoft.CausalConvWithState<channels_last = 1>(joined, w, "", early)
+        shape = Shape(x)  b = Reshape(a, shape)
+        y, second = com.microsoft.CausalConvWithState<channels_last = 1>(b, w, "", late)""",
+        x=normal("batch", "new", 4),
+        one_row=np.array([1, -1, 4]),
+        w=weights(4, 1, 3, fan_in=3),
+        early=normal(1, 2, 4),
+        late=normal("batch", 2, 4),
+    )
+    session = Session(graph, reference=Reference(graph, numpy=False), promptChunk=CHUNK)
+    assert check_in_pieces(session, graph.feed(batch=2, new=41)) == 1
+
+
 def around_attention(text, **more):
     """`text` makes the output z of the attention's y, which is [batch, new, 32]."""
     graph = Graph(
@@ -148,6 +164,24 @@ GLOBAL = {
         z = If(long) <then_branch = t () => (float[?, ?, 32] a) {{ a = Neg(y) }},
                       else_branch = e () => (float[?, ?, 32] b) {{ b = Abs(y) }}>""",
         {"n": np.array([30])},
+    ),
+    "a slice that ends at the count": (
+        f"{COUNT}  s = Slice(table, zero, size)  t = ReduceSum(s, zero)  z = Add(y, t)",
+        {"table": weights(20, 32, fan_in=1)},
+    ),
+    "a reshape to the count": (
+        f"{COUNT}  to = Concat<axis = 0>(size, end)  r = Reshape(w, to)  z = Add(y, r)",
+        {"w": weights(82, 16, fan_in=1)},
+    ),
+    "equal tokens, dealt out": (
+        f"""{COUNT}  rows = Concat<axis = 0>(size, width)  e = Expand(b, rows)
+        columns = Concat<axis = 0>(width, size)  r = Reshape(e, columns)
+        t = Transpose(r)  z = Add(y, t)""",
+        {"b": weights(32, fan_in=1), "width": np.array([32])},
+    ),
+    "random numbers": (
+        "r = RandomUniform<shape = [32], low = -9.0, high = -8.0>()  z = Max(y, r)",
+        {},
     ),
     "dealt out": ("z = Reshape(y, to)", {"to": np.array([0, 32, -1])}),
     "rows as tokens": ("z = Reshape(y, to)", {"to": np.array([-1, 2, 32])}),
