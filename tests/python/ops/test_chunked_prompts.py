@@ -151,7 +151,10 @@ GLOBAL = {
     "the first tokens": ("z = Slice(y, zero, n, one)", {"n": np.array([30])}),
     "any token": ("z = Gather<axis = 1>(y, i)", {"i": integers(0, 41, 3)}),
     "reversed": ("z = Slice(y, end, far, one, end)", {"far": np.array([-(2**62)])}),
-    "shifted": ("p = Pad(y, pads)  z = Slice(p, zero, end, one)", {"pads": np.eye(6, dtype=I64)[1]}),
+    "shifted": (
+        "p = Pad(y, pads)  z = Slice(p, zero, end, one)",
+        {"pads": np.eye(6, dtype=I64)[1]},
+    ),
     "less the last": ("e = Gather<axis = 1>(y, end)  z = Sub(y, e)", {}),
     "the count": (f"{COUNT}  n = Cast<to = 1>(size)  z = Mul(y, n)", {}),
     "the position": (
