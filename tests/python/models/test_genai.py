@@ -95,3 +95,35 @@ def stand_in(folder, capture):
 def test_under_microsofts_name_the_cache_stays_on_the_device(tmp_path, capture):
     write_model(tmp_path)
     in_subprocess(stand_in, str(tmp_path), capture)
+
+
+def continue_long_prompts(folder, capture):
+    import onnxruntime_genai as genai
+
+    def tokens_and_programs_run():
+        model = genai.Model(settings)
+        parameters = genai.GeneratorParams(model)
+        parameters.set_search_options(min_length=60, max_length=60)
+        generator = genai.Generator(model, parameters)
+        with counting() as growth:
+            for prompt in range(3, 23), range(30, 55):
+                generator.append_tokens(list(prompt))
+                for _ in range(5):
+                    generator.generate_next_token()
+        return generator.get_sequence(0).tolist(), growth["captures"] + growth["replays"]
+
+    genai.register_execution_provider_library(MICROSOFTS_NAME, reprise.get_library_path())
+    settings = genai.Config(folder)
+    settings.clear_providers()
+    expected, _ = tokens_and_programs_run()
+    settings.append_provider("webgpu")
+    settings.set_provider_option("webgpu", "enableGraphCapture", capture)
+    _, whole = tokens_and_programs_run()
+    settings.set_provider_option("webgpu", "promptChunk", "16")
+    assert tokens_and_programs_run() == (expected, whole + 2)
+
+
+@pytest.mark.parametrize("capture", ["0", "1"])
+def test_long_prompts_run_in_chunks(tmp_path, capture):
+    write_model(tmp_path)
+    in_subprocess(continue_long_prompts, str(tmp_path), capture)
