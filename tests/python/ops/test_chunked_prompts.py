@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import test_cache_layouts as layouts
 from graphs import I32, I64, Graph, integers, normal, weights
 from harness import (
     ORT_ERRORS,
@@ -33,6 +34,16 @@ def test_attention_in_chunks(name):
     steps = {(16, 16, 0): 1, (17, 17, 0): 2, (50, 50, 0): 4, (48, 90, 42): 3, (35, 90, 100): 3}
     for (new, total, capacity), chunks in steps.items():
         assert check_in_pieces(session, case.feed(new, [total], capacity)) == chunks
+
+
+@pytest.mark.parametrize("name", [name for name in layouts.CASES if "bits" in name])
+def test_a_quantized_cache(name):
+    case = layouts.CASES[name]
+    session = Session(case.graph, reference=Reference(case.graph, numpy=False), promptChunk=CHUNK)
+    feed = case.feed(40, [50], 12 if case.windowed else 64)
+    with counting() as growth:
+        case.compare(session.run(feed), session.reference.run(feed), feed)
+    assert growth["captures"] + growth["replays"] == 3
 
 
 def test_by_default_a_chunk_has_2048_tokens():
