@@ -274,6 +274,11 @@ def counting():
     growth.update({key: after[key] - before[key] for key in before if key != "graphs"})
 
 
+def programs_run(growth):
+    """Each run of a program is either recorded or replayed."""
+    return growth["captures"] + growth["replays"]
+
+
 def in_threads(*functions):
     """Start the functions at the same moment, each with its own generator, and re-raise."""
     barrier = threading.Barrier(len(functions))

@@ -13,7 +13,7 @@ import torch
 from exports import genai_builder
 from exports.genai_builder import ARCHITECTURES, CONTEXT, DECODERS, VOCABULARY, WINDOW
 from generation import Batch, Decoder
-from harness import assert_model_close, counting, open_session
+from harness import assert_model_close, counting, open_session, programs_run
 from sampling import Sampler, Sampling
 
 CAPACITY = 48
@@ -146,7 +146,7 @@ def test_long_prompts_run_in_chunks(tmp_path, architecture, provider, rows):
     with counting() as growth:
         assert_logits_close(logits_of(ours, ids, steps), expected)
     # Phi-3-small has SparseAttention.
-    assert growth["captures"] + growth["replays"] == (3 if "Small" in architecture else 5)
+    assert programs_run(growth) == (3 if "Small" in architecture else 5)
 
 
 def test_no_decoder_of_the_builder_is_left_out():

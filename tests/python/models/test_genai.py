@@ -6,7 +6,7 @@ import pytest
 
 import onnxruntime_ep_reprise as reprise
 from bench.genai import describe
-from harness import PROVIDER, counting, in_subprocess
+from harness import PROVIDER, counting, in_subprocess, programs_run
 from test_language_models import tiny
 
 MICROSOFTS_NAME = "WebGpuExecutionProvider"
@@ -110,7 +110,7 @@ def continue_long_prompts(folder, capture):
                 generator.append_tokens(list(prompt))
                 for _ in range(5):
                     generator.generate_next_token()
-        return generator.get_sequence(0).tolist(), growth["captures"] + growth["replays"]
+        return generator.get_sequence(0).tolist(), programs_run(growth)
 
     genai.register_execution_provider_library(MICROSOFTS_NAME, reprise.get_library_path())
     settings = genai.Config(folder)

@@ -12,6 +12,7 @@ from harness import (
     assert_close,
     bind,
     counting,
+    programs_run,
     run_bound,
     to_device,
 )
@@ -24,7 +25,7 @@ def check_in_pieces(session, feed):
     """Return how many times a program ran."""
     with counting() as growth:
         session.check(feed)
-    return growth["captures"] + growth["replays"]
+    return programs_run(growth)
 
 
 @pytest.mark.parametrize("name", ["plain", "packed rotary", "window and cap", "sink", "f16"])
@@ -43,7 +44,7 @@ def test_a_quantized_cache(name):
     feed = case.feed(40, [50], 12 if case.windowed else 64)
     with counting() as growth:
         case.compare(session.run(feed), session.reference.run(feed), feed)
-    assert growth["captures"] + growth["replays"] == 3
+    assert programs_run(growth) == 3
 
 
 def test_by_default_a_chunk_has_2048_tokens():
@@ -67,7 +68,7 @@ def test_rows_that_end_in_different_chunks(attributes):
         alone = {name: feed[name][row : row + 1, :length] for name in ("q", "key", "v")}
         alone |= {name: feed[name][row : row + 1] for name in ("old_key", "old_v", "last")}
         y, key, _ = session.reference.run(alone | {"total": np.array(length, I32)})
-        held = length if length <= 12 or not attributes else 5 + (length - 5) % 8
+        held = layouts.CASES["window"].resident(length, 12) if attributes else length
         assert_close([ours[0][row, :length], ours[1][row, :, :held]], [y[0], key[0, :, :held]])
 
 
